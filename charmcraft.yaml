@@ -1,0 +1,31 @@
+# The name, options and actions are in metadata.yaml, config.yaml and
+# actions.yaml. tools/packcharm also reads the platforms from here.
+type: charm
+
+platforms:
+  ubuntu@22.04:amd64:
+  ubuntu@22.04:arm64:
+  ubuntu@24.04:amd64:
+  ubuntu@24.04:arm64:
+
+parts:
+  hostnet:
+    plugin: go
+    source: .
+    build-snaps: [go]
+    build-packages: [git]
+    build-environment:
+      - CGO_ENABLED: "0"
+      - GOTOOLCHAIN: auto
+    # The plugin's own step would also build the tools and the lab.
+    override-build: |
+      version=$(git describe --tags --always || echo dev)
+      go build -trimpath -buildvcs=false \
+        -ldflags "-s -w -X lxd-hostnet/src/version.Version=$version" \
+        -o "$CRAFT_PART_INSTALL/bin/hostnet" ./src/cmd/hostnet
+
+  # Without our dispatch, charmcraft would write one for a Python charm.
+  entry-points:
+    plugin: dump
+    source: .
+    stage: [dispatch, hooks, README.md, LICENSE]
