@@ -1,0 +1,228 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/vishvananda/netlink"
+)
+
+// Node is a machine of the lab: a systemd container with its own network.
+type Node struct {
+	container
+
+	// Name is also its host name.
+	Name string
+	// IPv4 and IPv6 are the addresses that it starts with, on eth0.
+	IPv4, IPv6 netip.Addr
+	// MAC is the hardware address of eth0.
+	MAC string
+	// BridgeIPv4 and BridgeIPv6 are a standalone host's addresses on lxdbr0,
+	// such as 10.20.0.1/24. A cluster has those of host1 on every member.
+	BridgeIPv4, BridgeIPv6 netip.Prefix
+
+	lab     *Lab
+	kind    *kind
+	removed atomic.Bool
+}
+
+// Node returns the node of that name, or nil if the lab has none.
+func (l *Lab) Node(name string) *Node {
+	for _, n := range l.Nodes() {
+		if n.Name == name {
+			return n
+		}
+	}
+	return nil
+}
+
+// Nodes lists the lab's nodes.
+func (l *Lab) Nodes() []*Node {
+	entries, _ := os.ReadDir(l.path("nodes"))
+	var nodes []*Node
+	for _, k := range kinds {
+		for i := 1; i <= k.limit; i++ {
+			name := k.nodeName(i)
+			if slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == name }) {
+				nodes = append(nodes, l.node(k, i))
+			}
+		}
+	}
+	return nodes
+}
+
+// AddHost starts a fresh standalone LXD host, under the first free name.
+func (l *Lab) AddHost(ctx context.Context) (*Node, error) {
+	n, err := l.add(ctx, hostKind)
+	if err != nil {
+		return nil, err
+	}
+	if err := n.initStandalone(ctx); err != nil {
+		return nil, errors.Join(err, n.Remove(ctx))
+	}
+	return n, nil
+}
+
+// AddRemote starts a fresh machine beyond the router, under the first free name.
+func (l *Lab) AddRemote(ctx context.Context) (*Node, error) { return l.add(ctx, remoteKind) }
+
+// AddNeighbour starts a fresh machine on the hosts' link, under the first free name.
+func (l *Lab) AddNeighbour(ctx context.Context) (*Node, error) { return l.add(ctx, neighbourKind) }
+
+var errNameTaken = errors.New("the name is taken")
+
+func (l *Lab) add(ctx context.Context, k *kind) (*Node, error) {
+	for i := 1; i <= k.limit; i++ {
+		n := l.node(k, i)
+		switch err := n.create(ctx); {
+		case err == nil:
+			return n, nil
+		case !errors.Is(err, errNameTaken):
+			return nil, errors.Join(err, n.Remove(ctx))
+		}
+	}
+	return nil, fmt.Errorf("the lab has room for %d of kind %s: remove one", k.limit, k.name)
+}
+
+func (n *Node) path(parts ...string) string {
+	return n.lab.path(append([]string{"nodes", n.Name}, parts...)...)
+}
+
+// rootfs is where the outer LXD looks for the node's root file system.
+func (n *Node) rootfs() string {
+	return n.lab.path("lxd", "storage-pools", "default", "containers", n.Name, "rootfs")
+}
+
+// create boots a new node. Its root is an overlay on the shared, already
+// shifted image, so nothing is copied.
+func (n *Node) create(ctx context.Context) error {
+	// Making the directory claims the name, against other processes too.
+	if err := os.Mkdir(n.path(), 0o755); errors.Is(err, fs.ErrExist) {
+		return errNameTaken
+	} else if err != nil {
+		return err
+	}
+	if err := errors.Join(n.ownFiles().write(n.path("upper"), idBase), os.Mkdir(n.path("work"), 0o755)); err != nil {
+		return err
+	}
+	if _, err := n.lab.lxc(ctx, n.instanceConfig(), "init", "--empty", n.Name); err != nil {
+		return err
+	}
+	options := fmt.Sprintf("lowerdir=%s:%s,upperdir=%s,workdir=%s,redirect_dir=on,volatile",
+		n.lab.path("shared"), n.lab.path("image"), n.path("upper"), n.path("work"))
+	if err := n.lab.inDaemonMounts(ctx, "mount", "--mkdir", "-t", "overlay", "-o", options, "overlay", n.rootfs()); err != nil {
+		return err
+	}
+	// Tell LXD that the files already belong to the container's ids.
+	idmap, err := n.lab.lxc(ctx, "", "config", "get", n.Name, "volatile.idmap.next")
+	if err != nil {
+		return err
+	}
+	if _, err := n.lab.lxc(ctx, "", "config", "set", n.Name, "volatile.last_state.idmap="+strings.TrimSpace(idmap)); err != nil {
+		return err
+	}
+	if _, err := n.lab.lxc(ctx, "", "start", n.Name); err != nil {
+		return err
+	}
+	if err := n.awaitBoot(ctx); err != nil {
+		return err
+	}
+	return n.awaitIPv6(ctx, stepTimeout)
+}
+
+func (n *Node) instanceConfig() string {
+	const nic = "  %s: {type: nic, nictype: bridged, name: %[1]s, parent: %s, hwaddr: %q}\n"
+	config := "devices:\n" + fmt.Sprintf(nic, "eth0", n.kind.link.bridge, n.MAC)
+	if n.kind == routerKind {
+		config += fmt.Sprintf(nic, "eth1", remoteLink.bridge, remoteLink.mac(routerNumber))
+	}
+	return config
+}
+
+// awaitBoot waits for systemd to finish starting, and for an address on the link.
+func (n *Node) awaitBoot(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	return poll(ctx, stepTimeout, n.Name+" to boot", func() error {
+		addrs, err := n.addresses()
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(addrs, n.kind.link.ipv4.Contains) {
+			return fmt.Errorf("no address in %s", n.kind.link.ipv4)
+		}
+		// A failed unit is for the test to judge.
+		if state, err := n.Run(ctx, "systemctl", "is-system-running", "--wait"); state != "degraded\n" {
+			return err
+		}
+		return nil
+	})
+}
+
+func (n *Node) awaitIPv6(ctx context.Context, timeout time.Duration) error {
+	return poll(ctx, timeout, "IPv6 on "+n.Name, func() error {
+		addrs, err := n.addresses()
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(addrs, n.IPv6) {
+			return fmt.Errorf("no address %s", n.IPv6)
+		}
+		if n.kind == routerKind {
+			return nil
+		}
+		return n.hasDefaultRoute(netlink.FAMILY_V6)
+	})
+}
+
+// optionalIPv6Wait is how long to wait for IPv6 where a test may have turned it off.
+const optionalIPv6Wait = 5 * time.Second
+
+// Reboot shuts the node down cleanly and starts it again. It returns when the
+// node has booted and has an address, and a host's LXD has started its instances.
+func (n *Node) Reboot(ctx context.Context) error {
+	if _, err := n.lab.lxc(ctx, "", "restart", "--timeout", "150", n.Name); err != nil {
+		return err
+	}
+	if err := n.awaitBoot(ctx); err != nil {
+		return err
+	}
+	_ = n.awaitIPv6(ctx, optionalIPv6Wait)
+	if n.kind != hostKind {
+		return nil
+	}
+	_, err := n.Run(ctx, "lxd", "waitready", "--timeout", "150")
+	return err
+}
+
+// Remove destroys the node and frees its name and addresses. It works when ctx
+// is already cancelled, as a test's is during cleanup, and is safe to repeat.
+func (n *Node) Remove(ctx context.Context) error {
+	if n.removed.Swap(true) {
+		return nil
+	}
+	ctx = context.WithoutCancel(ctx)
+	// A node that failed half-way may be stopped, unmounted or unknown to LXD.
+	// What matters is whether it is gone in the end.
+	_, stopErr := n.lab.lxc(ctx, "", "stop", "--force", n.Name)
+	unmountErr := n.lab.inDaemonMounts(ctx, "umount", "--lazy", n.rootfs())
+	_, deleteErr := n.lab.lxc(ctx, "", "delete", "--force", n.Name)
+	if _, err := os.Lstat(n.lab.path("lxd", "containers", n.Name)); err == nil {
+		return errors.Join(fmt.Errorf("%s was not removed", n.Name), stopErr, unmountErr, deleteErr)
+	}
+	if _, err := os.Stat(n.path(reservationMarker)); err == nil {
+		if err := n.lab.SetReservation(ctx, n, n.IPv4); err != nil {
+			return err
+		}
+	}
+	// The name is free once the directory is gone, so that goes last.
+	return os.RemoveAll(n.path())
+}
