@@ -1,0 +1,54 @@
+# Each target installs what it needs, on Debian 12, as root or through sudo.
+
+VERSION      ?= 0.1.0
+PACKAGES     ?= ./...
+TEST_FLAGS   ?=
+TEST_TIMEOUT ?= 40m
+
+LINTER_VERSION := v2.15.0
+
+# scripts/setup links this toolchain at .cache/go, whatever Go the machine has.
+override GOTOOLCHAIN := go1.27.3
+export GOTOOLCHAIN
+export PATH := $(CURDIR)/.cache/go/bin:$(PATH)
+unexport GOROOT
+
+GO      := .cache/go/bin/go
+BUILD   := CGO_ENABLED=0 $(GO) build -trimpath
+AS_ROOT := scripts/as-root
+
+.PHONY: build lab test demo charm lint clean toolchain lab-tools
+
+build: toolchain
+	$(BUILD) -ldflags '-s -w -X lxd-hostnet/src/version.Version=$(VERSION)' -o bin/hostnet ./src/cmd/hostnet
+
+lab: build lab-tools
+
+test: lab-tools
+	$(AS_ROOT) scripts/heartbeat $(GO) test -count=1 -timeout $(TEST_TIMEOUT) $(TEST_FLAGS) $(PACKAGES)
+
+demo: lab charm
+	$(AS_ROOT) $(GO) run ./tests/demo
+
+charm: toolchain
+	@mkdir -p dist
+	$(GO) run ./tools/packcharm -version $(VERSION) -o dist/lxd-hostnet.charm
+
+lint: toolchain
+	@bin/golangci-lint version 2>/dev/null | grep -qF ' $(LINTER_VERSION:v%=%) ' || { \
+		echo '==> building golangci-lint $(LINTER_VERSION)'; \
+		CGO_ENABLED=0 GOBIN='$(CURDIR)/bin' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION); }
+	scripts/check-format
+	bin/golangci-lint run $(PACKAGES)
+	$(GO) vet $(PACKAGES)
+
+clean:
+	rm -rf bin dist .cache
+
+toolchain:
+	@scripts/setup go
+
+lab-tools: toolchain
+	@scripts/setup lab
+	$(BUILD) -o bin/lab ./tests/lab/cmd/lab
+	$(AS_ROOT) bin/lab prepare
