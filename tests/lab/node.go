@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -96,11 +95,6 @@ func (n *Node) path(parts ...string) string {
 	return n.lab.path(append([]string{"nodes", n.Name}, parts...)...)
 }
 
-// rootfs is where the outer LXD looks for the node's root file system.
-func (n *Node) rootfs() string {
-	return n.lab.path("lxd", "storage-pools", "default", "containers", n.Name, "rootfs")
-}
-
 // create boots a new node. Its root is an overlay on the shared, already
 // shifted image, so nothing is copied.
 func (n *Node) create(ctx context.Context) error {
@@ -116,21 +110,18 @@ func (n *Node) create(ctx context.Context) error {
 	if _, err := n.lab.lxc(ctx, n.instanceConfig(), "init", "--empty", n.Name); err != nil {
 		return err
 	}
+	// LXD insists on a root of its own, though the node's config names another.
+	if err := os.MkdirAll(n.lab.path("lxd", "containers", n.Name, "rootfs"), 0o755); err != nil {
+		return err
+	}
 	options := fmt.Sprintf("lowerdir=%s:%s,upperdir=%s,workdir=%s,redirect_dir=on,volatile",
 		n.lab.path("shared"), n.lab.path("image"), n.path("upper"), n.path("work"))
-	if err := n.lab.inDaemonMounts(ctx, "mount", "--mkdir", "-t", "overlay", "-o", options, "overlay", n.rootfs()); err != nil {
-		return err
-	}
-	// Tell LXD that the files already belong to the container's ids.
-	idmap, err := n.lab.lxc(ctx, "", "config", "get", n.Name, "volatile.idmap.next")
-	if err != nil {
-		return err
-	}
-	if _, err := n.lab.lxc(ctx, "", "config", "set", n.Name, "volatile.last_state.idmap="+strings.TrimSpace(idmap)); err != nil {
+	if err := n.lab.inDaemonMounts(ctx, "mount", "--mkdir", "-t", "overlay", "-o", options, "overlay", n.path("root")); err != nil {
 		return err
 	}
 	if _, err := n.lab.lxc(ctx, "", "start", n.Name); err != nil {
-		return err
+		log, _ := os.ReadFile(n.lab.path("lxd", "logs", n.Name, "lxc.log"))
+		return fmt.Errorf("%w\n%s", err, log)
 	}
 	if err := n.awaitBoot(ctx); err != nil {
 		return err
@@ -140,7 +131,8 @@ func (n *Node) create(ctx context.Context) error {
 
 func (n *Node) instanceConfig() string {
 	const nic = "  %s: {type: nic, nictype: bridged, name: %[1]s, parent: %s, hwaddr: %q}\n"
-	config := "devices:\n" + fmt.Sprintf(nic, "eth0", n.kind.link.bridge, n.MAC)
+	config := fmt.Sprintf(asset("node.yaml"), n.path("root"), idBase, idCount)
+	config += fmt.Sprintf(nic, "eth0", n.kind.link.bridge, n.MAC)
 	if n.kind == routerKind {
 		config += fmt.Sprintf(nic, "eth1", remoteLink.bridge, remoteLink.mac(routerNumber))
 	}
@@ -213,7 +205,7 @@ func (n *Node) Remove(ctx context.Context) error {
 	// A node that failed half-way may be stopped, unmounted or unknown to LXD.
 	// What matters is whether it is gone in the end.
 	_, stopErr := n.lab.lxc(ctx, "", "stop", "--force", n.Name)
-	unmountErr := n.lab.inDaemonMounts(ctx, "umount", "--lazy", n.rootfs())
+	unmountErr := n.lab.inDaemonMounts(ctx, "umount", "--lazy", n.path("root"))
 	_, deleteErr := n.lab.lxc(ctx, "", "delete", "--force", n.Name)
 	if _, err := os.Lstat(n.lab.path("lxd", "containers", n.Name)); err == nil {
 		return errors.Join(fmt.Errorf("%s was not removed", n.Name), stopErr, unmountErr, deleteErr)

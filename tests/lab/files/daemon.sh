@@ -4,6 +4,7 @@
 # LXD finds links through sysfs, and nesting needs a pure cgroup2 hierarchy.
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
+mount -t tmpfs -o mode=755 tmpfs /run
 mount --bind "$1" /etc/subuid
 mount --bind "$1" /etc/subgid
 shift
