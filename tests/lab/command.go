@@ -31,15 +31,21 @@ func (c *container) initPID() (int, error) {
 	return pid, nil
 }
 
-// enterScript joins the container's cgroup, in the leaf that lxc exec uses,
-// and then its namespaces.
-const enterScript = `echo $$ >"$1/cgroup.procs" && shift && exec nsenter "$@"`
+// enterScript joins the container's cgroup, in the leaf that lxc exec uses, and
+// then its namespaces. Entering a PID namespace takes a fork, and timeout, with
+// no limit, is the parent. In that role nsenter would stop for good when systemd
+// pauses all processes at shutdown, and so hang the reboot.
+const enterScript = `echo $$ >"$1/cgroup.procs" || exit
+enter="nsenter --no-fork --target $2"
+shift 2
+exec $enter --pid timeout --foreground 0 $enter --all -- "$@"`
 
 // Command prepares argv to run inside, as root, in the directory /.
 //
 // Standard input, output, the exit code and additions to Env pass through; Dir
 // does not. Cancelling ctx kills the process and its descendants. The command's
-// own Process is a wrapper, so send signals with Signal.
+// own Process is a wrapper, which passes on SIGINT, SIGTERM, SIGHUP and SIGQUIT;
+// send other signals with Signal.
 func (c *container) Command(ctx context.Context, argv ...string) *exec.Cmd {
 	pid, err := c.initPID()
 	leaf := filepath.Join(c.cgroup, ".lxc")
@@ -48,7 +54,7 @@ func (c *container) Command(ctx context.Context, argv ...string) *exec.Cmd {
 			err = nil
 		}
 	}
-	args := []string{"-c", enterScript, "enter", leaf, "--target", strconv.Itoa(pid), "--all", "--"}
+	args := []string{"-c", enterScript, "enter", leaf, strconv.Itoa(pid)}
 	if c.hasSetpriv {
 		// Killing the wrapper then kills the command too.
 		args = append(args, "/usr/bin/setpriv", "--pdeathsig", "KILL", "--")
@@ -114,9 +120,6 @@ func Signal(cmd *exec.Cmd, signal syscall.Signal) error {
 	if err := syscall.Kill(inside[0], signal); err != nil {
 		return fmt.Errorf("signal process %d: %w", inside[0], err)
 	}
-	if signal == syscall.SIGCONT || signal == syscall.SIGKILL {
-		_ = cmd.Process.Signal(syscall.SIGCONT) // The wrapper stops when its child does.
-	}
 	return nil
 }
 
@@ -133,7 +136,6 @@ func killInside(wrapper *os.Process) error {
 	for _, pid := range pids {
 		_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
 	}
-	_ = wrapper.Signal(syscall.SIGCONT)
 	return nil
 }
 
