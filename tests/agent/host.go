@@ -1,0 +1,93 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os/exec"
+	"regexp"
+	"time"
+)
+
+// Host is a machine on which units or the controller run. A lab node is one;
+// a lab guest has the programs for a controller only.
+type Host interface {
+	// Command prepares a command that runs on the host as root.
+	Command(ctx context.Context, argv ...string) *exec.Cmd
+	// Dial connects from the host.
+	Dial(ctx context.Context, network, address string) (net.Conn, error)
+	// Listen listens on the host.
+	Listen(network, address string) (net.Listener, error)
+}
+
+// choreTimeout bounds each of the agent's own commands on a host.
+const choreTimeout = time.Minute
+
+// shell runs a script on a host, with args as $1 and so on.
+func shell(ctx context.Context, host Host, stdin []byte, script string, args ...string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, choreTimeout)
+	defer cancel()
+	var stdout, stderr bytes.Buffer
+	cmd := host.Command(ctx, append([]string{"sh", "-ec", script, "sh"}, args...)...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(stdin), &stdout, &stderr
+	cmd.WaitDelay = time.Second
+	if err := cmd.Run(); err != nil {
+		return nil, fmt.Errorf("%w: %s", err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return stdout.Bytes(), nil
+}
+
+var inetPattern = regexp.MustCompile(`inet ([0-9.]+)`)
+
+// firstIPv4 returns a host's first global address. It suits BusyBox, whose ip
+// prints no JSON.
+func firstIPv4(ctx context.Context, host Host) (string, error) {
+	output, err := shell(ctx, host, nil, "ip -4 address show scope global")
+	if err != nil {
+		return "", err
+	}
+	match := inetPattern.FindSubmatch(output)
+	if match == nil {
+		return "", errors.New("the node has no IPv4 address")
+	}
+	return string(match[1]), nil
+}
+
+// hostAddress is an address and the link that holds it.
+type hostAddress struct {
+	link, mac string
+	prefix    netip.Prefix
+}
+
+// readAddresses lists a host's addresses, without the link-local ones and
+// those on lxdbr0, which Juju ignores.
+func readAddresses(ctx context.Context, host Host) ([]hostAddress, error) {
+	output, err := shell(ctx, host, nil, "ip -json address")
+	if err != nil {
+		return nil, fmt.Errorf("list the host's addresses: %w", err)
+	}
+	var links []struct {
+		Name      string `json:"ifname"`
+		MAC       string `json:"address"`
+		Addresses []struct {
+			IP   netip.Addr `json:"local"`
+			Bits int        `json:"prefixlen"`
+		} `json:"addr_info"`
+	}
+	if err := json.Unmarshal(output, &links); err != nil {
+		return nil, fmt.Errorf("decode the host's addresses: %w", err)
+	}
+	var addresses []hostAddress
+	for _, link := range links {
+		for _, address := range link.Addresses {
+			if link.Name != "lxdbr0" && !address.IP.IsLinkLocalUnicast() {
+				addresses = append(addresses, hostAddress{link.Name, link.MAC, netip.PrefixFrom(address.IP, address.Bits)})
+			}
+		}
+	}
+	return addresses, nil
+}
