@@ -35,10 +35,13 @@ func (c *container) initPID() (int, error) {
 // then its namespaces. Entering a PID namespace takes a fork, and timeout, with
 // no limit, is the parent. In that role nsenter would stop for good when systemd
 // pauses all processes at shutdown, and so hang the reboot.
+//
+// Never use --all here: it silently skips a namespace that it fails to look up,
+// and the command would run on the machine itself.
 const enterScript = `echo $$ >"$1/cgroup.procs" || exit
 enter="nsenter --no-fork --target $2"
 shift 2
-exec $enter --pid timeout --foreground 0 $enter --all -- "$@"`
+exec $enter --pid timeout --foreground 0 $enter --user --mount --net --uts --ipc --cgroup -- "$@"`
 
 // Command prepares argv to run inside, as root, in the directory /.
 //

@@ -100,6 +100,16 @@ func TestLabFromUpToDown(t *testing.T) {
 		assert.Equal(t, "web\n", shell(t, guest, "hostname"))
 	})
 
+	t.Run("commands share no namespace with the machine", func(t *testing.T) {
+		for _, kind := range []string{"user", "pid", "mnt", "net", "uts", "ipc", "cgroup"} {
+			ours, err := os.Readlink("/proc/self/ns/" + kind)
+			require.NoError(t, err)
+			for _, in := range []nodeOrGuest{host, guest} {
+				assert.NotEqual(t, ours+"\n", shell(t, in, "readlink /proc/self/ns/"+kind))
+			}
+		}
+	})
+
 	t.Run("cancelling a command ends its descendants", func(t *testing.T) {
 		cancellable, cancel := context.WithCancel(ctx)
 		defer cancel()
