@@ -26,9 +26,27 @@ func cgroupMount() (string, error) {
 	return "", errors.New("the lab needs cgroup2 mounted at /sys/fs/cgroup or /sys/fs/cgroup/unified")
 }
 
-// payloadCgroup is where an LXD whose cgroup root is parent puts a container.
-func payloadCgroup(parent, name string) string {
-	return filepath.Join(parent, "lxc.payload."+name)
+// payloadPrefix and a container's name make the name of its cgroup.
+const payloadPrefix = "lxc.payload."
+
+// nodeCgroups lists where a node may be. LXC adds a number to the name if a
+// command that raced with the node's last shutdown kept the old cgroup alive.
+func (l *Lab) nodeCgroups(name string) func() []string {
+	usual := filepath.Join(l.daemonCgroup(), payloadPrefix+name)
+	return func() []string {
+		numbered, _ := filepath.Glob(usual + "-[0-9]*")
+		return append([]string{usual}, numbered...)
+	}
+}
+
+func (n *Node) guestCgroups(lxcName string) func() []string {
+	return func() []string {
+		var cgroups []string
+		for _, parent := range n.cgroups() {
+			cgroups = append(cgroups, filepath.Join(parent, payloadPrefix+lxcName))
+		}
+		return cgroups
+	}
 }
 
 // readPIDs reads a kernel file that lists processes. One that has gone lists none.

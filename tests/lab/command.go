@@ -19,22 +19,24 @@ import (
 // so it stays good across restarts.
 type container struct {
 	name       string
-	cgroup     string
+	cgroups    func() []string // Where it may be.
 	hasSetpriv bool
 }
 
-func (c *container) initPID() (int, error) {
-	pid, found := findInit(c.cgroup)
-	if !found {
-		return 0, fmt.Errorf("%s is not running", c.name)
+// find returns the container's PID 1, as the machine numbers it, and its cgroup.
+func (c *container) find() (pid int, cgroup string, err error) {
+	for _, cgroup := range c.cgroups() {
+		if pid, found := findInit(cgroup); found {
+			return pid, cgroup, nil
+		}
 	}
-	return pid, nil
+	return 0, "", fmt.Errorf("%s is not running", c.name)
 }
 
-// enterScript joins the container's cgroup, in the leaf that lxc exec uses, and
-// then its namespaces. Entering a PID namespace takes a fork, and timeout, with
-// no limit, is the parent. In that role nsenter would stop for good when systemd
-// pauses all processes at shutdown, and so hang the reboot.
+// enterScript joins a leaf of the container's cgroup, and then its namespaces.
+// Entering a PID namespace takes a fork, and timeout, with no limit, is the
+// parent. In that role nsenter would stop for good when systemd pauses all
+// processes at shutdown, and so hang the reboot.
 //
 // Never use --all here: it silently skips a namespace that it fails to look up,
 // and the command would run on the machine itself.
@@ -50,8 +52,8 @@ exec $enter --pid timeout --foreground 0 $enter --user --mount --net --uts --ipc
 // own Process is a wrapper, which passes on SIGINT, SIGTERM, SIGHUP and SIGQUIT;
 // send other signals with Signal.
 func (c *container) Command(ctx context.Context, argv ...string) *exec.Cmd {
-	pid, err := c.initPID()
-	leaf := filepath.Join(c.cgroup, ".lxc")
+	pid, cgroup, err := c.find()
+	leaf := filepath.Join(cgroup, ".lab")
 	if err == nil {
 		if err = os.Mkdir(leaf, 0o755); errors.Is(err, fs.ErrExist) {
 			err = nil

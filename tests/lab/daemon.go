@@ -67,18 +67,16 @@ func (l *Lab) startDaemon(ctx context.Context) error {
 		if _, err := os.Stat(l.path("lxd", "unix.socket")); err != nil {
 			return err
 		}
-		_, err := l.lxc(ctx, "", "query", "/internal/ready")
-		return err
+		return l.lxc(ctx, "", "query", "/internal/ready")
 	})
 	if err != nil {
 		text, _ := os.ReadFile(log.Name())
 		return fmt.Errorf("%w\n%s", err, text)
 	}
-	if _, err := l.lxc(ctx, "", "storage", "create", "default", "dir"); err != nil {
+	if err := l.lxc(ctx, "", "storage", "create", "default", "dir"); err != nil {
 		return err
 	}
-	_, err = l.lxc(ctx, asset("node-profile.yaml"), "profile", "edit", "default")
-	return err
+	return l.lxc(ctx, asset("node-profile.yaml"), "profile", "edit", "default")
 }
 
 func (l *Lab) daemonPID() (int, error) {
@@ -94,12 +92,13 @@ func (l *Lab) lxdEnv() []string {
 }
 
 // lxc runs the client against the outer LXD.
-func (l *Lab) lxc(ctx context.Context, stdin string, args ...string) (string, error) {
+func (l *Lab) lxc(ctx context.Context, stdin string, args ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "lxc", args...)
 	cmd.Env, cmd.Stdin = l.lxdEnv(), strings.NewReader(stdin)
-	return output(cmd, "lxc "+strings.Join(args, " "))
+	_, err := output(cmd, "lxc "+strings.Join(args, " "))
+	return err
 }
 
 // inDaemonMounts runs argv in the outer LXD's mount namespace.

@@ -74,11 +74,11 @@ func (n *Node) Guest(ctx context.Context, project, name string) (*Guest, error) 
 		lxcName = project + "_" + name
 	}
 	g := &Guest{
-		container: container{name: n.Name + "/" + lxcName, cgroup: payloadCgroup(n.cgroup, lxcName)},
+		container: container{name: n.Name + "/" + lxcName, cgroups: n.guestCgroups(lxcName)},
 		Name:      name,
 		Project:   project,
 	}
-	if _, err := g.initPID(); err != nil {
+	if _, _, err := g.find(); err != nil {
 		// LXD may be about to start it, but there is no use in waiting for a stranger.
 		if _, err := n.Run(ctx, "lxc", "config", "show", name, "--project", project); err != nil {
 			return nil, err

@@ -16,7 +16,7 @@ import (
 // InNetwork calls fn on a thread that is in the container's network namespace.
 // Sockets that fn opens stay there; goroutines that it starts are not there.
 func (c *container) InNetwork(fn func() error) (err error) {
-	pid, err := c.initPID()
+	pid, _, err := c.find()
 	if err != nil {
 		return err
 	}

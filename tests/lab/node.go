@@ -107,7 +107,7 @@ func (n *Node) create(ctx context.Context) error {
 	if err := errors.Join(n.ownFiles().write(n.path("upper"), idBase), os.Mkdir(n.path("work"), 0o755)); err != nil {
 		return err
 	}
-	if _, err := n.lab.lxc(ctx, n.instanceConfig(), "init", "--empty", n.Name); err != nil {
+	if err := n.lab.lxc(ctx, n.instanceConfig(), "init", "--empty", n.Name); err != nil {
 		return err
 	}
 	// LXD insists on a root of its own, though the node's config names another.
@@ -119,7 +119,7 @@ func (n *Node) create(ctx context.Context) error {
 	if err := n.lab.inDaemonMounts(ctx, "mount", "--mkdir", "-t", "overlay", "-o", options, "overlay", n.path("root")); err != nil {
 		return err
 	}
-	if _, err := n.lab.lxc(ctx, "", "start", n.Name); err != nil {
+	if err := n.lab.lxc(ctx, "", "start", n.Name); err != nil {
 		log, _ := os.ReadFile(n.lab.path("lxd", "logs", n.Name, "lxc.log"))
 		return fmt.Errorf("%w\n%s", err, log)
 	}
@@ -181,7 +181,7 @@ const optionalIPv6Wait = 5 * time.Second
 // Reboot shuts the node down cleanly and starts it again. It returns when the
 // node has booted and has an address, and a host's LXD has started its instances.
 func (n *Node) Reboot(ctx context.Context) error {
-	if _, err := n.lab.lxc(ctx, "", "restart", "--timeout", "150", n.Name); err != nil {
+	if err := n.lab.lxc(ctx, "", "restart", "--timeout", "150", n.Name); err != nil {
 		return err
 	}
 	if err := n.awaitBoot(ctx); err != nil {
@@ -204,9 +204,9 @@ func (n *Node) Remove(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx)
 	// A node that failed half-way may be stopped, unmounted or unknown to LXD.
 	// What matters is whether it is gone in the end.
-	_, stopErr := n.lab.lxc(ctx, "", "stop", "--force", n.Name)
+	stopErr := n.lab.lxc(ctx, "", "stop", "--force", n.Name)
 	unmountErr := n.lab.inDaemonMounts(ctx, "umount", "--lazy", n.path("root"))
-	_, deleteErr := n.lab.lxc(ctx, "", "delete", "--force", n.Name)
+	deleteErr := n.lab.lxc(ctx, "", "delete", "--force", n.Name)
 	if _, err := os.Lstat(n.lab.path("lxd", "containers", n.Name)); err == nil {
 		return errors.Join(fmt.Errorf("%s was not removed", n.Name), stopErr, unmountErr, deleteErr)
 	}

@@ -62,7 +62,7 @@ func (l *Lab) node(k *kind, index int) *Node {
 	number := k.firstNumber + index - 1
 	n := &Node{Name: k.nodeName(index), MAC: k.link.mac(number), lab: l, kind: k}
 	n.IPv4, n.IPv6 = k.link.addresses(number)
-	n.container = container{name: n.Name, cgroup: payloadCgroup(l.daemonCgroup(), n.Name), hasSetpriv: true}
+	n.container = container{name: n.Name, cgroups: l.nodeCgroups(n.Name), hasSetpriv: true}
 	if k == hostKind {
 		n.BridgeIPv4 = netip.MustParsePrefix(fmt.Sprintf("10.20.%d.1/24", index-1))
 		n.BridgeIPv6 = netip.MustParsePrefix(fmt.Sprintf("2001:db8:20:%d::1/64", index-1))
