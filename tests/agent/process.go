@@ -62,7 +62,7 @@ func (r *run) dispatch(ctx context.Context) error {
 			_, _ = shell(commandCtx, host, nil, `kill -KILL -"$1"`, strconv.Itoa(pid))
 		case <-giveUp:
 			abandon()
-		case <-exited:
+		case <-exited: //nolint:errcheck // It only says that the process was killed.
 			return reason
 		}
 	}
