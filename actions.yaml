@@ -1,0 +1,40 @@
+expose-controller:
+  description: |
+    Forward the API and SSH of this host's Juju controllers, and print the
+    addresses, the ports and the lines to run on a client. This overrides the
+    expose-controller option on this host until that option next changes.
+  params:
+    instance:
+      type: string
+      description: Expose only this [PROJECT/]INSTANCE, whether or not Juju has tagged it.
+    allow:
+      type: string
+      description: The addresses and CIDRs to admit instead of firewall-allowlist, or "any".
+  additionalProperties: false
+unexpose-controller:
+  description: |
+    Stop forwarding this host's Juju controllers. This overrides the
+    expose-controller option on this host until that option next changes.
+  params:
+    instance:
+      type: string
+      description: Stop forwarding only this [PROJECT/]INSTANCE.
+  additionalProperties: false
+plan:
+  description: Show what a config would change, and which connections it would cut. Nothing is changed.
+  params:
+    config:
+      type: string
+      description: Options to try on top of the present ones, as "OPTION=VALUE OPTION=VALUE".
+  additionalProperties: false
+show-network:
+  description: Show the mode, the forwards with their counters, the allowlist and drift.
+  additionalProperties: false
+retry:
+  description: Apply the config again, even if it was rolled back.
+  params:
+    force:
+      type: boolean
+      default: false
+      description: Also discard what the hostnet command applied or forced on this host.
+  additionalProperties: false

@@ -1,0 +1,124 @@
+package charm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/report"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// params is the parameters of all actions. Juju has checked that each got only its own.
+type params struct {
+	Instance string `json:"instance"`
+	Allow    string `json:"allow"`
+	Config   string `json:"config"`
+	Force    bool   `json:"force"`
+}
+
+type action func(c *charm, ctx context.Context, p params) (results, error)
+
+var actions = map[string]action{
+	"expose-controller":   (*charm).exposeController,
+	"unexpose-controller": (*charm).unexposeController,
+	"plan":                (*charm).plan,
+	"show-network":        (*charm).showNetwork,
+	"retry":               (*charm).retry,
+}
+
+func (c *charm) runAction(ctx context.Context) error {
+	var p params
+	if err := c.juju.ActionParams(ctx, &p); err != nil {
+		return err
+	}
+	run, known := actions[c.juju.Name]
+	switch {
+	case !known:
+		return c.juju.FailAction(ctx, "no such action: "+c.juju.Name)
+	case c.inContainer():
+		return c.juju.FailAction(ctx, inContainerNote)
+	}
+	found, failure := run(c, ctx, p)
+	if err := c.juju.SetResults(ctx, found); err != nil || failure == nil {
+		return err
+	}
+	return c.juju.FailAction(ctx, failure.Error())
+}
+
+func (c *charm) exposeController(ctx context.Context, p params) (results, error) {
+	applied, err := c.override(ctx, p, true)
+	if err != nil {
+		return nil, err
+	}
+	return exposureResults(report.NewExposure(applied)), nil
+}
+
+func (c *charm) unexposeController(ctx context.Context, p params) (results, error) {
+	applied, err := c.override(ctx, p, false)
+	if err != nil {
+		return nil, err
+	}
+	return appliedResults(applied), nil
+}
+
+// override changes the exposure on top of the config in force, which is not Juju's while that is blocked.
+func (c *charm) override(ctx context.Context, p params, exposed bool) (report.Applied, error) {
+	edit, err := state.ParseExposure(p.Instance, p.Allow, exposed)
+	if err != nil {
+		return report.Applied{}, err
+	}
+	if acting, err := c.join(ctx); err != nil {
+		return report.Applied{}, err
+	} else if acting != c.unit {
+		return report.Applied{}, standingBy(acting)
+	}
+	outcome, err := c.engine.Apply(ctx, edit)
+	if err != nil {
+		return report.Applied{}, err
+	}
+	_, _ = c.reconcile(ctx, state.Routine) // for the unit's status and ports; the status says what it finds
+	return report.NewApplied(outcome, engine.Service(ctx)), nil
+}
+
+func (c *charm) plan(ctx context.Context, p params) (results, error) {
+	values, configErr := c.config(ctx)
+	changes, changesErr := spec.ParseAssignmentLine(p.Config)
+	if err := errors.Join(configErr, changesErr); err != nil {
+		return nil, err
+	}
+	options, err := spec.Parse(values.With(changes))
+	if err != nil {
+		return nil, err
+	}
+	outcome, err := c.engine.Preview(ctx, state.FromJuju(c.unit, options, state.Retry))
+	if err != nil {
+		return nil, err
+	}
+	if len(outcome.Refusals) > 0 {
+		err = fmt.Errorf("this config would be refused: %w", &engine.Refused{Problems: outcome.Refusals})
+	}
+	return planResults(report.NewPlan(outcome)), err
+}
+
+func (c *charm) showNetwork(ctx context.Context, _ params) (results, error) {
+	outcome, err := c.engine.Preview(ctx, state.Keep)
+	if err != nil {
+		return nil, err
+	}
+	return statusResults(report.NewStatus(outcome, engine.Service(ctx))), nil
+}
+
+func (c *charm) retry(ctx context.Context, p params) (results, error) {
+	insistence := state.Retry
+	if p.Force {
+		insistence = state.Overrule
+	}
+	applied, err := c.reconcile(ctx, insistence)
+	if err != nil {
+		return nil, err
+	}
+	return appliedResults(applied), nil
+}

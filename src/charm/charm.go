@@ -1,0 +1,66 @@
+// Package charm answers Juju's hooks and actions. The engine does the work.
+package charm
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/juju"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+type charm struct {
+	juju   *juju.Context
+	engine *engine.Engine
+	unit   state.Unit
+}
+
+// Dispatch runs one hook or action. It fails only when Juju's own tools do:
+// a failed hook would hold up every other, the one that brings the fix included.
+func Dispatch(ctx context.Context, unit *juju.Context, e *engine.Engine) error {
+	c := &charm{juju: unit, engine: e, unit: state.Unit{Name: unit.Unit, Dir: unit.CharmDir}}
+	e.Progress = func(step plan.Step, undoing bool) {
+		if undoing {
+			c.log(ctx, slog.LevelWarn, "undo: "+step.String())
+		} else {
+			c.log(ctx, slog.LevelInfo, step.String())
+		}
+	}
+	if unit.Kind == juju.Action {
+		return c.runAction(ctx)
+	}
+	return c.runHook(ctx)
+}
+
+// log never fails: a change must go on, or be undone, whether or not the controller hears of it.
+func (c *charm) log(ctx context.Context, level slog.Level, message string) {
+	_ = c.juju.Log(ctx, level, message)
+}
+
+// inContainer reports whether the unit is in a container that Juju made, whose network is its host's business.
+func (c *charm) inContainer() bool { return strings.Contains(c.juju.MachineID, "/lxd/") }
+
+const inContainerNote = "nothing to do inside a container; the unit on its host does the work"
+
+// config reads Juju's config.
+func (c *charm) config(ctx context.Context) (spec.Values, error) {
+	config, err := c.juju.Config(ctx)
+	values := spec.Values{}
+	for name, value := range config {
+		values[spec.Name(name)] = value
+	}
+	return values, err
+}
+
+// join records the unit, and returns the one that acts on this machine.
+func (c *charm) join(ctx context.Context) (acting state.Unit, err error) {
+	joined, err := c.engine.Amend(ctx, func(s state.State) state.State { return s.Join(c.unit, engine.Installed()) })
+	if err != nil {
+		return acting, err
+	}
+	return joined.Charm.Units[0], nil
+}

@@ -1,0 +1,137 @@
+package charm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/juju"
+	"lxd-hostnet/src/report"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/version"
+)
+
+func (c *charm) runHook(ctx context.Context) error {
+	switch c.juju.Name {
+	case "install", "upgrade-charm":
+		return c.install(ctx)
+	case "config-changed", "start", "update-status":
+		_, err := c.reconcile(ctx, state.Routine)
+		if _, toolFailed := errors.AsType[*juju.ToolError](err); toolFailed {
+			return err
+		}
+		return nil // the status says what went wrong
+	case "remove":
+		c.remove(ctx)
+	}
+	// stop leaves the forwards up: Juju may need them to deliver remove.
+	return nil
+}
+
+// install applies no config, since config-changed always follows.
+func (c *charm) install(ctx context.Context) error {
+	if err := c.juju.SetVersion(ctx, version.Version); err != nil || c.inContainer() {
+		return err
+	}
+	acting, err := c.join(ctx)
+	if err == nil && acting == c.unit {
+		err = engine.Install(ctx)
+	}
+	if err != nil {
+		return c.block(ctx, err)
+	}
+	return nil
+}
+
+// reconcile applies Juju's config, and sets the unit's status and ports to match the result.
+func (c *charm) reconcile(ctx context.Context, insistence state.Insistence) (report.Applied, error) {
+	if c.inContainer() {
+		return report.Applied{}, errors.Join(errors.New(inContainerNote), c.juju.SetStatus(ctx, juju.Active, inContainerNote))
+	}
+	values, err := c.config(ctx)
+	if err != nil {
+		return report.Applied{}, err
+	}
+	options, optionsErr := spec.Parse(values)
+	acting, err := c.join(ctx)
+	if err = errors.Join(optionsErr, err); err != nil {
+		return report.Applied{}, errors.Join(err, c.block(ctx, err))
+	}
+	if acting != c.unit {
+		return report.Applied{}, errors.Join(standingBy(acting), c.standBy(ctx, acting, options))
+	}
+	return c.apply(ctx, state.FromJuju(c.unit, options, insistence))
+}
+
+// apply makes an edit, as the unit that acts.
+func (c *charm) apply(ctx context.Context, edit state.Edit) (report.Applied, error) {
+	var err error
+	if engine.Service(ctx) != engine.ServiceRunning {
+		err = engine.Install(ctx)
+	}
+	var outcome engine.Outcome
+	if err == nil {
+		outcome, err = c.engine.Apply(ctx, edit)
+	}
+	if err != nil {
+		return report.Applied{}, errors.Join(err, c.block(ctx, err))
+	}
+	applied := report.NewApplied(outcome, engine.ServiceRunning)
+	for _, problem := range applied.Status.Problems {
+		c.log(ctx, slog.LevelWarn, problem.String())
+	}
+	return applied, errors.Join(c.syncPorts(ctx, outcome.Plan), c.setStatus(ctx, juju.Status(applied.Status.Health), applied.Status.Summary))
+}
+
+func standingBy(acting state.Unit) error {
+	return fmt.Errorf("%s manages this host, so this unit stands by", acting.Name)
+}
+
+// standBy blocks a unit that asks for something which it will not get.
+func (c *charm) standBy(ctx context.Context, acting state.Unit, options spec.Spec) error {
+	current, err := c.engine.State()
+	if err != nil {
+		return c.block(ctx, err)
+	}
+	if theirs := current.Charm.Options; options.Equal(spec.Default()) || theirs != nil && options.Equal(*theirs) {
+		return c.setStatus(ctx, juju.Active, standingBy(acting).Error())
+	}
+	return c.block(ctx, fmt.Errorf("%w and its config is not in force; configure %s instead", standingBy(acting), acting.Application()))
+}
+
+func (c *charm) block(ctx context.Context, cause error) error {
+	c.log(ctx, slog.LevelError, cause.Error())
+	return c.setStatus(ctx, juju.Blocked, cause.Error())
+}
+
+// setStatus keeps a message to one line that `juju status` can show. The log has the whole of it.
+func (c *charm) setStatus(ctx context.Context, status juju.Status, message string) error {
+	const most = 2000
+	message = strings.ReplaceAll(message, "\n", "; ")
+	if len(message) > most {
+		message = strings.ToValidUTF8(message[:most], "") + "… (see juju debug-log)"
+	}
+	return c.juju.SetStatus(ctx, status, message)
+}
+
+// remove gives the host back, if this is its last unit. It never fails, or the unit could not be removed.
+func (c *charm) remove(ctx context.Context) {
+	if c.inContainer() {
+		return
+	}
+	var uninstall bool
+	_, err := c.engine.Remove(ctx, func(s state.State) (state.State, error) {
+		uninstall = s.Charm.IsLast(c.unit) && !s.Charm.FoundService
+		return state.Leave(c.unit)(s)
+	})
+	if err == nil && uninstall {
+		err = engine.Uninstall(ctx)
+	}
+	if err != nil {
+		c.log(ctx, slog.LevelError, "the host was not cleaned up, so hostnet stays installed; finish with `hostnet reset`: "+err.Error())
+	}
+}

@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"lxd-hostnet/src/connect"
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/report"
+	"lxd-hostnet/src/state"
+)
+
+// changeCommand completes a command that applies an edit and prints the result.
+func (a *app) changeCommand(command *cobra.Command, makeEdit func(args []string) (state.Edit, error), describe func(report.Applied) fmt.Stringer) *cobra.Command {
+	force := addForce(command)
+	command.RunE = asRoot(func(ctx context.Context, args []string) error {
+		edit, err := makeEdit(args)
+		if err != nil {
+			return err
+		}
+		a.showProgress()
+		outcome, err := a.engine.Apply(ctx, state.ByHand(edit, *force))
+		if err != nil {
+			return err
+		}
+		return a.print(describe(report.NewApplied(outcome, engine.Service(ctx))))
+	})
+	return command
+}
+
+func addForce(command *cobra.Command) *bool {
+	return command.Flags().Bool("force", false, "do it even though the charm manages this host")
+}
+
+func plainly(applied report.Applied) fmt.Stringer { return applied }
+
+func (a *app) applyCommand() *cobra.Command {
+	var flags configFlags
+	command := &cobra.Command{
+		Use:   "apply",
+		Short: "Apply a config, whole or not at all",
+		Long:  "Apply a config, whole or not at all, and store it for the daemon to keep to.\n\n" + configHelp,
+		Example: `  sudo hostnet apply --set expose-controller=true --set firewall-allowlist=203.0.113.0/24
+  sudo hostnet apply --set 'expose=8080 -> web:80; 5514/udp -> logs from 198.51.100.0/24'
+  sudo hostnet apply -c config.yaml`,
+		Args: cobra.NoArgs,
+	}
+	flags.addTo(command)
+	return a.changeCommand(command, func([]string) (state.Edit, error) { return a.hostEdit(&flags) }, plainly)
+}
+
+func (a *app) rollbackCommand() *cobra.Command {
+	return a.changeCommand(&cobra.Command{
+		Use:     "rollback",
+		Short:   "Return to the config before the last apply",
+		Long:    "Return to the config that was in force before the last apply that changed it. This goes one step only.",
+		Example: "  sudo hostnet rollback",
+		Args:    cobra.NoArgs,
+	}, func([]string) (state.Edit, error) { return state.Rollback, nil }, plainly)
+}
+
+func (a *app) exposeCommand() *cobra.Command {
+	var allow []string
+	command := &cobra.Command{
+		Use:   "expose-controller [[PROJECT/]INSTANCE]",
+		Short: "Forward this host's Juju controllers, and print what clients need",
+		Long: `Forward the API and SSH of this host's Juju controllers, present and future, and
+print the lines to run on a client. Name an instance to expose just that one,
+whether or not Juju has tagged it. This overrides the expose-controller option
+until that option next changes.`,
+		Example: "  sudo hostnet expose-controller --allow 203.0.113.0/24\n  sudo hostnet expose-controller my-controller",
+	}
+	command.Flags().StringArrayVar(&allow, "allow", nil, "admit these `SOURCES` instead of the allowlist's")
+	instance := addInstance(command)
+	return a.changeCommand(command, func(args []string) (state.Edit, error) {
+		return state.ParseExposure(instance(args), strings.Join(allow, "\n"), true)
+	}, func(applied report.Applied) fmt.Stringer { return report.NewExposure(applied) })
+}
+
+func (a *app) unexposeCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "unexpose-controller [[PROJECT/]INSTANCE]",
+		Short:   "Stop forwarding this host's Juju controllers",
+		Long:    "Stop forwarding this host's Juju controllers, or the one named. This overrides\nthe expose-controller option until that option next changes.",
+		Example: "  sudo hostnet unexpose-controller",
+	}
+	instance := addInstance(command)
+	return a.changeCommand(command, func(args []string) (state.Edit, error) { return state.ParseExposure(instance(args), "", false) }, plainly)
+}
+
+// addInstance takes an instance as the argument or, like the action, by name.
+func addInstance(command *cobra.Command) func(args []string) string {
+	flag := command.Flags().String("instance", "", "the same as giving `INSTANCE` as the argument")
+	command.Args = func(command *cobra.Command, args []string) error {
+		if len(args) > 0 && *flag != "" {
+			return errors.New("name the instance once")
+		}
+		return cobra.MaximumNArgs(1)(command, args)
+	}
+	command.ValidArgsFunction = cobra.NoFileCompletions
+	return func(args []string) string { return strings.Join(args, "") + *flag }
+}
+
+func (a *app) resetCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "reset",
+		Short:   "Remove all that is ours",
+		Long:    "Remove all that is ours: rules, sets, keys in LXD, connections, the services and\ntheir binary, and the stored state. Your config file stays.",
+		Example: "  sudo hostnet reset",
+		Args:    cobra.NoArgs,
+	}
+	force := addForce(command)
+	command.RunE = asRoot(func(ctx context.Context, _ []string) error {
+		a.showProgress()
+		if _, err := a.engine.Remove(ctx, state.ByHand(state.Reset, *force)); err != nil {
+			return err
+		}
+		_, err := connect.Close(ctx, func(connect.Connection) bool { return true })
+		if err := errors.Join(err, engine.Uninstall(ctx)); err != nil {
+			return err
+		}
+		return a.print(message{"Nothing of hostnet's is left on this machine."})
+	})
+	return command
+}

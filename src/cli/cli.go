@@ -1,0 +1,116 @@
+// Package cli is the hostnet command. It reads flags and prints results; the engine decides.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/spec"
+)
+
+// The exit codes.
+const (
+	exitFailed     = 1
+	exitRefused    = 2
+	exitPending    = 3
+	exitRolledBack = 4
+)
+
+// exit ends a command that has said all that it had to say.
+type exit int
+
+func (e exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// app is what every command shares.
+type app struct {
+	engine         *engine.Engine
+	stdout, stderr io.Writer
+	format         format
+	// started is false while cobra checks the arguments, whose errors are all bad input.
+	started bool
+}
+
+// Main runs the command line and returns the exit code.
+func Main(e *engine.Engine, args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed terminal must not end a change half-way
+
+	a := &app{engine: e, stdout: os.Stdout, stderr: os.Stderr, format: formatText}
+	root := a.rootCommand()
+	root.SetArgs(args)
+	command, err := root.ExecuteContextC(ctx)
+	if code, silent := errors.AsType[exit](err); silent || err == nil {
+		return int(code)
+	}
+	if !a.started {
+		err = &spec.Error{Cause: err.Error(), Fix: fmt.Sprintf("see `%s --help`", command.CommandPath())}
+	}
+	a.printError(err)
+	return exitCode(err)
+}
+
+func exitCode(err error) int {
+	_, rolledBack := errors.AsType[*engine.RolledBack](err)
+	switch {
+	case rolledBack:
+		return exitRolledBack
+	case engine.IsRefusal(err):
+		return exitRefused
+	}
+	return exitFailed
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "hostnet",
+		Short: "Make containers on an LXD host reachable",
+		Long: `hostnet makes containers on an LXD host reachable from other machines, for the
+sources that you allow. It never filters the host's own services.
+
+Exit codes: 0 done, 1 failed, 2 bad input or refusal, 3 changes pending, 4 rolled back.`,
+		Example: `  On the LXD host:
+    sudo hostnet install
+    sudo hostnet apply --set expose-controller=true --set firewall-allowlist=203.0.113.0/24
+  On your workstation:
+    sudo hostnet connect my-remote -- juju bootstrap my-cloud`,
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
+	}
+	root.PersistentFlags().Var(&a.format, "format", "print as text or json")
+	_ = root.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+		}
+		root.AddCommand(commands...)
+	}
+	cobra.EnableCommandSorting = false
+	group("On an LXD host",
+		a.installCommand(), a.checkCommand(), a.planCommand(), a.applyCommand(), a.statusCommand(),
+		a.exposeCommand(), a.unexposeCommand(), a.rollbackCommand(), a.resetCommand(), a.daemonCommand())
+	group("On a client", a.connectCommand(), a.disconnectCommand())
+	root.AddCommand(a.versionCommand(), a.bootCommand(), a.followCommand(), a.dispatchCommand())
+	return root
+}
+
+// asRoot wraps a command that reads or changes the firewall.
+func asRoot(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		if os.Geteuid() != 0 {
+			return &spec.Error{Cause: fmt.Sprintf("`%s` needs root", command.CommandPath()), Fix: "run it with sudo"}
+		}
+		return run(command.Context(), args)
+	}
+}

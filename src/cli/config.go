@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+const defaultConfig = "/etc/hostnet/config.yaml"
+
+const configHelp = `The options come from the file that -c names, or else from ` + defaultConfig + `.
+With neither, and on a host that the charm manages, they are those last applied.
+Each --set then replaces one option.`
+
+// configFlags is where a command's options come from.
+type configFlags struct {
+	path        string
+	assignments []string
+}
+
+func (c *configFlags) addTo(command *cobra.Command) {
+	command.Flags().StringVarP(&c.path, "config", "c", "", "read options from `FILE`, or - for standard input")
+	command.Flags().StringArrayVar(&c.assignments, "set", nil, "set one `OPTION=VALUE`; repeatable")
+	var keys []string
+	for _, option := range spec.Options {
+		keys = append(keys, string(option.Name)+"=")
+	}
+	_ = command.RegisterFlagCompletionFunc("set", cobra.FixedCompletions(keys, cobra.ShellCompDirectiveNoSpace|cobra.ShellCompDirectiveNoFileComp))
+	_ = command.MarkFlagFilename("config", "yaml", "yml")
+}
+
+// edit reads and validates the options, and returns the edit that sets them.
+func (c *configFlags) edit(charmManages bool) (state.Edit, error) {
+	changes, err := spec.ParseAssignments(c.assignments)
+	if err != nil {
+		return nil, err
+	}
+	var values spec.Values
+	if c.path != "" || !charmManages {
+		if values, err = c.readFile(); err != nil {
+			return nil, err
+		}
+	}
+	options, err := spec.Parse(values.With(changes))
+	if values == nil {
+		return state.SetOptions(nil, changes), err
+	}
+	return state.SetOptions(&options, nil), err
+}
+
+// readFile returns nil if no file was named and the default one does not exist.
+func (c *configFlags) readFile() (spec.Values, error) {
+	if c.path == "-" {
+		return spec.ReadFile(os.Stdin)
+	}
+	path := cmp.Or(c.path, defaultConfig)
+	file, err := os.Open(path)
+	if c.path == "" && errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var values spec.Values
+	if err == nil {
+		defer file.Close()
+		values, err = spec.ReadFile(file)
+	}
+	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, &spec.Error{Entry: path, Cause: "can't be read: " + unreadable.Err.Error(), Fix: "name a config file with -c"}
+	} else if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return values, nil
+}
+
+// hostEdit is edit for the host's present owner.
+func (a *app) hostEdit(flags *configFlags) (state.Edit, error) {
+	current, err := a.engine.State()
+	if err != nil {
+		return nil, err
+	}
+	return flags.edit(current.Charm.Manages())
+}
+
+// normalised is a config as `check` prints it: itself a config file.
+type normalised spec.Values
+
+func (n normalised) String() string {
+	var text strings.Builder
+	for _, option := range spec.Options {
+		value := n[option.Name]
+		if option.Type == spec.String {
+			value = strconv.Quote(value)
+		}
+		fmt.Fprintf(&text, "%s: %s\n", option.Name, value)
+	}
+	return text.String()
+}
+
+// MarshalJSON gives each option its own type.
+func (n normalised) MarshalJSON() ([]byte, error) {
+	typed := map[spec.Name]json.RawMessage{}
+	for _, option := range spec.Options {
+		if typed[option.Name] = json.RawMessage(n[option.Name]); option.Type == spec.String {
+			typed[option.Name] = json.RawMessage(strconv.Quote(n[option.Name]))
+		}
+	}
+	return json.Marshal(typed)
+}
+
+func (a *app) checkCommand() *cobra.Command {
+	var flags configFlags
+	command := &cobra.Command{
+		Use:   "check",
+		Short: "Validate a config and print it normalised",
+		Long: "Validate a config and print it normalised. This needs no root and no LXD.\n\nThe options come from the file that -c names, or else from " +
+			defaultConfig + ".\nEach --set then replaces one option.",
+		Example: "  hostnet check -c config.yaml\n  hostnet check --set 'expose=8080 -> web:80 from 203.0.113.0/24'",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			edit, err := flags.edit(false)
+			if err != nil {
+				return err
+			}
+			checked, err := edit(state.New())
+			if err != nil {
+				return err
+			}
+			return a.print(normalised(checked.Config.Spec.Values()))
+		},
+	}
+	flags.addTo(command)
+	return command
+}

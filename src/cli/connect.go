@@ -1,0 +1,221 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"lxd-hostnet/src/connect"
+	"lxd-hostnet/src/host/lxd"
+	"lxd-hostnet/src/mapping"
+	"lxd-hostnet/src/spec"
+)
+
+// connected is a connection as a result.
+type connected struct {
+	Remote     string             `json:"remote,omitempty"`
+	Persistent bool               `json:"persistent"`
+	Redirects  []mapping.Redirect `json:"redirects"`
+}
+
+func describeConnection(c connect.Connection) connected {
+	described := connected{Persistent: c.Persistent, Redirects: append([]mapping.Redirect{}, c.Redirects...)}
+	if c.Remote != nil {
+		described.Remote = c.Remote.Name
+	}
+	return described
+}
+
+func (c connected) String() string {
+	if len(c.Redirects) == 0 {
+		return fmt.Sprintf("%s exposes no controller yet; one that appears there will be reached.\n", c.Remote)
+	}
+	var text strings.Builder
+	for _, redirect := range c.Redirects {
+		fmt.Fprintf(&text, "%s is reached through %s\n", redirect.From, redirect.To)
+	}
+	return text.String()
+}
+
+// narrate tells how a connection fares.
+func narrate(to io.Writer) connect.Observer {
+	return func(c connect.Connection, trouble error) {
+		for line := range strings.Lines(describeConnection(c).String()) {
+			fmt.Fprint(to, "hostnet: ", line)
+		}
+		if trouble != nil {
+			fmt.Fprintln(to, "hostnet: warning:", trouble)
+		}
+	}
+}
+
+func (a *app) connectCommand() *cobra.Command {
+	var maps, work []string
+	var persist bool
+	command := &cobra.Command{
+		Use:   "connect (REMOTE | --map ADDRESS:PORT=HOST:PORT...) [-- COMMAND...]",
+		Short: "Make a controller's own address work on this machine",
+		Long: `Juju dials the address that a controller has inside its container. connect sends
+that traffic, from this machine and its containers, to the host's forwards.
+
+REMOTE is one of your lxc remotes: its controllers are followed as they come and
+go. --map needs no access to LXD. The connection lasts until "hostnet disconnect"
+or the next boot; with --persist, across boots; with a COMMAND, while that runs.
+Under sudo, the remotes and the COMMAND are the invoking user's.`,
+		Example: `  sudo hostnet connect my-remote -- juju bootstrap my-cloud
+  sudo hostnet connect my-remote --persist
+  sudo hostnet connect --map 10.20.0.10:17070=198.51.100.10:17070 --persist`,
+		ValidArgsFunction: completeRemotes,
+		Args: func(command *cobra.Command, args []string) error {
+			dash := command.ArgsLenAtDash()
+			if dash >= 0 {
+				args, work = args[:dash], args[dash:]
+			}
+			switch {
+			case len(args) > 1:
+				return errors.New("name one remote, and put -- before a command")
+			case (len(args) == 1) == (len(maps) > 0):
+				return errors.New("give either a remote or --map")
+			case dash >= 0 && len(work) == 0:
+				return errors.New("no command follows --")
+			}
+			return nil
+		},
+	}
+	command.Flags().StringArrayVar(&maps, "map", nil, "send `ADDRESS:PORT=HOST:PORT`; repeatable")
+	command.Flags().BoolVar(&persist, "persist", false, "keep the connection across reboots")
+	command.RunE = asRoot(func(ctx context.Context, args []string) error {
+		invoker := connect.FindInvoker()
+		c, err := connectionFor(ctx, invoker, args, maps)
+		switch c.Persistent = persist; {
+		case err != nil:
+			return err
+		case len(work) > 0:
+			return a.connectFor(ctx, c, invoker, work)
+		}
+		var opened connected
+		err = connect.Open(ctx, c, func(c connect.Connection, trouble error) {
+			if opened = describeConnection(c); trouble != nil {
+				fmt.Fprintln(a.stderr, "hostnet: warning:", trouble)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		return a.print(opened)
+	})
+	return command
+}
+
+func connectionFor(ctx context.Context, invoker connect.Invoker, args, maps []string) (connect.Connection, error) {
+	if len(maps) > 0 {
+		redirects, err := connect.ParseMaps(ctx, maps)
+		return connect.ForMaps(redirects), err
+	}
+	remotes, err := invoker.Remotes()
+	if err != nil {
+		return connect.Connection{}, err
+	}
+	remote, err := lxd.FindRemote(remotes, args[0])
+	return connect.ToRemote(remote), err
+}
+
+// connectFor runs a command under a connection. Standard output and the exit code are the command's.
+func (a *app) connectFor(ctx context.Context, c connect.Connection, invoker connect.Invoker, argv []string) error {
+	if _, err := exec.LookPath(argv[0]); err != nil {
+		return &spec.Error{Entry: argv[0], Cause: "no such command", Fix: "sudo changes PATH, so give its whole path"}
+	}
+	work := func() error { return invoker.Run(ctx, argv) }
+	var err error
+	if !c.Persistent {
+		err = connect.Hold(ctx, c, narrate(a.stderr), work)
+	} else if err = connect.Open(ctx, c, narrate(a.stderr)); err == nil {
+		err = work()
+	}
+	failed, ran := errors.AsType[*exec.ExitError](err)
+	if err != nil && !ran {
+		return err
+	}
+	if !c.Persistent {
+		fmt.Fprintf(a.stderr, "hostnet: disconnected. Later juju commands need:\n  sudo hostnet connect %s --persist\n", c.Arguments())
+	}
+	if !ran {
+		return nil
+	}
+	if status, ok := failed.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return exit(128 + int(status.Signal()))
+	}
+	return exit(failed.ExitCode())
+}
+
+func completeRemotes(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	remotes, _ := connect.FindInvoker().Remotes()
+	var names []string
+	for _, remote := range remotes {
+		names = append(names, remote.Name)
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// disconnected is the connections that were ended.
+type disconnected struct {
+	Ended []string `json:"ended"`
+}
+
+func (d disconnected) String() string {
+	if len(d.Ended) == 0 {
+		return "There was no such connection.\n"
+	}
+	return "Disconnected from " + strings.Join(d.Ended, ", ") + ".\n"
+}
+
+func (a *app) disconnectCommand() *cobra.Command {
+	var maps []string
+	command := &cobra.Command{
+		Use:               "disconnect [REMOTE | --map ADDRESS:PORT=HOST:PORT...]",
+		Short:             "End a connection, or all of them",
+		Example:           "  sudo hostnet disconnect my-remote\n  sudo hostnet disconnect",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeRemotes,
+		RunE: asRoot(func(ctx context.Context, args []string) error {
+			redirects, err := connect.ParseMaps(ctx, maps)
+			if err != nil {
+				return err
+			}
+			closed, err := connect.Close(ctx, func(c connect.Connection) bool {
+				if c.Remote != nil && len(args) > 0 {
+					return c.Remote.Name == strings.TrimSuffix(args[0], ":")
+				}
+				mapped := c.Remote == nil && slices.ContainsFunc(redirects, func(r mapping.Redirect) bool { return slices.Contains(c.Redirects, r) })
+				return mapped || len(args)+len(maps) == 0
+			})
+			if err != nil {
+				return err
+			}
+			result := disconnected{Ended: []string{}}
+			for _, c := range closed {
+				result.Ended = append(result.Ended, c.String())
+			}
+			return a.print(result)
+		}),
+	}
+	command.Flags().StringArrayVar(&maps, "map", nil, "end the connection that has this `ADDRESS:PORT=HOST:PORT`")
+	return command
+}
+
+func (a *app) followCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "follow FILE", Short: "Serve a stored connection (what its unit runs)", Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: asRoot(func(ctx context.Context, args []string) error { return connect.Follow(ctx, args[0], narrate(a.stderr)) }),
+	}
+}

@@ -1,0 +1,11 @@
+// Command hostnet makes containers on an LXD host reachable. It is also the charm's hooks and actions.
+package main
+
+import (
+	"os"
+
+	"lxd-hostnet/src/cli"
+	"lxd-hostnet/src/engine"
+)
+
+func main() { os.Exit(cli.Main(engine.New(), os.Args[1:])) }

@@ -1,0 +1,126 @@
+// Package connect is the client half: it makes a controller's own address work
+// on this machine and in its containers, by DNAT to the ports of the controller's host.
+package connect
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"lxd-hostnet/src/host/file"
+	"lxd-hostnet/src/host/lxd"
+	"lxd-hostnet/src/mapping"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+const formatVersion = 1
+
+// Where connections are stored, for this boot or for good.
+const (
+	transientDir  = "/run/hostnet-connect"
+	persistentDir = "/var/lib/hostnet-connect"
+)
+
+// Connection is one `hostnet connect`: to a remote, or for fixed maps.
+type Connection struct {
+	Version int         `json:"version"`
+	ID      string      `json:"id"`
+	Remote  *lxd.Remote `json:"remote,omitempty"`
+	// Redirects is the fixed maps, or the remote's last answer, which serves while it is silent.
+	Redirects  []mapping.Redirect `json:"redirects"`
+	Persistent bool               `json:"persistent"`
+	// Tables did not exist before, and go with the connection if they are unused then.
+	Tables []rules.TableID `json:"tables,omitempty"`
+}
+
+// ToRemote is the connection that follows a remote.
+func ToRemote(remote lxd.Remote) Connection {
+	return Connection{ID: idFor("remote " + remote.Name), Remote: &remote}
+}
+
+// ForMaps is the connection for fixed maps.
+func ForMaps(redirects []mapping.Redirect) Connection {
+	sorted := slices.SortedFunc(slices.Values(redirects), func(a, b mapping.Redirect) int { return a.From.Compare(b.From) })
+	return Connection{ID: idFor(spec.Join(sorted, " ")), Redirects: sorted}
+}
+
+func idFor(name string) string { return fmt.Sprintf("%.4x", sha256.Sum256([]byte(name))) }
+
+func (c Connection) String() string {
+	if c.Remote != nil {
+		return c.Remote.Name
+	}
+	return spec.Join(c.Redirects, " ")
+}
+
+// Arguments is what `hostnet connect` takes to make this connection.
+func (c Connection) Arguments() string {
+	if c.Remote != nil {
+		return spec.ShellWord(c.Remote.Name)
+	}
+	return mapping.Flags(c.Redirects)
+}
+
+func (c Connection) path() string {
+	if c.Persistent {
+		return filepath.Join(persistentDir, c.ID+".json")
+	}
+	return filepath.Join(transientDir, c.ID+".json")
+}
+
+func (c Connection) save() error {
+	c.Version = formatVersion
+	data, err := json.MarshalIndent(c, "", " ")
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(c.path()), 0o700)
+	}
+	if err == nil {
+		_, err = file.Ensure(c.path(), append(data, '\n'), 0o600)
+	}
+	return err
+}
+
+func (c Connection) forget() error {
+	err := file.Remove(c.path())
+	file.RemoveEmptyDir(filepath.Dir(c.path()))
+	return err
+}
+
+func load(path string) (Connection, error) {
+	var c Connection
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return c, err
+	}
+	if err = json.Unmarshal(data, &c); err == nil && c.Version != formatVersion {
+		err = fmt.Errorf("it has version %d, and this hostnet reads %d", c.Version, formatVersion)
+	}
+	if err != nil {
+		return c, fmt.Errorf("can't read %s: %w", path, err)
+	}
+	return c, nil
+}
+
+// List returns this machine's connections.
+func List() ([]Connection, error) {
+	var connections []Connection
+	for _, dir := range []string{persistentDir, transientDir} {
+		paths, _ := filepath.Glob(filepath.Join(dir, "*.json"))
+		for _, path := range paths {
+			c, err := load(path)
+			if errors.Is(err, fs.ErrNotExist) {
+				continue
+			} else if err != nil {
+				return nil, err
+			}
+			connections = append(connections, c)
+		}
+	}
+	return connections, nil
+}

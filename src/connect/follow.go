@@ -1,0 +1,73 @@
+package connect
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"lxd-hostnet/src/news"
+)
+
+// refreshInterval catches what no event announces: a flushed firewall, or a remote whose events we may not see.
+const refreshInterval = 5 * time.Second
+
+// Observer hears how a connection fares, each time that changes. Trouble is nil when there is none.
+type Observer func(c Connection, trouble error)
+
+// refresh asks the remote, if there is one, and keeps its last answer while it is silent.
+func (c *Connection) refresh(ctx context.Context) (skipped []error, err error) {
+	if c.Remote == nil {
+		return nil, nil
+	}
+	redirects, skipped, err := ask(ctx, *c.Remote)
+	if err == nil {
+		c.Redirects = redirects
+	}
+	return skipped, err
+}
+
+// follow keeps the connection current until ctx ends.
+func (c *Connection) follow(ctx context.Context, observe Observer) {
+	wake := news.NewBell()
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	if remote := c.Remote; remote != nil {
+		watching.Go(func() { news.Keep(ctx, remote.Dialer().Watch, wake) })
+	}
+	said := ""
+	for {
+		before := c.Redirects
+		skipped, err := c.refresh(ctx)
+		trouble := errors.Join(append(skipped, err, c.load(ctx), c.save())...)
+		if ctx.Err() != nil {
+			return
+		}
+		saying := ""
+		if trouble != nil {
+			saying = trouble.Error()
+		}
+		if saying != said || !slices.Equal(before, c.Redirects) {
+			observe(*c, trouble)
+		}
+		said = saying
+		select {
+		case <-ctx.Done():
+			return
+		case <-wake:
+		case <-time.After(refreshInterval):
+		}
+	}
+}
+
+// Follow serves a stored connection until ctx ends. It is what the connection's unit runs.
+func Follow(ctx context.Context, path string, observe Observer) error {
+	c, err := load(path)
+	if err != nil {
+		return err
+	}
+	observe(c, c.load(ctx)) // at boot, the last answer serves until the remote gives one
+	c.follow(ctx, observe)
+	return nil
+}

@@ -1,0 +1,83 @@
+package connect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/firewall"
+	"lxd-hostnet/src/host/link"
+	"lxd-hostnet/src/mapping"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+func natOf(family rules.Family) rules.TableID { return rules.TableID{Family: family, Name: rules.NAT} }
+
+// table is one connection's chains, so that connections need no lock and can't disturb each other.
+func (c Connection) table(family rules.Family) *rules.Table {
+	owner := rules.Client(c.ID)
+	table, dnat, snat := rules.NewTable(natOf(family), owner), owner.Chain("DNAT"), owner.Chain("SNAT")
+	for _, r := range c.Redirects {
+		if !family.Has(r.From.Addr()) {
+			continue
+		}
+		table.Add(dnat, rules.ToAddress(r.From.Addr()), rules.ToPorts(spec.TCP, spec.Port(r.From.Port())), "-j DNAT --to-destination", r.To.String())
+		// The source was chosen for the old destination, and may be one that the host can't answer.
+		table.Add(snat, rules.ToAddress(r.To.Addr()),
+			fmt.Sprintf("-p tcp -m conntrack --ctstate DNAT --ctorigdst %s --ctorigdstport %d -j MASQUERADE", r.From.Addr(), r.From.Port()))
+	}
+	if !table.Empty() {
+		table.Hook("OUTPUT", dnat)
+		table.Hook("PREROUTING", dnat)
+		table.Hook("POSTROUTING", snat)
+	}
+	return table
+}
+
+// load puts the connection's redirects in force, and notes the tables that this creates.
+func (c *Connection) load(ctx context.Context) error {
+	changed := false
+	for _, family := range link.Families() {
+		want := c.table(family)
+		dump, err := firewall.Read(ctx, family)
+		if err != nil && !want.Empty() {
+			return err
+		}
+		if rules.Diff(dump.Owned(want.ID, want.Owner), want).Empty() {
+			continue
+		}
+		if dump[want.ID] == nil && !slices.Contains(c.Tables, want.ID) {
+			c.Tables = append(c.Tables, want.ID)
+		}
+		if err := firewall.Load(ctx, want); err != nil {
+			return err
+		}
+		changed = true
+	}
+	if !changed {
+		return nil
+	}
+	// Juju may be dialling already, and its retransmissions would follow the first packet into the void.
+	return firewall.Forget(func(flow facts.Flow) bool {
+		return !flow.Open && slices.ContainsFunc(c.Redirects, func(r mapping.Redirect) bool { return r.From == flow.Dialled && r.To != flow.Server })
+	})
+}
+
+// unload removes an owner's chains, and then those of the tables that nobody uses.
+func unload(ctx context.Context, owner rules.Owner, tables []rules.TableID) error {
+	for _, family := range link.Families() {
+		if err := firewall.Load(ctx, rules.NewTable(natOf(family), owner)); err != nil && !errors.Is(err, exec.ErrNotFound) {
+			return err
+		}
+	}
+	for _, id := range tables {
+		if err := firewall.DropTable(ctx, id); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,103 @@
+// Package daemon keeps the host at its committed config. Events only ask for a
+// reconcile, which reads everything afresh, so a lost or reordered event does no harm.
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/news"
+	"lxd-hostnet/src/plan"
+)
+
+const (
+	// After an event we look again at doubling intervals, since an instance
+	// gets its address a moment after it starts, and nothing need announce it.
+	firstInterval = 100 * time.Millisecond
+	idleInterval  = 10 * time.Second
+	// breather spaces reconciles out during a storm of events.
+	breather = 50 * time.Millisecond
+	// pollInterval is for the state file.
+	pollInterval = time.Second
+)
+
+type daemon struct {
+	engine *engine.Engine
+	log    *slog.Logger
+	wake   news.Bell
+	// said holds what the last reconcile logged, so that a lasting condition is logged once.
+	said map[string]bool
+}
+
+// Run reconciles until ctx ends. The rules stay in force afterwards.
+func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
+	d := &daemon{engine: e, log: log, wake: news.NewBell()}
+	e.Progress = func(step plan.Step, undoing bool) { log.Info(step.String(), "undo", undoing) }
+
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
+	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchNeighbours, engine.WatchRules, d.watchLXD, d.watchState} {
+		watchers.Go(func() { news.Keep(ctx, watcher, d.wake) })
+	}
+
+	for interval := firstInterval; ctx.Err() == nil; {
+		d.reconcile(ctx)
+		news.Sleep(ctx, breather)
+		select {
+		case <-ctx.Done():
+		case <-d.wake:
+			interval = firstInterval
+		case <-time.After(interval):
+			interval = min(2*interval, idleInterval)
+		}
+	}
+}
+
+func (d *daemon) reconcile(ctx context.Context) {
+	outcome, err := d.engine.Reconcile(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	saying := map[string]bool{}
+	say := func(level slog.Level, text string) {
+		if saying[text] = true; !d.said[text] {
+			d.log.Log(ctx, level, text)
+		}
+	}
+	for _, failure := range append(outcome.Failures, err) {
+		if failure != nil {
+			say(slog.LevelError, failure.Error())
+		}
+	}
+	if outcome.Plan.Waiting {
+		say(slog.LevelWarn, "waiting for LXD")
+	}
+	for _, problem := range outcome.Plan.Problems {
+		say(slog.LevelWarn, problem.String())
+	}
+	d.said = saying
+}
+
+// watchLXD leaves LXD alone while the config needs none: connecting would start it.
+func (d *daemon) watchLXD(ctx context.Context, changed func()) error {
+	if current, err := d.engine.State(); err != nil || !current.NeedsLXD() {
+		return err
+	}
+	return engine.WatchLXD(ctx, changed)
+}
+
+// watchState notices a commit by another front end.
+func (d *daemon) watchState(ctx context.Context, changed func()) error {
+	var seen time.Time
+	for ; ctx.Err() == nil; news.Sleep(ctx, pollInterval) {
+		if info, err := os.Stat(d.engine.Store.StatePath()); err == nil && !info.ModTime().Equal(seen) {
+			seen = info.ModTime()
+			changed()
+		}
+	}
+	return nil
+}

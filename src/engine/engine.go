@@ -1,0 +1,140 @@
+// Package engine observes the host, plans, applies and reads back. Every front end goes through it.
+package engine
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/txn"
+)
+
+// Host is the machine, as the engine sees it.
+type Host interface {
+	Observe(context.Context, facts.Need) (facts.Facts, error)
+	Run(context.Context, plan.Step) error
+}
+
+// Engine changes one host.
+type Engine struct {
+	Host  Host
+	Store txn.Store
+	// Progress, if set, hears of each step before it runs.
+	Progress func(step plan.Step, undoing bool)
+}
+
+// New returns the engine of this machine.
+func New() *Engine { return &Engine{Host: Machine{}, Store: txn.System} }
+
+// Outcome is where a request stands: as it would be after Preview, and as it is after Apply.
+type Outcome struct {
+	State state.State
+	Facts facts.Facts
+	// Plan is what remains to be done.
+	Plan plan.Plan
+	// Reconfigures is whether the config differs from the one committed before.
+	Reconfigures bool
+	Refusals     []plan.Problem
+	Cuts         []facts.Flow
+	Done         []plan.Step
+	// Failures is the errors of optional steps.
+	Failures []error
+
+	committed state.State
+}
+
+// Refused is a change that was not started, because of its problems.
+type Refused struct{ Problems []plan.Problem }
+
+func (r *Refused) Error() string {
+	errs := make([]error, len(r.Problems))
+	for i := range r.Problems {
+		errs[i] = &r.Problems[i].Error
+	}
+	return errors.Join(errs...).Error()
+}
+
+// RolledBack is a change that failed and was undone.
+type RolledBack struct{ Cause error }
+
+func (r *RolledBack) Error() string { return "rolled back: " + r.Cause.Error() }
+func (r *RolledBack) Unwrap() error { return r.Cause }
+
+// State returns the committed state.
+func (e *Engine) State() (state.State, error) {
+	loaded, err := e.Store.Load()
+	return loaded.WithoutUnits(func(unit state.Unit) bool {
+		_, err := os.Stat(unit.Dir)
+		return errors.Is(err, fs.ErrNotExist)
+	}), err
+}
+
+// Amend changes the state alone, and returns the result.
+func (e *Engine) Amend(ctx context.Context, amend func(state.State) state.State) (state.State, error) {
+	unlock, err := e.Store.Lock(ctx)
+	if err != nil {
+		return state.State{}, err
+	}
+	defer unlock()
+	if err := e.Store.Tidy(); err != nil {
+		return state.State{}, err
+	}
+	current, err := e.State()
+	if err != nil {
+		return current, err
+	}
+	amended := amend(current)
+	return amended, e.Store.Save(amended)
+}
+
+// Preview plans an edit and changes nothing. It takes no lock, so it answers during a change too.
+func (e *Engine) Preview(ctx context.Context, edit state.Edit) (Outcome, error) {
+	return e.preview(ctx, edit, always)
+}
+
+// asksLXD decides whether an observation includes LXD. Asking starts an LXD that is installed but idle.
+type asksLXD func(state.State) bool
+
+func always(state.State) bool { return true }
+func never(state.State) bool  { return false }
+
+func (e *Engine) preview(ctx context.Context, edit state.Edit, asks asksLXD) (o Outcome, err error) {
+	if o.committed, err = e.State(); err != nil {
+		return o, err
+	}
+	if o.State, err = edit(o.committed); err != nil {
+		return o, err
+	}
+	o.Reconfigures = !o.State.Config.Equal(o.committed.Config)
+	if err := e.observe(ctx, &o, facts.Need{LXD: asks(o.State), Detail: o.Reconfigures}); err != nil || !o.Reconfigures {
+		return o, err
+	}
+	before := plan.Build(o.committed, o.committed.Config, o.Facts)
+	o.Refusals, o.Cuts = o.Plan.Refusals(before), o.Plan.Cuts(before, o.Facts.Flows)
+	return o, nil
+}
+
+// observe reads the host and plans again.
+func (e *Engine) observe(ctx context.Context, o *Outcome, need facts.Need) (err error) {
+	if o.Facts, err = e.Host.Observe(ctx, need); err != nil {
+		return err
+	}
+	o.Plan = plan.Build(o.State, o.committed.Config, o.Facts)
+	if o.Plan.Blocked() && !need.Detail {
+		need.Detail = true // a problem should name the program that holds a port
+		return e.observe(ctx, o, need)
+	}
+	return nil
+}
+
+// IsRefusal reports whether err is the operator's to mend: bad input, or a change that was not started.
+func IsRefusal(err error) bool {
+	_, refused := errors.AsType[*Refused](err)
+	_, badInput := errors.AsType[*spec.Error](err)
+	return refused || badInput
+}

@@ -1,0 +1,80 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/firewall"
+	"lxd-hostnet/src/host/link"
+	"lxd-hostnet/src/host/lxd"
+	"lxd-hostnet/src/host/socket"
+	"lxd-hostnet/src/news"
+	"lxd-hostnet/src/plan"
+)
+
+// Machine is the Host that this process runs on.
+type Machine struct{}
+
+var localLXD = lxd.Dialer(lxd.Local)
+
+// Observe implements Host.
+func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err error) {
+	firewallRead := make(chan error, 1)
+	go func() {
+		var err error
+		f.Firewall, err = firewall.Observe(ctx, link.Families())
+		firewallRead <- err
+	}()
+	if need.LXD {
+		f.LXD, f.LXDError = localLXD.Observe(ctx)
+	}
+	// Links are read after LXD, so that every port and bridge that it named is among them.
+	var errs [6]error
+	f.Network, errs[0] = link.Observe()
+	f.Listeners, errs[1] = socket.Listeners(need.Detail)
+	f.Ephemeral, errs[2] = socket.Ephemeral()
+	f.BootID, errs[3] = bootID()
+	if need.Detail {
+		f.Flows, errs[4] = firewall.Flows()
+	}
+	errs[5] = <-firewallRead
+	return f, errors.Join(errs[:]...)
+}
+
+func bootID() (string, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id)), err
+}
+
+// Run implements Host.
+func (Machine) Run(ctx context.Context, step plan.Step) error {
+	switch step := step.(type) {
+	case plan.LoadSet:
+		return firewall.LoadSet(step.Set)
+	case plan.DestroySet:
+		return firewall.DestroySet(step.Name)
+	case plan.LoadTable:
+		return firewall.Load(ctx, step.Table)
+	case plan.DropTable:
+		return firewall.DropTable(ctx, step.ID)
+	case plan.ForgetFlows:
+		return firewall.Forget(step.Selects)
+	case plan.SetHairpin:
+		return link.SetHairpin(step.Port, step.On)
+	case plan.SetInstanceKey:
+		return localLXD.SetInstanceKey(ctx, step.Instance, step.Key, step.Value)
+	}
+	return fmt.Errorf("no way to run a %T", step)
+}
+
+// The sources of news about the host.
+var (
+	WatchLXD        news.Watcher = localLXD.Watch
+	WatchAddresses  news.Watcher = link.WatchAddresses
+	WatchNeighbours news.Watcher = link.WatchNeighbours
+	WatchRules      news.Watcher = firewall.Watch
+)

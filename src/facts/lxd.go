@@ -1,0 +1,103 @@
+package facts
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+
+	"lxd-hostnet/src/spec"
+)
+
+// ErrNoLXD means that LXD has no socket on this host, as opposed to not answering on it.
+var ErrNoLXD = errors.New("LXD is not installed")
+
+// LXD is what LXD has on this host. The last answer is stored, so the tags are a stored format.
+type LXD struct {
+	Networks  []LXDNetwork `json:"networks,omitempty"`
+	Instances []Instance   `json:"instances,omitempty"` // oldest first
+	Forwards  []LXDForward `json:"forwards,omitempty"`
+}
+
+// LXDNetwork is a bridge that LXD manages.
+type LXDNetwork struct {
+	Name string `json:"name"`
+	// External is whether outside machines are on the bridge too.
+	External bool `json:"external,omitempty"`
+}
+
+// LXDForward is a host port that a proxy device or a network forward takes.
+type LXDForward struct {
+	Listen    spec.Listen `json:"listen"`
+	Holder    string      `json:"holder"`
+	Userspace bool        `json:"userspace,omitempty"` // a socket on the host, not a translation
+	Stopped   bool        `json:"stopped,omitempty"`   // its instance does not run
+}
+
+// Instance is a container or a virtual machine.
+type Instance struct {
+	Ref        spec.Ref  `json:"name"`
+	Created    time.Time `json:"created"`
+	Running    bool      `json:"running,omitempty"`
+	Controller bool      `json:"controller,omitempty"` // tagged by Juju
+	NICs       []NIC     `json:"nics,omitempty"`       // in the order of their names inside
+	Mapping    string    `json:"mapping,omitempty"`    // what we published on it
+}
+
+// ID stays the same through a rename, and differs for a new instance of the same name.
+func (i Instance) ID() string { return i.Ref.Project + "@" + i.Created.UTC().Format(time.RFC3339Nano) }
+
+// NICType is how a NIC reaches the network, as LXD names it.
+type NICType string
+
+// The types whose traffic passes through the host.
+const (
+	Bridged NICType = "bridged"
+	Routed  NICType = "routed"
+	P2P     NICType = "p2p"
+)
+
+// NIC is a network device of an instance.
+type NIC struct {
+	Device string       `json:"device"`
+	Type   NICType      `json:"type"`
+	Parent string       `json:"parent,omitempty"`
+	Port   string       `json:"port,omitempty"` // its end on the host, while it runs
+	MAC    string       `json:"mac,omitempty"`
+	Static []netip.Addr `json:"static,omitempty"` // what LXD assigns to it
+	// Addresses is what the instance says that it has, which may be anything.
+	Addresses []netip.Addr `json:"addresses,omitempty"`
+}
+
+// Find returns the instance of that name or, failing that, the only one that differs just in case.
+func (l LXD) Find(ref spec.Ref) (Instance, bool) {
+	if at := slices.IndexFunc(l.Instances, func(i Instance) bool { return i.Ref == ref }); at >= 0 {
+		return l.Instances[at], true
+	}
+	var alike []Instance
+	for _, instance := range l.Instances {
+		if instance.Ref.EqualFold(ref) {
+			alike = append(alike, instance)
+		}
+	}
+	if len(alike) != 1 {
+		return Instance{}, false
+	}
+	return alike[0], true
+}
+
+// AfterReboot returns what still holds once the host has restarted: nothing runs.
+func (l LXD) AfterReboot() LXD {
+	l.Instances, l.Forwards = slices.Clone(l.Instances), slices.Clone(l.Forwards)
+	for i := range l.Forwards {
+		l.Forwards[i].Stopped = true
+	}
+	for i := range l.Instances {
+		instance := &l.Instances[i]
+		instance.Running, instance.NICs = false, slices.Clone(instance.NICs)
+		for n := range instance.NICs {
+			instance.NICs[n].Port, instance.NICs[n].Addresses = "", nil
+		}
+	}
+	return l
+}

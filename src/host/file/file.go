@@ -1,0 +1,68 @@
+// Package file changes files so that a crash leaves the old content or the new, never a part.
+package file
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Ensure gives a file this content and mode, and reports whether that took a write.
+// Callers take turns, so one temporary name serves, and a crash can't litter the folder.
+func Ensure(path string, data []byte, mode fs.FileMode) (changed bool, err error) {
+	if holds(path, data, mode) {
+		return false, Remove(temporary(path))
+	}
+	temp, err := os.OpenFile(temporary(path), os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
+	if err != nil {
+		return false, err
+	}
+	_, err = temp.Write(data)
+	if err = errors.Join(err, temp.Chmod(mode), temp.Sync(), temp.Close()); err == nil {
+		err = os.Rename(temp.Name(), path)
+	}
+	if err != nil {
+		return false, errors.Join(err, os.Remove(temp.Name()))
+	}
+	return true, SyncDir(filepath.Dir(path))
+}
+
+func temporary(path string) string {
+	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".hostnet-new")
+}
+
+func holds(path string, data []byte, mode fs.FileMode) bool {
+	info, err := os.Stat(path)
+	if err != nil || info.Size() != int64(len(data)) || info.Mode().Perm() != mode {
+		return false
+	}
+	old, err := os.ReadFile(path)
+	return err == nil && bytes.Equal(old, data)
+}
+
+// Remove deletes a file, if it exists.
+func Remove(path string) error {
+	for _, name := range []string{temporary(path), path} {
+		if _, err := os.Lstat(name); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err := os.Remove(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// RemoveEmptyDir deletes a folder, unless anything is in it.
+func RemoveEmptyDir(path string) { _ = os.Remove(path) }
+
+// SyncDir makes the names in a folder survive a power cut.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

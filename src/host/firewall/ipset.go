@@ -1,0 +1,129 @@
+package firewall
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"lxd-hostnet/src/rules"
+)
+
+// scratchSet is filled and then swapped in, so that no rule sees half a set.
+const scratchSet = rules.SetPrefix + "scratch"
+
+func ownSets() ([]rules.Set, error) {
+	names, err := setNames()
+	if err != nil {
+		return nil, fmt.Errorf("list ipsets: %w", err)
+	}
+	var sets []rules.Set
+	for _, name := range names {
+		if !strings.HasPrefix(name, rules.SetPrefix) {
+			continue
+		}
+		listed, err := netlink.IpsetList(name)
+		if errors.Is(err, unix.ENOENT) {
+			continue // an apply has just removed it
+		} else if err != nil {
+			return nil, fmt.Errorf("list the ipset %s: %w", name, err)
+		}
+		sets = append(sets, toSet(name, listed))
+	}
+	return sets, nil
+}
+
+// setNames asks for names alone: other people's sets can hold millions of entries.
+func setNames() ([]string, error) {
+	const namesOnly = 1 << 1 // IPSET_FLAG_LIST_SETNAME
+	request := nl.NewNetlinkRequest(nl.IPSET_CMD_LIST|unix.NFNL_SUBSYS_IPSET<<8, nl.GetIpsetFlags(nl.IPSET_CMD_LIST))
+	request.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_INET, Version: nl.NFNETLINK_V0})
+	request.AddData(nl.NewRtAttr(nl.IPSET_ATTR_PROTOCOL, nl.Uint8Attr(nl.IPSET_PROTOCOL)))
+	request.AddData(&nl.Uint32Attribute{Type: nl.IPSET_ATTR_FLAGS | nl.NLA_F_NET_BYTEORDER, Value: namesOnly})
+	messages, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP) {
+		return nil, nil // this kernel has no ipset, so it has no sets
+	}
+	var names []string
+	for _, message := range messages {
+		for attribute := range nl.ParseAttributes(message[nl.SizeofNfgenmsg:]) {
+			if attribute.Type == nl.IPSET_ATTR_SETNAME {
+				names = append(names, string(bytes.TrimRight(attribute.Value, "\x00")))
+			}
+		}
+	}
+	return names, err
+}
+
+func toSet(name string, listed *netlink.IPSetResult) rules.Set {
+	set := rules.Set{Name: name, Family: rules.IPv4}
+	if listed.Family == unix.AF_INET6 {
+		set.Family = rules.IPv6
+	}
+	for _, entry := range listed.Entries {
+		if addr, ok := netip.AddrFromSlice(entry.IP); ok {
+			set.Members = append(set.Members, netip.PrefixFrom(addr, int(entry.CIDR)))
+		}
+	}
+	slices.SortFunc(set.Members, func(a, b netip.Prefix) int { return a.Addr().Compare(b.Addr()) })
+	return set
+}
+
+// LoadSet makes a set hold exactly its members.
+func LoadSet(set rules.Set) error {
+	handle, err := netlink.NewHandle(unix.NETLINK_NETFILTER)
+	if err != nil {
+		return err
+	}
+	defer handle.Close()
+
+	// Room for any list that the config allows; the table itself grows as needed.
+	options := netlink.IpsetCreateOptions{Family: unix.AF_INET, MaxElements: 1 << 20, Revision: hashNetRevision}
+	if set.Family == rules.IPv6 {
+		options.Family = unix.AF_INET6
+	}
+	if err := DestroySet(scratchSet); err != nil {
+		return err
+	}
+	if err := handle.IpsetCreate(scratchSet, "hash:net", options); err != nil {
+		return fmt.Errorf("create an ipset: %w", err)
+	}
+	for _, member := range set.Members {
+		if err := handle.IpsetAdd(scratchSet, &netlink.IPSetEntry{IP: member.Addr().AsSlice(), CIDR: uint8(member.Bits())}); err != nil {
+			return errors.Join(fmt.Errorf("add %s to an ipset: %w", member, err), DestroySet(scratchSet))
+		}
+	}
+	options.Replace = true // despite its name: accept one that exists
+	if err = handle.IpsetCreate(set.Name, "hash:net", options); err == nil || errors.Is(err, unix.EEXIST) {
+		err = handle.IpsetSwap(scratchSet, set.Name)
+	}
+	if err != nil {
+		err = fmt.Errorf("put the ipset %s in place: %w", set.Name, err)
+	}
+	return errors.Join(err, DestroySet(scratchSet))
+}
+
+// hashNetRevision is one that every kernel since 3.18 has.
+const hashNetRevision = 6
+
+// DestroySet removes a set, if it exists.
+func DestroySet(name string) error {
+	// nftables lets go of a set a moment after the last rule that named it has gone.
+	const tries, pause = 100, 20 * time.Millisecond
+	err := netlink.IpsetDestroy(name)
+	for try := 0; try < tries && errors.Is(err, nl.IPSetError(nl.IPSET_ERR_BUSY)); try++ {
+		time.Sleep(pause)
+		err = netlink.IpsetDestroy(name)
+	}
+	if err != nil && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("remove the ipset %s: %w", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+var errWatchEnded = errors.New("the kernel's events overflowed or ended")
+
+// WatchAddresses calls changed when the host gains or loses an address, until ctx ends.
+func WatchAddresses(ctx context.Context, changed func()) error {
+	seen := map[netip.Prefix]int{}
+	return watch(ctx, netlink.AddrSubscribe, func(update netlink.AddrUpdate) {
+		prefix := toPrefix(&update.LinkAddress)
+		// Each router advertisement and lease renewal announces a known address again.
+		if !prefix.Addr().IsGlobalUnicast() || update.NewAddr && seen[prefix] == update.LinkIndex {
+			return
+		}
+		if seen[prefix] = update.LinkIndex; !update.NewAddr {
+			delete(seen, prefix)
+		}
+		changed()
+	})
+}
+
+// WatchNeighbours calls changed when an address shows up on a bridge, or moves to another MAC,
+// until ctx ends. That is the only sign of an instance's new address: LXD sends no event for it.
+func WatchNeighbours(ctx context.Context, changed func()) error {
+	seen := map[netip.Addr]string{}
+	return watch(ctx, netlink.NeighSubscribe, func(update netlink.NeighUpdate) {
+		addr, mac := toAddr(update.IP), update.HardwareAddr.String()
+		switch {
+		case !addr.IsValid() || addr.IsMulticast():
+		case update.Type == unix.RTM_DELNEIGH:
+			delete(seen, addr)
+		case seen[addr] != mac:
+			seen[addr] = mac
+			if link, err := netlink.LinkByIndex(update.LinkIndex); err == nil && link.Type() == "bridge" {
+				changed()
+			}
+		}
+	})
+}
+
+func watch[T any](ctx context.Context, subscribe func(chan<- T, <-chan struct{}) error, handle func(T)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	updates := make(chan T, 64)
+	if err := subscribe(updates, ctx.Done()); err != nil {
+		return err
+	}
+	for update := range updates {
+		handle(update)
+	}
+	return errWatchEnded
+}

@@ -1,0 +1,101 @@
+// Package lxd reads and changes LXD's objects, through its API.
+package lxd
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	client "github.com/canonical/lxd/client"
+	"github.com/canonical/lxd/shared/api"
+
+	"lxd-hostnet/src/facts"
+)
+
+// patience bounds a conversation with LXD, which accepts connections long before it answers them.
+const patience = 20 * time.Second
+
+// Dialer opens a connection that lasts until ctx ends.
+type Dialer func(ctx context.Context) (client.InstanceServer, error)
+
+// Local dials the LXD of this host.
+func Local(ctx context.Context) (client.InstanceServer, error) {
+	for _, path := range socketPaths() {
+		if _, err := os.Stat(path); err == nil {
+			return client.ConnectLXDUnixWithContext(ctx, path, &client.ConnectionArgs{UserAgent: "hostnet"})
+		}
+	}
+	return nil, facts.ErrNoLXD
+}
+
+func socketPaths() []string {
+	if path := os.Getenv("LXD_SOCKET"); path != "" {
+		return []string{path}
+	}
+	if dir := os.Getenv("LXD_DIR"); dir != "" {
+		return []string{filepath.Join(dir, "unix.socket")}
+	}
+	return []string{"/var/snap/lxd/common/lxd/unix.socket", "/var/lib/lxd/unix.socket"}
+}
+
+// talk runs one bounded conversation.
+func (dial Dialer) talk(ctx context.Context, converse func(context.Context, client.InstanceServer) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	server, err := dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer hangUp(server)
+	return converse(ctx, server)
+}
+
+func hangUp(server client.InstanceServer) {
+	server.Disconnect()
+	if web, err := server.GetHTTPClient(); err == nil {
+		web.CloseIdleConnections()
+	}
+}
+
+// Watch calls changed once it is listening, and after each event about an
+// instance, network, profile or project, until ctx ends or LXD hangs up.
+func (dial Dialer) Watch(ctx context.Context, changed func()) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	slow := time.AfterFunc(patience, cancel)
+	server, err := dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer hangUp(server)
+	listener, err := server.GetEventsAllProjects()
+	slow.Stop()
+	if err != nil {
+		return fmt.Errorf("listen for LXD's events: %w", err)
+	}
+	defer context.AfterFunc(ctx, listener.Disconnect)()
+	_, err = listener.AddHandler([]string{api.EventTypeLifecycle}, func(event api.Event) {
+		if matters(event) {
+			changed()
+		}
+	})
+	if err != nil {
+		return err
+	}
+	changed() // for what happened while nobody listened
+	return listener.Wait()
+}
+
+func matters(event api.Event) bool {
+	var lifecycle api.EventLifecycle
+	return json.Unmarshal(event.Metadata, &lifecycle) != nil || !irrelevant.MatchString(lifecycle.Action)
+}
+
+var irrelevant = regexp.MustCompile(`^(image|storage|warning|operation|certificate|instance-(exec|file|console|log|snapshot|backup|metadata))`)
+
+func isGone(err error) bool { return api.StatusErrorCheck(err, http.StatusNotFound) }

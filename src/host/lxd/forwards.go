@@ -1,0 +1,84 @@
+package lxd
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	client "github.com/canonical/lxd/client"
+	"github.com/canonical/lxd/shared"
+	"github.com/canonical/lxd/shared/api"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// networkForwards lists the host ports that `lxc network forward` has taken.
+func networkForwards(server client.InstanceServer, networks []facts.LXDNetwork, member string) ([]facts.LXDForward, error) {
+	if !server.HasExtension("network_forward") {
+		return nil, nil
+	}
+	var taken []facts.LXDForward
+	for _, network := range networks {
+		forwards, err := server.GetNetworkForwards(network.Name)
+		if err != nil && !isGone(err) {
+			return nil, fmt.Errorf("list the forwards of %s: %w", network.Name, err)
+		}
+		for _, forward := range forwards {
+			if !isOn(server, forward.Location, member) {
+				continue
+			}
+			ports := forward.Ports
+			if forward.Config["target_address"] != "" {
+				ports = []api.NetworkForwardPort{{Protocol: "tcp", ListenPort: "1-65535"}, {Protocol: "udp", ListenPort: "1-65535"}}
+			}
+			for _, port := range ports {
+				for _, listen := range toListens(port.Protocol, forward.ListenAddress, port.ListenPort) {
+					taken = append(taken, facts.LXDForward{Listen: listen, Holder: "a network forward of " + network.Name})
+				}
+			}
+		}
+	}
+	slices.SortStableFunc(taken, func(a, b facts.LXDForward) int { return a.Listen.Address.Compare(b.Listen.Address) })
+	return taken, nil
+}
+
+// proxyForwards lists the host ports that an instance's proxy devices take.
+func proxyForwards(instance api.Instance) []facts.LXDForward {
+	var taken []facts.LXDForward
+	for _, name := range slices.Sorted(maps.Keys(instance.ExpandedDevices)) {
+		device := instance.ExpandedDevices[name]
+		protocol, endpoint, _ := strings.Cut(device["listen"], ":")
+		colon := strings.LastIndex(endpoint, ":")
+		if device["type"] != "proxy" || device["bind"] != "" && device["bind"] != "host" || colon < 0 {
+			continue
+		}
+		for _, listen := range toListens(protocol, strings.Trim(endpoint[:colon], "[]"), endpoint[colon+1:]) {
+			taken = append(taken, facts.LXDForward{
+				Listen: listen, Holder: fmt.Sprintf("the proxy device %s of %s", name, refOf(instance)),
+				Userspace: !shared.IsTrue(device["nat"]), Stopped: instance.StatusCode == api.Stopped,
+			})
+		}
+	}
+	return taken
+}
+
+func toListens(protocol, address, portList string) []spec.Listen {
+	addr, err := netip.ParseAddr(address)
+	if err != nil || addr.IsLoopback() || protocol != string(spec.TCP) && protocol != string(spec.UDP) {
+		return nil
+	}
+	if addr.IsUnspecified() {
+		addr = netip.Addr{} // either wildcard gives a socket for both families
+	}
+	var listens []spec.Listen
+	for text := range strings.SplitSeq(portList, ",") {
+		listen := spec.Listen{Address: addr, Protocol: spec.Protocol(protocol)}
+		if listen.Ports.UnmarshalText([]byte(strings.TrimSpace(text))) == nil {
+			listens = append(listens, listen)
+		}
+	}
+	return listens
+}

@@ -1,0 +1,152 @@
+package lxd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	client "github.com/canonical/lxd/client"
+	"github.com/canonical/lxd/shared"
+	"github.com/canonical/lxd/shared/api"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/mapping"
+	"lxd-hostnet/src/spec"
+)
+
+const controllerTag = "user.juju-is-controller"
+
+func refOf(instance api.Instance) spec.Ref {
+	return spec.Ref{Project: cmp.Or(instance.Project, spec.DefaultProject), Name: instance.Name}
+}
+
+// toInstance copies only the keys that it names: user.user-data holds private keys.
+func toInstance(instance api.Instance, state *api.InstanceState, networks []api.Network) facts.Instance {
+	observed := facts.Instance{
+		Ref: refOf(instance), Created: instance.CreatedAt.UTC(),
+		Running:    state != nil && state.StatusCode != api.Stopped,
+		Controller: shared.IsTrue(instance.Config[controllerTag]),
+		Mapping:    instance.Config[mapping.Key],
+	}
+	insideName := func(device string) string {
+		return cmp.Or(instance.ExpandedDevices[device]["name"], instance.Config["volatile."+device+".name"], device)
+	}
+	devices := slices.SortedFunc(maps.Keys(instance.ExpandedDevices), func(a, b string) int {
+		return cmp.Or(cmp.Compare(insideName(a), insideName(b)), cmp.Compare(a, b))
+	})
+	for _, device := range devices {
+		if config := instance.ExpandedDevices[device]; config["type"] == "nic" {
+			nic := toNIC(device, config, networks)
+			nic.MAC = strings.ToLower(cmp.Or(config["hwaddr"], instance.Config["volatile."+device+".hwaddr"]))
+			if observed.Running {
+				nic.Port = instance.Config["volatile."+device+".host_name"]
+				nic.Addresses = reportedAddresses(state, nic.MAC)
+			}
+			observed.NICs = append(observed.NICs, nic)
+		}
+	}
+	return observed
+}
+
+func toNIC(device string, config map[string]string, networks []api.Network) facts.NIC {
+	nic := facts.NIC{Device: device, Type: facts.NICType(config["nictype"]), Parent: config["parent"]}
+	if name := config["network"]; name != "" {
+		nic.Type, nic.Parent = "ovn", name // the only type of network that another project can hold
+		for _, network := range networks {
+			if network.Name == name && network.Type == "bridge" {
+				nic.Type = facts.Bridged
+			} else if network.Name == name {
+				nic.Type, nic.Parent = facts.NICType(network.Type), cmp.Or(network.Config["parent"], name)
+			}
+		}
+	}
+	for text := range strings.SplitSeq(config["ipv4.address"]+","+config["ipv6.address"], ",") {
+		if addr, err := netip.ParseAddr(strings.TrimSpace(text)); err == nil {
+			nic.Static = append(nic.Static, addr)
+		}
+	}
+	return nic
+}
+
+// reportedAddresses goes by MAC, since a guest may rename its NIC or put it in a bridge of its own.
+func reportedAddresses(state *api.InstanceState, mac string) []netip.Addr {
+	var addresses []netip.Addr
+	for _, name := range slices.Sorted(maps.Keys(state.Network)) {
+		if !strings.EqualFold(state.Network[name].Hwaddr, mac) {
+			continue
+		}
+		for _, reported := range state.Network[name].Addresses {
+			if addr, err := netip.ParseAddr(reported.Address); err == nil && mapping.Dialable(addr) {
+				addresses = append(addresses, addr)
+			}
+		}
+	}
+	return addresses
+}
+
+// SetInstanceKey sets one config key, or removes it if value is empty, and keeps all else.
+func (dial Dialer) SetInstanceKey(ctx context.Context, ref spec.Ref, key, value string) error {
+	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
+		if instance.Config[key] == value {
+			return false
+		}
+		if instance.Config[key] = value; value == "" {
+			delete(instance.Config, key)
+		}
+		return true
+	})
+}
+
+// editInstance gets, edits and puts with the ETag. An instance that has gone needs no edit.
+func (dial Dialer) editInstance(ctx context.Context, ref spec.Ref, edit func(*api.Instance) (changed bool)) error {
+	err := dial.talk(ctx, func(ctx context.Context, server client.InstanceServer) error {
+		server = server.UseProject(ref.Project)
+		return retryStale(func() error {
+			instance, etag, err := server.GetInstance(ref.Name)
+			if err != nil || !edit(instance) {
+				return err
+			}
+			operation, err := server.UpdateInstance(ref.Name, instance.Writable(), etag)
+			if err != nil {
+				return err
+			}
+			return operation.WaitContext(ctx)
+		})
+	})
+	if err != nil && !isGone(err) {
+		return fmt.Errorf("edit the instance %s: %w", ref, err)
+	}
+	return nil
+}
+
+// retryStale repeats an edit that lost a race. An instance's ETag covers its volatile keys, so that is common.
+func retryStale(attempt func() error) (err error) {
+	for range 5 {
+		if err = attempt(); !api.StatusErrorCheck(err, http.StatusPreconditionFailed) {
+			break
+		}
+	}
+	return err
+}
+
+// Mappings returns what hosts have published on running instances, on any member.
+func (dial Dialer) Mappings(ctx context.Context) (map[spec.Ref]string, error) {
+	published := map[spec.Ref]string{}
+	return published, dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
+		instances, err := server.GetInstances(client.GetInstancesArgs{AllProjects: true})
+		if api.StatusErrorCheck(err, http.StatusForbidden) {
+			instances, err = server.GetInstances(client.GetInstancesArgs{}) // a client restricted to its project
+		}
+		for _, instance := range instances {
+			if text := instance.Config[mapping.Key]; text != "" && instance.StatusCode != api.Stopped {
+				published[refOf(instance)] = text
+			}
+		}
+		return err
+	})
+}

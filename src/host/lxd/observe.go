@@ -1,0 +1,104 @@
+package lxd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	client "github.com/canonical/lxd/client"
+	"github.com/canonical/lxd/shared/api"
+	"golang.org/x/sync/errgroup"
+
+	"lxd-hostnet/src/facts"
+)
+
+// parallelRequests keeps a host with many instances from flooding LXD.
+const parallelRequests = 8
+
+// Observe reads this member's networks and instances. A partial answer is an error.
+func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
+	var observed facts.LXD
+	err := dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
+		info, err := server.GetConnectionInfo()
+		if err != nil {
+			return err
+		}
+		var networks []api.Network
+		var instances []api.Instance
+		var states []*api.InstanceState
+		var group errgroup.Group
+		group.Go(func() (err error) {
+			if networks, err = server.GetNetworks(); err == nil {
+				observed.Networks = toNetworks(networks)
+				observed.Forwards, err = networkForwards(server, observed.Networks, info.Target)
+			}
+			return err
+		})
+		group.Go(func() (err error) {
+			if instances, err = localInstances(server, info.Target); err == nil {
+				states, err = instanceStates(server, instances)
+			}
+			return err
+		})
+		if err := group.Wait(); err != nil {
+			return err
+		}
+		for i, instance := range instances {
+			observed.Instances = append(observed.Instances, toInstance(instance, states[i], networks))
+			observed.Forwards = append(observed.Forwards, proxyForwards(instance)...)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &observed, nil
+}
+
+// isOn reports whether something located at location is this member's. Outside a cluster, all is.
+func isOn(server client.InstanceServer, location, member string) bool {
+	return !server.IsClustered() || location == member
+}
+
+func localInstances(server client.InstanceServer, member string) ([]api.Instance, error) {
+	instances, err := server.GetInstances(client.GetInstancesArgs{AllProjects: true})
+	if err != nil {
+		return nil, fmt.Errorf("list instances: %w", err)
+	}
+	instances = slices.DeleteFunc(instances, func(i api.Instance) bool { return !isOn(server, i.Location, member) })
+	slices.SortFunc(instances, func(a, b api.Instance) int {
+		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.Project, b.Project), cmp.Compare(a.Name, b.Name))
+	})
+	return instances, nil
+}
+
+// instanceStates has nil for each instance that does not run.
+func instanceStates(server client.InstanceServer, instances []api.Instance) ([]*api.InstanceState, error) {
+	states := make([]*api.InstanceState, len(instances))
+	var group errgroup.Group
+	group.SetLimit(parallelRequests)
+	for i, instance := range instances {
+		if instance.StatusCode == api.Stopped {
+			continue
+		}
+		group.Go(func() (err error) {
+			if states[i], _, err = server.UseProject(instance.Project).GetInstanceState(instance.Name); err != nil && !isGone(err) {
+				return fmt.Errorf("read the state of %s: %w", instance.Name, err)
+			}
+			return nil
+		})
+	}
+	return states, group.Wait()
+}
+
+func toNetworks(networks []api.Network) []facts.LXDNetwork {
+	var bridges []facts.LXDNetwork
+	for _, network := range networks {
+		if network.Managed && network.Type == "bridge" {
+			bridges = append(bridges, facts.LXDNetwork{Name: network.Name, External: network.Config["bridge.external_interfaces"] != ""})
+		}
+	}
+	slices.SortFunc(bridges, func(a, b facts.LXDNetwork) int { return cmp.Compare(a.Name, b.Name) })
+	return bridges
+}

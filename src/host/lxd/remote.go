@@ -1,0 +1,122 @@
+package lxd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	client "github.com/canonical/lxd/client"
+	"gopkg.in/yaml.v3"
+
+	"lxd-hostnet/src/spec"
+)
+
+// Remote is one of a user's `lxc` remotes. Its keys stay where they are, and are read at each dial.
+type Remote struct {
+	Name      string `json:"name"`
+	URL       string `json:"url"`
+	Project   string `json:"project,omitempty"`
+	ConfigDir string `json:"config-dir"`
+	auth      string
+}
+
+// Remotes lists the LXD servers in some of lxc's config folders. An earlier folder's come first.
+func Remotes(configDirs ...string) ([]Remote, error) {
+	var remotes []Remote
+	for _, dir := range configDirs {
+		path := filepath.Join(dir, "config.yml")
+		data, err := os.ReadFile(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		var config struct {
+			Remotes map[string]struct {
+				Addr, Project, Protocol string
+				AuthType                string `yaml:"auth_type"`
+				Public                  bool
+			}
+		}
+		if err == nil {
+			err = yaml.Unmarshal(data, &config)
+		}
+		if err == nil {
+			dir, err = filepath.Abs(dir)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read %s: %w", path, err)
+		}
+		for _, name := range slices.Sorted(maps.Keys(config.Remotes)) {
+			if r := config.Remotes[name]; !r.Public && r.Protocol != "simplestreams" && strings.HasPrefix(r.Addr, "https://") {
+				remotes = append(remotes, Remote{Name: name, URL: r.Addr, Project: r.Project, ConfigDir: dir, auth: r.AuthType})
+			}
+		}
+	}
+	return remotes, nil
+}
+
+// FindRemote picks a remote by its name, with or without lxc's trailing colon.
+func FindRemote(remotes []Remote, name string) (Remote, error) {
+	var names []string
+	for _, remote := range remotes {
+		if remote.Name != strings.TrimSuffix(name, ":") {
+			names = append(names, remote.Name)
+		} else if remote.auth != "" && remote.auth != "tls" {
+			return Remote{}, &spec.Error{Entry: name, Cause: "this remote logs in by " + remote.auth + ", and we need a client certificate", Fix: "add it again with a trust token, or use --map"}
+		} else {
+			return remote, nil
+		}
+	}
+	fix := "add it with `lxc remote add`, or use --map"
+	if len(names) > 0 {
+		fix = "you have " + strings.Join(names, ", ") + "; " + fix
+	}
+	return Remote{}, &spec.Error{Entry: name, Cause: "no such lxc remote", Fix: fix}
+}
+
+// Host is the name or address that the remote is dialled by.
+func (r Remote) Host() string {
+	parsed, err := url.Parse(r.URL)
+	if err != nil {
+		return ""
+	}
+	return parsed.Hostname()
+}
+
+// Dialer dials the remote with the user's certificate.
+func (r Remote) Dialer() Dialer {
+	return func(ctx context.Context) (client.InstanceServer, error) {
+		read := func(names ...string) string {
+			for _, name := range names {
+				if data, err := os.ReadFile(filepath.Join(r.ConfigDir, name)); err == nil {
+					return string(data)
+				}
+			}
+			return "" // a server certificate from a public CA is not stored, for one
+		}
+		args := &client.ConnectionArgs{
+			UserAgent:     "hostnet",
+			TLSClientCert: read("clientcerts/"+r.Name+".crt", "client.crt"),
+			TLSClientKey:  read("clientcerts/"+r.Name+".key", "client.key"),
+			TLSCA:         read("clientcerts/"+r.Name+".ca", "client.ca"),
+			TLSServerCert: read("servercerts/" + r.Name + ".crt"),
+		}
+		switch {
+		case args.TLSClientKey == "":
+			return nil, fmt.Errorf("there is no client.key in %s", r.ConfigDir)
+		case strings.Contains(args.TLSClientKey, "ENCRYPTED") || strings.Contains(args.TLSClientKey, "OPENSSH"):
+			return nil, fmt.Errorf("the client.key in %s has a password; use --map", r.ConfigDir)
+		}
+		server, err := client.ConnectLXDWithContext(ctx, r.URL, args)
+		if err != nil {
+			return nil, err
+		}
+		return server.UseProject(r.Project), nil
+	}
+}

@@ -1,0 +1,47 @@
+// Package program runs the system's own tools.
+package program
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// timeout bounds any one run: a hook holds Juju's machine-wide lock while it waits.
+const timeout = 2 * time.Minute
+
+// Find looks on PATH, and then where Debian keeps tools that an ordinary PATH lacks.
+func Find(name string) (string, error) {
+	for _, candidate := range []string{name, filepath.Join("/usr/sbin", name), filepath.Join("/sbin", name)} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is not installed: %w", name, exec.ErrNotFound)
+}
+
+// Run returns a tool's output. Its error carries the command and what the tool said.
+func Run(ctx context.Context, stdin io.Reader, name string, args ...string) (string, error) {
+	path, err := Find(name)
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var stdout, stderr bytes.Buffer
+	command := exec.CommandContext(ctx, path, args...)
+	command.Stdin, command.Stdout, command.Stderr = stdin, &stdout, &stderr
+	command.Env, command.WaitDelay = append(os.Environ(), "LC_ALL=C"), time.Second
+	if err := command.Run(); err != nil {
+		said := cmp.Or(strings.Join(strings.Fields(stderr.String()), " "), "no message")
+		return stdout.String(), fmt.Errorf("%s: %s (%w)", strings.Join(append([]string{name}, args...), " "), said, err)
+	}
+	return stdout.String(), nil
+}

@@ -1,0 +1,31 @@
+package service
+
+import (
+	"os"
+	"path/filepath"
+
+	"lxd-hostnet/src/host/file"
+)
+
+// Binary is a lasting copy of this program. Units can't run the original:
+// a refresh rewrites a charm's folder, and a user may delete or replace a download.
+type Binary string
+
+// Install copies the running program there, and reports whether that changed it.
+func (b Binary) Install() (changed bool, err error) {
+	self, err := os.ReadFile("/proc/self/exe")
+	if err != nil {
+		return false, err
+	}
+	if err := os.MkdirAll(filepath.Dir(string(b)), 0o755); err != nil {
+		return false, err
+	}
+	return file.Ensure(string(b), self, 0o755)
+}
+
+// Remove deletes the copy, and its folder if that is then empty.
+func (b Binary) Remove() error {
+	err := file.Remove(string(b))
+	file.RemoveEmptyDir(filepath.Dir(string(b)))
+	return err
+}

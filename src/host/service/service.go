@@ -1,0 +1,104 @@
+// Package service installs and removes systemd units, and the binary that they run.
+package service
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"lxd-hostnet/src/host/file"
+	"lxd-hostnet/src/host/program"
+)
+
+// ErrNoSystemd means that systemd is not running this machine.
+var ErrNoSystemd = errors.New("this machine does not run systemd")
+
+// Unit is a systemd unit of ours.
+type Unit struct {
+	Name string
+	Text string
+	// Transient units last until the next boot. Others start at each boot.
+	Transient bool
+}
+
+func (u Unit) path() string {
+	if u.Transient {
+		return filepath.Join("/run/systemd/system", u.Name)
+	}
+	return filepath.Join("/etc/systemd/system", u.Name)
+}
+
+// Available reports whether units can run here.
+func Available() bool {
+	_, err := os.Stat("/run/systemd/system")
+	return err == nil
+}
+
+// Installed reports whether the unit's file is in place.
+func (u Unit) Installed() bool {
+	_, err := os.Stat(u.path())
+	return err == nil
+}
+
+// Running reports whether systemd has the unit active.
+func (u Unit) Running(ctx context.Context) bool {
+	return systemctl(ctx, "is-active", "--quiet", u.Name) == nil
+}
+
+// Write puts units in place and enables them, and reports whether any file changed.
+func Write(ctx context.Context, units ...Unit) (changed bool, err error) {
+	if !Available() {
+		return false, ErrNoSystemd
+	}
+	enable := []string{"enable", "--quiet", "--no-reload"}
+	for _, unit := range units {
+		wrote, err := file.Ensure(unit.path(), []byte(unit.Text), 0o644)
+		if err != nil {
+			return false, err
+		}
+		if changed = changed || wrote; !unit.Transient {
+			enable = append(enable, unit.Name)
+		}
+	}
+	if len(enable) > 3 {
+		if err := systemctl(ctx, enable...); err != nil {
+			return false, err
+		}
+	}
+	return changed, systemctl(ctx, "daemon-reload")
+}
+
+// Start starts a unit. One that runs already is restarted only if asked.
+func (u Unit) Start(ctx context.Context, restart bool) error {
+	if restart {
+		return systemctl(ctx, "restart", u.Name)
+	}
+	return systemctl(ctx, "start", u.Name)
+}
+
+// Remove stops units and deletes them, if they exist.
+func Remove(ctx context.Context, units ...Unit) error {
+	removed := false
+	for _, unit := range units {
+		if !unit.Installed() {
+			continue
+		}
+		if err := systemctl(ctx, "disable", "--quiet", "--no-reload", "--now", unit.Name); err != nil {
+			return err
+		}
+		if err := file.Remove(unit.path()); err != nil {
+			return err
+		}
+		removed = true
+	}
+	if !removed {
+		return nil
+	}
+	return systemctl(ctx, "daemon-reload")
+}
+
+func systemctl(ctx context.Context, args ...string) error {
+	_, err := program.Run(ctx, nil, "systemctl", args...)
+	return err
+}

@@ -1,0 +1,115 @@
+// Package socket reads which ports the host's own programs serve on.
+package socket
+
+import (
+	"bufio"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// The socket states that mean "serving", as /proc/net spells them.
+var serving = map[spec.Protocol]string{spec.TCP: "0A", spec.UDP: "07"}
+
+// Listeners lists the sockets that other machines can reach. Naming their programs means reading all of /proc.
+func Listeners(named bool) ([]facts.Listener, error) {
+	var programs map[string]string
+	if named {
+		programs = programsByInode()
+	}
+	var listeners []facts.Listener
+	for _, table := range []string{"tcp", "tcp6", "udp", "udp6"} {
+		file, err := os.Open("/proc/net/" + table)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		found, err := readTable(file, spec.Protocol(table[:3]), programs)
+		_ = file.Close()
+		if err != nil {
+			return nil, fmt.Errorf("read /proc/net/%s: %w", table, err)
+		}
+		listeners = append(listeners, found...)
+	}
+	return listeners, nil
+}
+
+func readTable(table io.Reader, protocol spec.Protocol, programs map[string]string) ([]facts.Listener, error) {
+	const localField, stateField, inodeField = 1, 3, 9
+	var listeners []facts.Listener
+	lines := bufio.NewScanner(table)
+	for lines.Scan() {
+		fields := strings.Fields(lines.Text())
+		if len(fields) <= inodeField || fields[stateField] != serving[protocol] {
+			continue
+		}
+		local, err := parseEndpoint(fields[localField])
+		if err != nil {
+			return nil, err
+		}
+		listen := spec.Listen{Address: local.Addr(), Ports: spec.Port(local.Port()), Protocol: protocol}
+		switch {
+		case local.Addr().IsLoopback():
+			continue
+		case local.Addr() == netip.IPv6Unspecified():
+			listen.Address = netip.Addr{} // such a socket takes IPv4 too, unless it opted out
+		}
+		listeners = append(listeners, facts.Listener{Listen: listen, Program: programs[fields[inodeField]]})
+	}
+	return listeners, lines.Err()
+}
+
+// parseEndpoint reads ADDRESS:PORT in hex, where the address is 32-bit words in the machine's byte order.
+func parseEndpoint(text string) (netip.AddrPort, error) {
+	addrText, portText, _ := strings.Cut(text, ":")
+	raw, addrErr := hex.DecodeString(addrText)
+	port, portErr := strconv.ParseUint(portText, 16, 16)
+	for word := raw; len(word) >= 4; word = word[4:] {
+		binary.NativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
+	}
+	addr, ok := netip.AddrFromSlice(raw)
+	if addrErr != nil || portErr != nil || !ok {
+		return netip.AddrPort{}, fmt.Errorf("%q is not an address and port", text)
+	}
+	return netip.AddrPortFrom(addr.Unmap(), uint16(port)), nil
+}
+
+// programsByInode does what it can: processes come and go while it reads.
+func programsByInode() map[string]string {
+	programs := map[string]string{}
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, process := range processes {
+		name, _ := os.ReadFile(process + "/comm")
+		descriptors, _ := os.ReadDir(process + "/fd")
+		for _, descriptor := range descriptors {
+			target, _ := os.Readlink(process + "/fd/" + descriptor.Name())
+			inode, isSocket := strings.CutPrefix(strings.TrimSuffix(target, "]"), "socket:[")
+			// systemd also holds the sockets of the services that it starts on demand.
+			if isSocket && (programs[inode] == "" || programs[inode] == "systemd") {
+				programs[inode] = strings.TrimSpace(string(name))
+			}
+		}
+	}
+	return programs
+}
+
+// Ephemeral returns the ports that the kernel hands to outgoing sockets.
+func Ephemeral() (ports spec.Ports, err error) {
+	text, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range")
+	if err == nil {
+		_, err = fmt.Sscan(string(text), &ports.First, &ports.Last)
+	}
+	return ports, err
+}

@@ -1,0 +1,187 @@
+package plan
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/mapping"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// Controller is a Juju controller on this host.
+type Controller struct {
+	Instance spec.Ref
+	spec.Exposure
+	Ports   state.Allocation // zero unless it is exposed
+	Mapping mapping.Mapping  // has no ports unless they are forwarded now
+}
+
+// exposure says whether an instance is a controller, and how it is exposed.
+func (p *planner) exposure(instance facts.Instance) (exposure spec.Exposure, isController bool) {
+	for ref, named := range p.config.Override.Named {
+		if found, ok := p.inventory.Find(ref); ok && found.Ref == instance.Ref {
+			if instance.Controller {
+				named.Allow = named.Allow.Or(p.config.Tagged().Allow)
+			}
+			return named, named.Exposed || instance.Controller
+		}
+	}
+	return p.config.Tagged(), instance.Controller
+}
+
+func (p *planner) isController(instance facts.Instance) bool {
+	_, is := p.exposure(instance)
+	return is
+}
+
+// controllerForwards gives each exposed controller its ports, oldest first.
+func (p *planner) controllerForwards(book portBook) []Forward {
+	var exposed []facts.Instance
+	for _, instance := range p.inventory.Instances {
+		if exposure, is := p.exposure(instance); is && exposure.Exposed {
+			exposed = append(exposed, instance)
+		}
+	}
+	p.Memory.Controllers = p.allocate(exposed, book)
+
+	var forwards []Forward
+	for _, instance := range p.inventory.Instances {
+		exposure, is := p.exposure(instance)
+		if !is {
+			continue
+		}
+		ports := p.Memory.Controllers[instance.ID()]
+		p.Controllers = append(p.Controllers, Controller{Instance: instance.Ref, Exposure: exposure, Ports: ports})
+		for _, forward := range forwardsTo(instance, ports) {
+			forward.From = exposure.Allow
+			forwards = append(forwards, forward)
+		}
+	}
+	if len(exposed) == 0 && p.config.ExposesControllers() {
+		p.checkFirstPorts(book)
+	}
+	p.checkNamedControllers()
+	return forwards
+}
+
+func forwardsTo(instance facts.Instance, ports state.Allocation) []Forward {
+	var forwards []Forward
+	add := func(option spec.Name, host, inside uint16) {
+		if host != 0 {
+			line := spec.Forward{Listen: spec.Listen{Ports: spec.Port(host), Protocol: spec.TCP}, Target: instance.Ref, TargetPorts: spec.Port(inside)}
+			forwards = append(forwards, Forward{Forward: line, Option: option, instance: instance})
+		}
+	}
+	add(spec.ExposeController, ports.API, spec.ControllerAPIPort)
+	add(spec.ControllerSSHPort, ports.SSH, spec.ControllerLoginPort)
+	return forwards
+}
+
+// allocate lets controllers keep the ports that they have, since clients have noted them.
+func (p *planner) allocate(exposed []facts.Instance, book portBook) map[string]state.Allocation {
+	if len(exposed) == 0 {
+		return nil
+	}
+	sshBase := p.config.Spec.ControllerSSHPort
+	allocations := map[string]state.Allocation{}
+	used := map[uint16]bool{}
+	for _, instance := range exposed {
+		kept := p.memory.Controllers[instance.ID()]
+		if kept.SSHBase != sshBase {
+			kept.SSH, kept.SSHBase = 0, sshBase
+		}
+		allocations[instance.ID()], used[kept.API], used[kept.SSH] = kept, true, true
+	}
+	// The first port is taken even if it is not free: that conflict is for the operator to hear of.
+	next := func(first uint16) uint16 {
+		for port := first; port != 0; port++ {
+			reserved := port == sshBase || port == spec.ControllerAPIPort
+			if !used[port] && (port == first || !reserved && book.free(port)) {
+				used[port] = true
+				return port
+			}
+		}
+		return 0
+	}
+	for _, instance := range exposed {
+		allocation := allocations[instance.ID()]
+		if allocation.API == 0 {
+			allocation.API = next(spec.ControllerAPIPort)
+		}
+		if allocation.SSH == 0 {
+			allocation.SSH = next(sshBase)
+		}
+		allocations[instance.ID()] = allocation
+	}
+	return allocations
+}
+
+func (p Plan) firstControllerForwards() []Forward {
+	return forwardsTo(facts.Instance{}, state.Allocation{API: spec.ControllerAPIPort, SSH: p.config.Spec.ControllerSSHPort})
+}
+
+// checkFirstPorts finds a conflict now, and not in the middle of the bootstrap.
+func (p *planner) checkFirstPorts(book portBook) {
+	for _, forward := range p.firstControllerForwards() {
+		if problem := book.conflict(forward); problem != nil {
+			problem.Option = forward.Option
+			p.report(Blocking, *problem)
+		}
+	}
+}
+
+func (p *planner) checkNamedControllers() {
+	named := p.config.Override.Named
+	for _, ref := range slices.SortedFunc(maps.Keys(named), spec.Ref.Compare) {
+		if _, found := p.inventory.Find(ref); !found && named[ref].Exposed && !p.Waiting {
+			p.report(Warning, spec.Error{
+				Option: spec.ExposeController, Entry: ref.String(), Cause: "no such instance on this host", Fix: "it is exposed when it exists",
+			})
+		}
+	}
+}
+
+// planMappings tells clients, on each controller's instance, which host ports lead to it.
+func (p *planner) planMappings() {
+	published := map[spec.Ref]string{}
+	for i := range p.Controllers {
+		controller := &p.Controllers[i]
+		controller.Mapping = p.mappingOf(controller.Instance)
+		if len(controller.Mapping.Ports) > 0 {
+			published[controller.Instance] = controller.Mapping.Encode()
+		}
+	}
+	if p.host.LXD == nil {
+		return
+	}
+	for _, instance := range p.inventory.Instances {
+		// Clients ignore a stopped controller, and an edit could collide with its next start.
+		resting := !instance.Running && p.Memory.Controllers[instance.ID()] != state.Allocation{}
+		if value := published[instance.Ref]; value != instance.Mapping && !resting {
+			p.add(SetInstanceKey{instance.Ref, mapping.Key, value}, SetInstanceKey{instance.Ref, mapping.Key, instance.Mapping})
+		}
+	}
+}
+
+func (p *planner) mappingOf(controller spec.Ref) mapping.Mapping {
+	var m mapping.Mapping
+	appendNew := func(list []netip.Addr, addr netip.Addr) []netip.Addr {
+		if addr.IsUnspecified() || slices.Contains(list, addr) {
+			return list
+		}
+		return append(list, addr)
+	}
+	for _, forward := range p.Forwards {
+		if forward.Option == spec.Expose || forward.Target != controller || len(forward.Translations) == 0 {
+			continue
+		}
+		m.Ports = append(m.Ports, mapping.Port{Instance: forward.TargetPorts.First, Host: forward.Listen.Ports.First})
+		for _, translation := range forward.Translations {
+			m.Addresses, m.Hosts = appendNew(m.Addresses, translation.Target), appendNew(m.Hosts, translation.Listen.Address)
+		}
+	}
+	return m
+}

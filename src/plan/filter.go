@@ -1,0 +1,168 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// Our chains in the mangle table. The filter lives there because that table
+// runs first: in the filter table, an ACCEPT that LXD, Docker or ufw inserts would get ahead of it.
+// Admitting is RETURN, never ACCEPT, so that other people's rules still see the packet.
+var (
+	filterArrivals   = rules.Host.Chain("FORWARD")
+	filterDepartures = rules.Host.Chain("FROM-OUTSIDE")
+	filterGuard      = rules.Host.Chain("GUARD")
+	filterForwarded  = rules.Host.Chain("BY-FORWARD")
+	filterDirect     = rules.Host.Chain("BY-PORT")
+	filterAllowlist  = rules.Host.Chain("ALLOWLIST")
+	filterInput      = rules.Host.Chain("INPUT")
+	filterProxies    = rules.Host.Chain("PROXIES")
+)
+
+const replies = "-m conntrack --ctdir REPLY -j RETURN"
+
+// filters reports whether anyone is to be kept from any instance.
+func (p Plan) filters() bool {
+	return p.config.Spec.Allowlist.Restricted() || slices.ContainsFunc(p.Forwards, func(f Forward) bool { return f.From.Restricted() })
+}
+
+// filterTable judges every packet from outside to an instance, not only the
+// first, so that a source which is removed loses its open connections too.
+func (f firewall) filterTable() *rules.Table {
+	table := rules.NewTable(rules.TableID{Family: f.family, Name: rules.Mangle}, rules.Host)
+	if !f.filters() {
+		return table
+	}
+	table.Hook("FORWARD", filterArrivals)
+	table.Add(filterArrivals, replies)
+	f.sortArrivals(table, filterArrivals, "-j RETURN", "-g "+filterDepartures)
+	f.sortDepartures(table, filterDepartures, "-g "+filterGuard)
+
+	// Errors about an admitted connection, such as "too big", come from routers that are on no list.
+	table.Add(filterGuard, "-p", f.icmp(), "-m conntrack --ctstate RELATED -j RETURN")
+	next := filterAllowlist
+	if direct := f.directLeaves(); len(direct) > 0 {
+		next = filterDirect
+		table.AddTree(rules.Tree{Root: filterDirect, Match: rules.ToPorts, Otherwise: "-g " + filterAllowlist}, direct)
+		table.AddTree(rules.Tree{Root: filterForwarded, Match: dialled, Otherwise: "-g " + filterDirect}, f.forwardedLeaves())
+		table.Add(filterGuard, "-m conntrack --ctstate DNAT -g", filterForwarded)
+	}
+	table.Add(filterGuard, "-g", next)
+
+	table.Chains[filterAllowlist] = nil
+	if allowlist := f.config.Spec.Allowlist; allowlist.Restricted() {
+		for _, rule := range slices.Concat(f.admit("", allowlist), f.refuse("", allowlist)) {
+			table.Add(filterAllowlist, rule)
+		}
+		f.guardProxies(table)
+	}
+	return table
+}
+
+func (f firewall) icmp() string {
+	if f.family == rules.IPv4 {
+		return "icmp"
+	}
+	return "ipv6-icmp"
+}
+
+func (f firewall) admit(match string, sources spec.Sources) []string {
+	if admitted, anyone := f.admitted(sources); anyone {
+		return []string{rules.Text(match, admitted, "-j RETURN")}
+	}
+	return nil
+}
+
+func (f firewall) refuse(match string, sources spec.Sources) []string {
+	if sources.Restricted() {
+		return []string{rules.Text(match, "-j DROP")}
+	}
+	return nil
+}
+
+// dialled matches the host port that the client asked for, before DNAT.
+func dialled(protocol spec.Protocol, ports spec.Ports) string {
+	return fmt.Sprintf("-p %s -m conntrack --ctorigdstport %s", protocol, rules.Range(ports))
+}
+
+// forwardedLeaves holds each forward to its own list, whatever other lines say about its target's port.
+func (f firewall) forwardedLeaves() []rules.Leaf {
+	var leaves []rules.Leaf
+	for _, forward := range f.Forwards {
+		for _, t := range forward.Translations {
+			if !f.family.Has(t.Target) {
+				continue
+			}
+			match := rules.Text(rules.ToAddress(t.Target), dialled(t.Listen.Protocol, t.Listen.Ports))
+			if t.Listen.Specific() {
+				match += " --ctorigdst " + t.Listen.Address.String()
+			}
+			if forward.From.IsZero() {
+				leaves = append(leaves, leafFor(t, match+" -g "+filterAllowlist))
+			} else {
+				leaves = append(leaves, leafFor(t, slices.Concat(f.admit(match, forward.From), f.refuse(match, forward.From))...))
+			}
+		}
+	}
+	return leaves
+}
+
+// directLeaves applies each line's own sources to its target's port. Where lines share a port, any of them admits.
+func (f firewall) directLeaves() []rules.Leaf {
+	var leaves []rules.Leaf
+	var known []netip.Prefix
+	for addr := range f.inventory.owners {
+		known = append(known, spec.Single(addr))
+	}
+	for _, forward := range f.Forwards {
+		if forward.From.IsZero() {
+			continue
+		}
+		leaf := rules.Leaf{Protocol: forward.Listen.Protocol, Ports: forward.TargetPorts}
+		ports := rules.ToPorts(leaf.Protocol, leaf.Ports)
+		for _, addr := range f.inventory.addresses(forward.instance.Ref, forward.instance.NICs...) {
+			// A line that was withdrawn may still close its port, but opens nothing.
+			if f.family.Has(addr) && (!forward.Withdrawn || forward.From.Restricted()) {
+				match := rules.Text(rules.ToAddress(addr), ports)
+				leaf.Rules = append(leaf.Rules, f.admit(match, forward.From)...)
+				leaf.Last = append(leaf.Last, f.refuse(match, forward.From)...)
+			}
+		}
+		if forward.From.Restricted() {
+			// An address that we have not seen yet may be the target's next one: at boot, all are such.
+			leaf.Last = append(leaf.Last, rules.Text(ports, f.except(forward.From.Prefixes(), "src"), f.except(known, "dst"), "-j DROP"))
+		}
+		leaves = append(leaves, leaf)
+	}
+	return leaves
+}
+
+// guardProxies covers LXD's userspace proxy devices, whose traffic ends at a socket on the host.
+func (f firewall) guardProxies(table *rules.Table) {
+	var leaves []rules.Leaf
+	for _, proxy := range f.inventory.Forwards {
+		// While its instance is stopped, the port may be one of the host's own services.
+		hosts := proxy.Stopped && slices.ContainsFunc(f.host.Listeners, func(l facts.Listener) bool { return l.Overlaps(proxy.Listen) })
+		if !proxy.Userspace || hosts || proxy.Listen.Specific() && !f.family.Has(proxy.Listen.Address) {
+			continue
+		}
+		match := rules.ToPorts(proxy.Listen.Protocol, proxy.Listen.Ports)
+		if proxy.Listen.Specific() {
+			match = rules.Text(rules.ToAddress(proxy.Listen.Address), match)
+		}
+		leaves = append(leaves, rules.Leaf{Protocol: proxy.Listen.Protocol, Ports: proxy.Listen.Ports, Rules: []string{match + " -g " + filterAllowlist}})
+	}
+	if len(leaves) == 0 {
+		return
+	}
+	table.AddTree(rules.Tree{Root: filterProxies, Match: rules.ToPorts}, leaves)
+	table.Hook("INPUT", filterInput)
+	table.Add(filterInput, replies)
+	table.Add(filterInput, "-i lo -j RETURN")
+	f.sortArrivals(table, filterInput, "-j RETURN", "-g "+filterProxies)
+}

@@ -1,0 +1,124 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/state"
+)
+
+// Our chains in the nat table.
+var (
+	natArrivals = rules.Host.Chain("PREROUTING")
+	natLocal    = rules.Host.Chain("OUTPUT")
+	natHairpins = rules.Host.Chain("POSTROUTING")
+	natOutside  = rules.Host.Chain("OUTSIDE")
+	natInside   = rules.Host.Chain("INSIDE")
+)
+
+// natTable holds each forward twice: for outside sources, where the DNAT rule
+// itself checks the source, and for the host and its instances, which always pass.
+func (f firewall) natTable() *rules.Table {
+	table := rules.NewTable(rules.TableID{Family: f.family, Name: rules.NAT}, rules.Host)
+	var outside, inside []rules.Leaf
+	for _, forward := range f.Forwards {
+		for _, t := range forward.Translations {
+			if f.family.Has(t.Target) {
+				outside = append(outside, f.outsideLeaf(forward, t))
+				inside = append(inside, leafFor(t, rules.Text(listenMatch(t), label(accepted, t), dnat(t))))
+			}
+		}
+	}
+	if len(inside) == 0 {
+		return table
+	}
+	table.AddTree(rules.Tree{Root: natOutside, Match: rules.ToPorts}, outside)
+	table.AddTree(rules.Tree{Root: natInside, Match: rules.ToPorts}, inside)
+
+	const notToHost = "-m addrtype ! --dst-type LOCAL -j RETURN"
+	table.Hook("PREROUTING", natArrivals)
+	table.Add(natArrivals, notToHost)
+	table.Add(natArrivals, "-d", f.loopback(), "-j RETURN")
+	f.sortArrivals(table, natArrivals, "-g "+natInside, "-g "+natOutside)
+
+	table.Hook("OUTPUT", natLocal)
+	table.Add(natLocal, notToHost)
+	table.Add(natLocal, "! -d", f.loopback(), "-g", natInside)
+
+	f.addHairpins(table)
+	return table
+}
+
+func (f firewall) loopback() string {
+	if f.family == rules.IPv4 {
+		return "127.0.0.0/8"
+	}
+	return "::1/128"
+}
+
+func (f firewall) outsideLeaf(forward Forward, t state.Translation) rules.Leaf {
+	leaf := leafFor(t)
+	sources := forward.From.Or(f.config.Spec.Allowlist)
+	if admitted, anyone := f.admitted(sources); anyone {
+		leaf.Rules = append(leaf.Rules, rules.Text(listenMatch(t), admitted, label(accepted, t), dnat(t)))
+	}
+	if sources.Restricted() {
+		// Left untranslated, the packet meets a closed port. The rule is there to count.
+		leaf.Rules = append(leaf.Rules, rules.Text(listenMatch(t), label(refused, t), "-j RETURN"))
+	}
+	return leaf
+}
+
+func leafFor(t state.Translation, texts ...string) rules.Leaf {
+	return rules.Leaf{Protocol: t.Listen.Protocol, Ports: t.Listen.Ports, Rules: texts}
+}
+
+func listenMatch(t state.Translation) string {
+	if t.Listen.Specific() {
+		return rules.Text(rules.ToAddress(t.Listen.Address), rules.ToPorts(t.Listen.Protocol, t.Listen.Ports))
+	}
+	return rules.ToPorts(t.Listen.Protocol, t.Listen.Ports)
+}
+
+func dnat(t state.Translation) string {
+	to := netip.AddrPortFrom(t.Target, t.TargetPorts.First).String()
+	switch {
+	case t.TargetPorts == t.Listen.Ports:
+		to = t.Target.String()
+	case t.TargetPorts.Len() > 1:
+		// With a base after the slash, the kernel shifts each port; without, it picks any in the range.
+		to = fmt.Sprintf("%s-%d/%d", to, t.TargetPorts.Last, t.Listen.Ports.First)
+	}
+	return "-j DNAT --to-destination " + to
+}
+
+// addHairpins masquerades a forwarded connection from the target's own subnet,
+// whose replies would otherwise bypass the host. Other clients keep their address.
+func (f firewall) addHairpins(table *rules.Table) {
+	var subnets []netip.Prefix
+	targets := map[netip.Prefix][]netip.Prefix{}
+	for _, forward := range f.Forwards {
+		for _, t := range forward.Translations {
+			if !f.family.Has(t.Target) {
+				continue
+			}
+			target, subnet := netip.PrefixFrom(t.Target, t.Target.BitLen()), f.inventory.subnet(forward.instance.NICs[0], t.Target)
+			if !subnet.IsValid() {
+				subnet = target // a routed NIC has only itself for a neighbour
+			}
+			if targets[subnet] == nil {
+				subnets = append(subnets, subnet)
+			}
+			if !slices.Contains(targets[subnet], target) {
+				targets[subnet] = append(targets[subnet], target)
+			}
+		}
+	}
+	table.Hook("POSTROUTING", natHairpins)
+	for _, subnet := range subnets {
+		toTargets, _ := f.match(targets[subnet], "dst")
+		table.Add(natHairpins, "-s", subnet.String(), "-m conntrack --ctstate DNAT", toTargets, "-j MASQUERADE")
+	}
+}

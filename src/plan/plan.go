@@ -1,0 +1,79 @@
+// Package plan decides what must change on a host. It is pure: dry run, apply,
+// repair and removal are all Build, on different input.
+package plan
+
+import (
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// Plan is the way from what a host has to what its config asks.
+type Plan struct {
+	Steps []Step
+	// Undo, run in order, takes back any first few of the Steps.
+	Undo     []Step
+	Problems []Problem
+
+	Forwards    []Forward
+	Controllers []Controller
+	// Waiting means that the config needs LXD, which did not answer.
+	Waiting bool
+	// Memory is to be stored once the Steps have run.
+	Memory state.Memory
+
+	config    spec.Config
+	inventory inventory
+}
+
+// planner holds the input of Build, and the plan so far.
+type planner struct {
+	Plan
+	committed spec.Config
+	memory    state.Memory
+	host      facts.Facts
+}
+
+// Build plans for wanted, on a host where committed is in force.
+func Build(wanted state.State, committed spec.Config, host facts.Facts) Plan {
+	p := &planner{committed: committed, memory: wanted.Memory, host: host}
+	p.config = wanted.Config
+	p.Waiting = host.LXD == nil && !p.config.Idle()
+	p.recallLXD()
+
+	p.resolveForwards()
+	p.checkFilter()
+	p.planFirewall()
+	p.planHairpins()
+	p.planMappings()
+	return p.Plan
+}
+
+// recallLXD falls back on LXD's last answer: silence is not "no instances".
+// After a reboot its addresses mean nothing, so only the filter is built from it.
+func (p *planner) recallLXD() {
+	var lxd facts.LXD
+	switch remembered := p.memory.LXD; {
+	case p.host.LXD != nil:
+		lxd = *p.host.LXD
+	case remembered == nil:
+		p.inventory = newInventory(lxd, p.host.Network)
+		return
+	case p.memory.BootID == p.host.BootID:
+		lxd = *remembered
+	default:
+		lxd = remembered.AfterReboot()
+	}
+	p.inventory = newInventory(lxd, p.host.Network)
+	if !p.config.Idle() || slices.ContainsFunc(lxd.Instances, func(i facts.Instance) bool { return i.Mapping != "" }) {
+		p.Memory.LXD, p.Memory.BootID = &lxd, p.host.BootID
+	}
+}
+
+// add plans a step, with the steps that take it back.
+func (p *planner) add(step Step, undo ...Step) {
+	p.Steps = append(p.Steps, step)
+	p.Undo = slices.Insert(p.Undo, 0, undo...)
+}

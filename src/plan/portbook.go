@@ -1,0 +1,142 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// holder is something other than an expose line that takes host ports.
+type holder struct {
+	listen spec.Listen
+	name   string
+	socket bool
+}
+
+// portBook knows who has which host port.
+type portBook struct {
+	*planner
+	holders   []holder
+	committed map[spec.Listen]bool
+}
+
+func (p *planner) newPortBook() portBook {
+	book := portBook{planner: p, committed: map[spec.Listen]bool{}}
+	for _, forward := range p.committed.Spec.Forwards {
+		book.committed[forward.Listen] = true
+	}
+	for _, forward := range p.inventory.Forwards {
+		book.holders = append(book.holders, holder{listen: forward.Listen, name: forward.Holder})
+	}
+	for _, listener := range p.host.Listeners {
+		book.holders = append(book.holders, holder{listener.Listen, cmp.Or(listener.Program, "a program on this host"), true})
+	}
+	for _, family := range rules.Families {
+		book.holders = append(book.holders, p.foreignTranslations(family)...)
+	}
+	return book
+}
+
+// foreignTranslations finds other people's DNAT of host ports, such as Docker's or hand-made rules.
+func (p *planner) foreignTranslations(family rules.Family) []holder {
+	listing := p.host.Firewall.Rules[rules.TableID{Family: family, Name: rules.NAT}]
+	if listing == nil {
+		return nil
+	}
+	var holders []holder
+	for _, chain := range slices.Sorted(maps.Keys(listing.Chains)) {
+		if strings.HasPrefix(chain, string(rules.Host)) {
+			continue
+		}
+		for _, rule := range listing.Chains[chain] {
+			if listen, ok := translatedPorts(family, rule); ok && (!listen.Specific() || slices.Contains(p.inventory.local, listen.Address)) {
+				holders = append(holders, holder{listen: listen, name: fmt.Sprintf("the iptables rule `-t nat -A %s %s`", chain, rule.Text)})
+			}
+		}
+	}
+	return holders
+}
+
+func translatedPorts(family rules.Family, rule rules.Rule) (spec.Listen, bool) {
+	protocol, _ := rule.Option("-p")
+	ports, _ := rule.Option("--dport")
+	listen := spec.Listen{Address: family.Wildcard(), Protocol: spec.Protocol(protocol)}
+	if rule.Target() != "DNAT" || listen.Ports.UnmarshalText([]byte(strings.Replace(ports, ":", "-", 1))) != nil {
+		return listen, false
+	}
+	if destination, ok := rule.Option("-d"); ok {
+		prefix, err := netip.ParsePrefix(destination)
+		listen.Address = prefix.Addr()
+		return listen, err == nil && prefix.IsSingleIP()
+	}
+	return listen, true
+}
+
+// holder returns who, other than our forwards, has one of these ports.
+func (b portBook) holder(listen spec.Listen) (holder, bool) {
+	listens := b.listens(listen)
+	for _, h := range b.holders {
+		// A resolver's short-lived socket must not take down a wide UDP range that is already in force.
+		passing := h.socket && h.listen.Protocol == spec.UDP && b.host.Ephemeral.Overlaps(h.listen.Ports) && b.committed[listen]
+		if !passing && slices.ContainsFunc(listens, h.listen.Overlaps) {
+			return h, true
+		}
+	}
+	return holder{}, false
+}
+
+// free reports whether a controller could be given this TCP port.
+func (b portBook) free(port uint16) bool {
+	listen := spec.Listen{Ports: spec.Port(port), Protocol: spec.TCP}
+	_, held := b.holder(listen)
+	return !held && !slices.ContainsFunc(b.config.Spec.Forwards, func(f spec.Forward) bool { return f.Listen.Overlaps(listen) })
+}
+
+func (b portBook) conflict(f Forward) *spec.Error {
+	if h, held := b.holder(f.Listen); held {
+		return taken(f.Option, h)
+	}
+	if f.Option != spec.Expose {
+		return nil
+	}
+	for _, reserved := range b.reservedPorts() {
+		if reserved.listen.Overlaps(f.Listen) {
+			return taken(f.Option, reserved)
+		}
+	}
+	return nil
+}
+
+// reservedPorts lists the host ports of controllers, present and future.
+func (p *planner) reservedPorts() []holder {
+	var reserved []holder
+	add := func(port uint16, name string) {
+		if port != 0 {
+			reserved = append(reserved, holder{listen: spec.Listen{Ports: spec.Port(port), Protocol: spec.TCP}, name: name})
+		}
+	}
+	if p.config.ExposesControllers() {
+		add(spec.ControllerAPIPort, string(spec.ExposeController))
+		add(p.config.Spec.ControllerSSHPort, string(spec.ControllerSSHPort))
+	}
+	for _, controller := range p.Controllers {
+		add(controller.Ports.API, "the controller "+controller.Instance.String())
+		add(controller.Ports.SSH, "the controller "+controller.Instance.String())
+	}
+	return reserved
+}
+
+func taken(option spec.Name, h holder) *spec.Error {
+	fixes := map[spec.Name]string{
+		spec.Expose:            "choose another host port or address",
+		spec.ControllerSSHPort: "set controller-ssh-port to a free port, or to 0",
+		spec.ExposeController:  "free the port, or pick other addresses with expose-address",
+	}
+	return &spec.Error{Cause: fmt.Sprintf("port %s/%s is in use by %s", h.listen.Ports, h.listen.Protocol, h.name), Fix: fixes[option]}
+}

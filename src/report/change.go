@@ -1,0 +1,114 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+)
+
+// Step is one change to the host.
+type Step struct {
+	Kind        string    `json:"kind"`
+	Description string    `json:"description"`
+	Risk        plan.Risk `json:"risk"`
+}
+
+func steps(planned []plan.Step) []Step {
+	described := make([]Step, len(planned))
+	for i, step := range planned {
+		described[i] = Step{plan.Kind(step), step.String(), step.Risk()}
+	}
+	return described
+}
+
+func (s Step) row() string {
+	if s.Risk == plan.Harmless {
+		return s.Description
+	}
+	return fmt.Sprintf("%s [%s]", s.Description, s.Risk)
+}
+
+// Plan is what an apply would do.
+type Plan struct {
+	// Pending is whether an apply would change the host, or the config that the daemon keeps to.
+	Pending  bool           `json:"pending"`
+	Refused  bool           `json:"refused"`
+	Waiting  bool           `json:"waiting"`
+	Changes  []Step         `json:"changes"`
+	Forwards []Forward      `json:"forwards"`
+	Cuts     []facts.Flow   `json:"cuts"`
+	Problems []plan.Problem `json:"problems"`
+}
+
+// NewPlan describes a preview.
+func NewPlan(o engine.Outcome) Plan {
+	return Plan{
+		Pending: o.Reconfigures || len(o.Plan.Steps) > 0, Refused: len(o.Refusals) > 0, Waiting: o.Plan.Waiting,
+		Changes: steps(o.Plan.Steps), Forwards: forwards(o), Cuts: listOf(o.Cuts), Problems: problems(o),
+	}
+}
+
+// Headline is the plan in one line.
+func (p Plan) Headline() string {
+	switch {
+	case p.Refused:
+		return "This config would be refused, and nothing changed."
+	case !p.Pending:
+		return "Nothing to do."
+	case len(p.Changes) == 0:
+		return "The config would be stored. The host needs no change yet."
+	}
+	return fmt.Sprintf("%s to make.", plan.Count(len(p.Changes), "change"))
+}
+
+func (p Plan) String() string {
+	var out page
+	out.line("%s", p.Headline())
+	if p.Waiting {
+		out.line("LXD does not answer, so the rest follows when it does.")
+	}
+	if p.Pending && !p.Refused {
+		out.section("Changes", rowsOf(p.Changes, Step.row))
+		out.section("Forwards afterwards", rowsOf(p.Forwards, func(f Forward) string {
+			return fmt.Sprintf("%s\t-> %s:%s\t%s", cmp.Or(f.Listen, "direct"), f.Instance, f.TargetPorts, cmp.Or(brief(f.Targets), string(f.State)))
+		}))
+		out.section("Open connections that it would cut", rowsOf(p.Cuts, flowRow))
+	}
+	out.section("Problems", rowsOf(p.Problems, problemRow))
+	return out.String()
+}
+
+func flowRow(flow facts.Flow) string {
+	row := fmt.Sprintf("%s\t%s\t-> %s", flow.Protocol, flow.Client, flow.Dialled)
+	if flow.Translated() {
+		row += fmt.Sprintf(" (%s)", flow.Server)
+	}
+	return row
+}
+
+// Applied is what an apply did, and how the host stands after it.
+type Applied struct {
+	Changes []Step       `json:"changes"`
+	Cuts    []facts.Flow `json:"cuts"`
+	Status  Status       `json:"status"`
+}
+
+// NewApplied describes an apply.
+func NewApplied(o engine.Outcome, service engine.ServiceState) Applied {
+	return Applied{Changes: steps(o.Done), Cuts: listOf(o.Cuts), Status: NewStatus(o, service)}
+}
+
+// String leaves out the changes, which were shown as they ran.
+func (a Applied) String() string {
+	var out page
+	if len(a.Changes) == 0 {
+		out.line("The host needed no change.")
+	}
+	out.line("%s", a.Status.Headline())
+	out.section("Connections that were cut", rowsOf(a.Cuts, flowRow))
+	out.section("Problems", rowsOf(a.Status.Problems, problemRow))
+	return out.String()
+}

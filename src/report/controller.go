@@ -1,0 +1,64 @@
+package report
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/mapping"
+	"lxd-hostnet/src/spec"
+)
+
+// Controller is a Juju controller on this host.
+type Controller struct {
+	Instance spec.Ref     `json:"instance"`
+	Exposed  bool         `json:"exposed"`
+	Allow    spec.Sources `json:"allow,omitzero"`
+	// Addresses is the instance's own, which Juju dials. API and SSH are where the host takes that traffic.
+	Addresses []netip.Addr       `json:"addresses"`
+	API       netip.AddrPort     `json:"api,omitzero"`
+	SSH       netip.AddrPort     `json:"ssh,omitzero"`
+	Redirects []mapping.Redirect `json:"redirects"`
+}
+
+func controllers(o engine.Outcome) []Controller {
+	// Of a family with no default route, the host's addresses may all be internal.
+	hosts := o.Facts.Primary
+	if len(hosts) == 0 {
+		hosts = slices.DeleteFunc(o.Facts.Addresses(), func(addr netip.Addr) bool { return !o.Plan.FacesOutward(addr) })
+	}
+	described := []Controller{}
+	for _, controller := range o.Plan.Controllers {
+		entry := Controller{
+			Instance: controller.Instance, Exposed: controller.Exposed, Allow: controller.Allow,
+			Addresses: listOf(controller.Mapping.Addresses), Redirects: listOf(controller.Mapping.Redirects(hosts)),
+		}
+		for _, redirect := range slices.Backward(entry.Redirects) {
+			if redirect.From.Port() == spec.ControllerAPIPort {
+				entry.API = redirect.To
+			} else {
+				entry.SSH = redirect.To
+			}
+		}
+		described = append(described, entry)
+	}
+	return described
+}
+
+func (c Controller) row() string {
+	switch {
+	case !c.Exposed:
+		return c.Instance.String() + "\tnot exposed"
+	case len(c.Addresses) == 0:
+		return c.Instance.String() + "\texposed, but not forwarded now"
+	}
+	row := fmt.Sprintf("%s\t%s", c.Instance, brief(c.Addresses))
+	if c.API.IsValid() {
+		row += "\tAPI at " + c.API.String()
+	}
+	if c.SSH.IsValid() {
+		row += "\tSSH at " + c.SSH.String()
+	}
+	return row
+}

@@ -1,0 +1,209 @@
+// Package report turns an outcome into what people and scripts read. It is pure,
+// and its JSON is an interface that scripts depend on.
+package report
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+)
+
+// Health is a host's standing in one word, the same as a unit's status.
+type Health string
+
+// The healths, best first.
+const (
+	Active      Health = "active"
+	Maintenance Health = "maintenance" // the host differs from its config
+	Waiting     Health = "waiting"
+	Blocked     Health = "blocked"
+)
+
+// Status is the host as it stands.
+type Status struct {
+	Health      Health              `json:"health"`
+	Summary     string              `json:"summary"`
+	Mode        string              `json:"mode"`
+	Service     engine.ServiceState `json:"service"`
+	ManagedBy   string              `json:"managed-by,omitempty"` // a Juju unit
+	Forced      spec.Values         `json:"forced,omitempty"`
+	Allowlist   Allowlist           `json:"allowlist"`
+	Controllers []Controller        `json:"controllers"`
+	Forwards    []Forward           `json:"forwards"`
+	Problems    []plan.Problem      `json:"problems"`
+	Drift       []Step              `json:"drift"`
+	RolledBack  *RolledBack         `json:"rolled-back,omitempty"`
+}
+
+// Allowlist is who may connect from outside.
+type Allowlist struct {
+	Open    bool           `json:"open"`
+	Sources []netip.Prefix `json:"sources"`
+}
+
+// ForwardState is whether a forward carries traffic.
+type ForwardState string
+
+// The states of a forward.
+const (
+	InForce   ForwardState = "in force"
+	Pending   ForwardState = "waiting for its instance"
+	Withdrawn ForwardState = "withdrawn"
+)
+
+// Forward is one forward, with the connections that it has let in and turned away.
+type Forward struct {
+	Listen      string       `json:"listen,omitempty"` // empty if the line only sets who may connect directly
+	Instance    spec.Ref     `json:"instance"`
+	TargetPorts spec.Ports   `json:"target-ports"`
+	Protocol    string       `json:"protocol"`
+	Targets     []netip.Addr `json:"targets"`
+	From        spec.Sources `json:"from,omitzero"`
+	State       ForwardState `json:"state"`
+	Accepted    uint64       `json:"accepted"`
+	Refused     uint64       `json:"refused"`
+}
+
+// RolledBack is the last change, if it was undone.
+type RolledBack struct {
+	At     time.Time `json:"at"`
+	Reason string    `json:"reason"`
+}
+
+// NewStatus describes an outcome for the committed config.
+func NewStatus(o engine.Outcome, service engine.ServiceState) Status {
+	allowlist := o.State.Config.Spec.Allowlist
+	status := Status{
+		Mode: "nat", Service: service, Forced: o.State.Forced(),
+		Allowlist:   Allowlist{Open: !allowlist.Restricted(), Sources: listOf(allowlist.Prefixes())},
+		Controllers: controllers(o), Forwards: forwards(o), Problems: problems(o), Drift: steps(o.Plan.Steps),
+	}
+	if o.State.Charm.Manages() {
+		status.ManagedBy = o.State.Charm.Units[0].Name
+	}
+	if undone := o.State.Undone; undone != nil {
+		status.RolledBack = &RolledBack{undone.At, undone.Reason}
+	}
+	if service != engine.ServiceRunning && !o.State.Config.Idle() {
+		status.Problems = append(status.Problems, plan.Problem{Severity: plan.Warning, Error: spec.Error{
+			Cause: fmt.Sprintf("hostnet.service is %s, so nothing follows instances or restores this after a reboot", service),
+			Fix:   "run `hostnet install`",
+		}})
+	}
+	status.Health, status.Summary = status.judge(o)
+	return status
+}
+
+// listOf makes an empty list [] in JSON, not null.
+func listOf[T any](items []T) []T { return append([]T{}, items...) }
+
+func problems(o engine.Outcome) []plan.Problem {
+	all := listOf(o.Plan.Problems)
+	for _, failure := range o.Failures {
+		all = append(all, plan.Problem{Severity: plan.Warning, Error: spec.Error{Cause: failure.Error()}})
+	}
+	return all
+}
+
+func forwards(o engine.Outcome) []Forward {
+	counters := plan.ReadCounters(o.Facts.Firewall.Rules)
+	described := []Forward{}
+	for _, forward := range o.Plan.Forwards {
+		entry := Forward{
+			Instance: forward.Target, TargetPorts: forward.TargetPorts, Protocol: string(forward.Listen.Protocol),
+			From: forward.From, State: InForce, Targets: []netip.Addr{},
+		}
+		entry.Accepted, entry.Refused = counters.Of(forward)
+		for _, translation := range forward.Translations {
+			if !slices.Contains(entry.Targets, translation.Target) {
+				entry.Targets = append(entry.Targets, translation.Target)
+			}
+		}
+		if !forward.Direct() {
+			entry.Listen = forward.Listen.String()
+		}
+		if forward.Withdrawn {
+			entry.State = Withdrawn
+		} else if !forward.Direct() && len(entry.Targets) == 0 {
+			entry.State = Pending
+		}
+		described = append(described, entry)
+	}
+	return described
+}
+
+func (s Status) judge(o engine.Outcome) (Health, string) {
+	if at := slices.IndexFunc(s.Problems, func(p plan.Problem) bool { return p.Severity == plan.Blocking }); at >= 0 {
+		return Blocked, s.Problems[at].String() + andMore(len(s.Problems)-1)
+	}
+	if o.Plan.Waiting {
+		return Waiting, fmt.Sprintf("waiting for LXD: %v", o.Facts.LXDError)
+	}
+	parts := []string{s.Mode}
+	if o.State.Config.ExposesControllers() {
+		parts = append(parts, s.controllerSummary())
+	}
+	if lines := len(o.State.Config.Spec.Forwards); lines > 0 {
+		parts = append(parts, plan.Count(lines, "forward"))
+	}
+	parts = append(parts, s.Allowlist.String())
+	if len(s.Forced) > 0 {
+		parts = append(parts, "forced on this host: "+strings.Join(names(s.Forced), ", "))
+	}
+	if len(s.Problems) > 0 {
+		parts = append(parts, "warning: "+s.Problems[0].Cause+andMore(len(s.Problems)-1))
+	}
+	if slices.ContainsFunc(o.Plan.Steps, func(step plan.Step) bool { return !plan.Optional(step) }) {
+		return Maintenance, strings.Join(append(parts, "drift: "+plan.Count(len(s.Drift), "change")+" pending"), "; ")
+	}
+	return Active, strings.Join(parts, "; ")
+}
+
+func (s Status) controllerSummary() string {
+	var endpoints []string
+	for _, controller := range s.Controllers {
+		if controller.API.IsValid() {
+			endpoints = append(endpoints, controller.API.String())
+		}
+	}
+	switch len(endpoints) {
+	case 0:
+		return "no controller running yet"
+	case 1:
+		return "controller at " + endpoints[0]
+	}
+	return "controllers at " + strings.Join(endpoints, ", ")
+}
+
+func (a Allowlist) String() string {
+	switch {
+	case a.Open:
+		return "open to all"
+	case len(a.Sources) == 0:
+		return "no outside source allowed"
+	}
+	return plan.Count(len(a.Sources), "source") + " allowed"
+}
+
+func andMore(others int) string {
+	if others == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (and %d more)", others)
+}
+
+func names(values spec.Values) []string {
+	var listed []string
+	for _, option := range spec.Options {
+		if _, ok := values[option.Name]; ok {
+			listed = append(listed, string(option.Name))
+		}
+	}
+	return listed
+}

@@ -1,0 +1,89 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+)
+
+// page is text in sections, with columns aligned.
+type page struct{ strings.Builder }
+
+func (p *page) line(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
+
+// section writes a title and indented rows, unless there are none. Tabs in rows separate columns.
+func (p *page) section(title string, rows []string) {
+	if len(rows) == 0 {
+		return
+	}
+	if p.Len() > 0 {
+		p.line("")
+	}
+	p.line("%s", title)
+	table := tabwriter.NewWriter(p, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		fmt.Fprintln(table, "  "+row)
+	}
+	_ = table.Flush() // a strings.Builder never fails
+}
+
+func rowsOf[T any](items []T, row func(T) string) []string {
+	rows := make([]string, len(items))
+	for i, item := range items {
+		rows[i] = row(item)
+	}
+	return rows
+}
+
+func problemRow(problem plan.Problem) string { return fmt.Sprintf("%s: %s", problem.Severity, problem) }
+
+// brief lists the first few of many.
+func brief[T fmt.Stringer](items []T) string {
+	const shown = 8
+	return spec.Join(items[:min(len(items), shown)], ", ") + andMore(max(len(items)-shown, 0))
+}
+
+// Headline is the status in one line.
+func (s Status) Headline() string { return fmt.Sprintf("%s: %s", s.Health, s.Summary) }
+
+func (s Status) String() string {
+	var p page
+	p.line("%s", s.Headline())
+	host := []string{"mode:\t" + s.Mode, "service:\t" + string(s.Service)}
+	if s.ManagedBy != "" {
+		host = append(host, "managed by:\t"+s.ManagedBy)
+	}
+	host = append(host, "allowlist:\t"+cmp.Or(brief(s.Allowlist.Sources), s.Allowlist.String()))
+	if s.RolledBack != nil {
+		host = append(host, fmt.Sprintf("rolled back:\tat %s: %s", s.RolledBack.At.Format(time.DateTime+" MST"), s.RolledBack.Reason))
+	}
+	p.section("Host", host)
+	p.section("Controllers", rowsOf(s.Controllers, Controller.row))
+	if len(s.Forwards) > 0 {
+		p.section("Forwards", append([]string{"LISTEN\tINSTANCE\tADDRESS\tFROM\tACCEPTED\tREFUSED"}, rowsOf(s.Forwards, s.forwardRow)...))
+	}
+	p.section("Problems", rowsOf(s.Problems, problemRow))
+	p.section("Drift, which `hostnet apply` or the daemon mends", rowsOf(s.Drift, Step.row))
+	return p.String()
+}
+
+func (s Status) forwardRow(f Forward) string {
+	from := "allowlist"
+	switch {
+	case len(f.From.Prefixes()) > 0:
+		from = brief(f.From.Prefixes())
+	case !f.From.IsZero():
+		from = f.From.String()
+	case s.Allowlist.Open:
+		from = "any"
+	}
+	if f.Listen == "" {
+		return fmt.Sprintf("direct\t%s:%s/%s\tits own\t%s\t-\t-", f.Instance, f.TargetPorts, f.Protocol, from)
+	}
+	return fmt.Sprintf("%s\t%s:%s\t%s\t%s\t%d\t%d", f.Listen, f.Instance, f.TargetPorts, cmp.Or(brief(f.Targets), string(f.State)), from, f.Accepted, f.Refused)
+}

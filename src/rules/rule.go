@@ -1,0 +1,113 @@
+package rules
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/spec"
+)
+
+// Rule is one rule without its chain, as iptables-save spells it.
+type Rule struct {
+	Text    string `json:"text"`
+	Packets uint64 `json:"packets,omitempty"`
+	Bytes   uint64 `json:"bytes,omitempty"`
+}
+
+// Text joins the parts of a rule, of which any may be empty.
+func Text(parts ...string) string {
+	return strings.Join(slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return part == "" }), " ")
+}
+
+// Range spells ports as a match takes them.
+func Range(ports spec.Ports) string { return strings.Replace(ports.String(), "-", ":", 1) }
+
+// ToPorts matches a protocol and destination ports.
+func ToPorts(protocol spec.Protocol, ports spec.Ports) string {
+	if ports == (spec.Ports{First: 1, Last: 65535}) {
+		return "-p " + string(protocol)
+	}
+	return fmt.Sprintf("-p %s -m %s --dport %s", protocol, protocol, Range(ports))
+}
+
+// ToAddress matches one destination.
+func ToAddress(addr netip.Addr) string { return "-d " + spec.Single(addr).String() }
+
+// Words splits a rule as iptables-restore does.
+func Words(text string) []string {
+	if !strings.Contains(text, `"`) {
+		return strings.Fields(text)
+	}
+	var words []string
+	var word strings.Builder
+	var quoted, escaped bool
+	for _, r := range text + " " {
+		switch {
+		case escaped:
+			word.WriteRune(r)
+			escaped = false
+		case quoted && r == '\\':
+			escaped = true
+		case r == '"':
+			quoted = !quoted
+		case r != ' ' || quoted:
+			word.WriteRune(r)
+		case word.Len() > 0:
+			words = append(words, word.String())
+			word.Reset()
+		}
+	}
+	return words
+}
+
+// Option returns the value of one of the rule's options, unless it is missing or negated.
+func (r Rule) Option(name string) (string, bool) {
+	words := Words(r.Text)
+	at := slices.Index(words, name)
+	if at < 0 || at+1 == len(words) || at > 0 && words[at-1] == "!" {
+		return "", false
+	}
+	return words[at+1], true
+}
+
+// Target is the chain or verdict that the rule leads to.
+func (r Rule) Target() string {
+	if target, ok := r.Option("-j"); ok {
+		return target
+	}
+	target, _ := r.Option("-g")
+	return target
+}
+
+// meaning is the same for two spellings of a rule: releases of iptables differ in
+// the order of options, in quoting, and in which -m they print.
+func meaning(text string) string {
+	var options []string
+	negated := false
+	for _, word := range Words(text) {
+		switch {
+		case word == "!":
+			negated = true
+		case strings.HasPrefix(word, "-") || len(options) == 0:
+			if negated {
+				word, negated = "!"+word, false
+			}
+			options = append(options, word)
+		default:
+			options[len(options)-1] += " " + word
+		}
+	}
+	options = slices.DeleteFunc(options, func(option string) bool { return strings.HasPrefix(option, "-m ") })
+	slices.Sort(options)
+	return strings.Join(options, " ")
+}
+
+func sameRule(a, b Rule) bool { return a.Text == b.Text || meaning(a.Text) == meaning(b.Text) }
+
+var plainLink = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}$`)
+
+// CanName reports whether a link's name means just that link in a rule: the kernel also allows quotes and a trailing +.
+func CanName(link string) bool { return plainLink.MatchString(link) }

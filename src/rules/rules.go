@@ -1,0 +1,120 @@
+// Package rules is iptables chains and ipsets as data. It is pure.
+package rules
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// Family is an IP version.
+type Family string
+
+// The families.
+const (
+	IPv4 Family = "IPv4"
+	IPv6 Family = "IPv6"
+)
+
+// Families lists both.
+var Families = []Family{IPv4, IPv6}
+
+// FamilyOf returns the family of addr.
+func FamilyOf(addr netip.Addr) Family {
+	if addr.Is4() {
+		return IPv4
+	}
+	return IPv6
+}
+
+// Has reports whether addr is of this family.
+func (f Family) Has(addr netip.Addr) bool { return addr.IsValid() && FamilyOf(addr) == f }
+
+// Wildcard is the address that stands for all of the family's.
+func (f Family) Wildcard() netip.Addr {
+	if f == IPv4 {
+		return netip.IPv4Unspecified()
+	}
+	return netip.IPv6Unspecified()
+}
+
+// TableName is one of iptables' tables.
+type TableName string
+
+// The tables that we use.
+const (
+	Mangle TableName = "mangle"
+	NAT    TableName = "nat"
+)
+
+// TableID is one table of one family.
+type TableID struct {
+	Family Family    `json:"family"`
+	Name   TableName `json:"name"`
+}
+
+func (id TableID) String() string { return string(id.Family) + " " + string(id.Name) }
+
+// Owner is who answers for a chain. One machine may be both a host and a client.
+type Owner string
+
+// Host owns the chains of the host half.
+const Host Owner = "HOSTNET-"
+
+// Clients owns the chains of every `hostnet connect`.
+const Clients Owner = "HOSTNET-C-"
+
+// Client owns the chains of one `hostnet connect`.
+func Client(id string) Owner { return Clients + Owner(id) + "-" }
+
+// Chain names one of the owner's chains.
+func (o Owner) Chain(suffix string) string { return string(o) + suffix }
+
+// Owns reports whether the chain is this owner's.
+func (o Owner) Owns(chain string) bool {
+	return strings.HasPrefix(chain, string(o)) && (o != Host || !Clients.Owns(chain))
+}
+
+// Jump is a rule in someone else's chain that leads to one of ours.
+type Jump struct {
+	From string `json:"from"`
+	Rule string `json:"rule"`
+}
+
+// Table is one owner's part of a table.
+type Table struct {
+	ID     TableID           `json:"id"`
+	Owner  Owner             `json:"owner"`
+	Chains map[string][]Rule `json:"chains,omitempty"`
+	Jumps  []Jump            `json:"jumps,omitempty"`
+}
+
+// NewTable returns an empty table, which when loaded removes all that the owner has there.
+func NewTable(id TableID, owner Owner) *Table {
+	return &Table{ID: id, Owner: owner, Chains: map[string][]Rule{}}
+}
+
+// Add appends a rule, given in parts, of which any may be empty.
+func (t *Table) Add(chain string, parts ...string) {
+	t.Chains[chain] = append(t.Chains[chain], Rule{Text: Text(parts...)})
+}
+
+// Hook sends all packets of a built-in chain through one of ours.
+func (t *Table) Hook(builtin, chain string) {
+	t.Jumps = append(t.Jumps, Jump{From: builtin, Rule: "-j " + chain})
+}
+
+// Empty reports whether the owner has nothing in the table.
+func (t *Table) Empty() bool { return len(t.Chains) == 0 && len(t.Jumps) == 0 }
+
+// Len counts the rules, jumps included.
+func (t *Table) Len() int {
+	count := len(t.Jumps)
+	for _, chain := range t.Chains {
+		count += len(chain)
+	}
+	return count
+}
+
+func (t *Table) chainNames() []string { return slices.Sorted(maps.Keys(t.Chains)) }

@@ -1,0 +1,67 @@
+package spec
+
+import (
+	"regexp"
+	"strings"
+)
+
+// ParseAssignments reads KEY=VALUE arguments.
+func ParseAssignments(assignments []string) (Values, error) {
+	values := Values{}
+	for _, assignment := range assignments {
+		key, value, found := strings.Cut(assignment, "=")
+		if !found {
+			return nil, &Error{Entry: assignment, Cause: "not an assignment", Fix: "write OPTION=VALUE"}
+		}
+		name, err := ParseName(key)
+		if err != nil {
+			return nil, err
+		}
+		values[name] = value
+	}
+	return values, nil
+}
+
+var assignmentStart = regexp.MustCompile(`(^|\s)[A-Za-z][A-Za-z_-]*=`)
+
+// ParseAssignmentLine reads "KEY=VALUE KEY=VALUE …". A value runs to the
+// next key, so it may hold spaces; quotes around it are optional.
+func ParseAssignmentLine(line string) (Values, error) {
+	line = cleanText(line)
+	var assignments []string
+	start := 0
+	for _, at := range append(assignmentStart.FindAllStringIndex(line, -1), []int{len(line)}) {
+		if assignment := strings.TrimSpace(line[start:at[0]]); assignment != "" {
+			assignments = append(assignments, assignment)
+		}
+		start = at[0]
+	}
+	values, err := ParseAssignments(assignments)
+	for name, value := range values {
+		if len(value) >= 2 && strings.ContainsRune(`"'`, rune(value[0])) && value[0] == value[len(value)-1] {
+			values[name] = value[1 : len(value)-1]
+		}
+	}
+	return values, err
+}
+
+// Assignments spells values as a shell would need them, in the order of Options.
+func (v Values) Assignments() string {
+	var words []string
+	for _, option := range Options {
+		if value, ok := v[option.Name]; ok {
+			words = append(words, string(option.Name)+"="+ShellWord(value))
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9_@%+=:,./-]+$`)
+
+// ShellWord quotes text where a shell would read it as more than one plain word.
+func ShellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

@@ -1,0 +1,164 @@
+package spec
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"gopkg.in/yaml.v3"
+)
+
+// charmName is the key that a Juju --config file uses for us, unless the application was renamed.
+const charmName = "lxd-hostnet"
+
+// ReadFile reads a config file: options as YAML, alone or under an application's name.
+func ReadFile(r io.Reader) (Values, error) {
+	raw, err := io.ReadAll(io.LimitReader(r, MaxConfigBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(raw) > MaxConfigBytes {
+		return nil, tooLarge("")
+	}
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), raw)
+	if err != nil {
+		return nil, &Error{Cause: "not text: " + err.Error(), Fix: "save it as UTF-8"}
+	}
+	text := plainLayout(string(decoded))
+	root, err := onlyDocument(text)
+	if err != nil || root == nil {
+		return Values{}, err
+	}
+	if root.Kind != yaml.MappingNode {
+		return nil, &Error{Entry: root.Value, Cause: "not a list of options", Fix: "write one `option: value` a line, with a space after the colon"}
+	}
+	return readOptions(ourSection(root), strings.Split(text, "\n"))
+}
+
+// plainLayout turns the white space that YAML rejects or misreads into the plain kind.
+var plainLayout = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\t", "  ", "\u00a0", " ", "\u200b", "", "\ufeff", "", "\x1a", "").Replace
+
+func onlyDocument(text string) (*yaml.Node, error) {
+	decoder := yaml.NewDecoder(bytes.NewReader([]byte(text)))
+	var root *yaml.Node
+	for {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		switch {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, &Error{Cause: err.Error(), Fix: "check the indentation, and quote values that hold brackets or a colon and a space"}
+		case isNull(document.Content[0]):
+		case root != nil:
+			return nil, &Error{Cause: fmt.Sprintf("line %d starts a second YAML document", document.Line), Fix: "remove the ---"}
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
+
+// ourSection finds our options in a Juju --config file, which may serve several applications.
+func ourSection(root *yaml.Node) *yaml.Node {
+	var candidates []*yaml.Node
+	var named *yaml.Node
+	for i := 0; i < len(root.Content); i += 2 {
+		key, value := normalName(root.Content[i].Value), root.Content[i+1]
+		switch {
+		case known(key) || value.Kind != yaml.MappingNode && !isNull(value):
+			return root
+		case key == charmName:
+			named = value
+		case value.Kind == yaml.MappingNode && (len(root.Content) == 2 || hasOption(value)):
+			candidates = append(candidates, value)
+		}
+	}
+	switch {
+	case named != nil:
+		return named
+	case len(candidates) == 1:
+		return candidates[0]
+	}
+	return root
+}
+
+func hasOption(section *yaml.Node) bool {
+	for i := 0; i < len(section.Content); i += 2 {
+		if known(normalName(section.Content[i].Value)) {
+			return true
+		}
+	}
+	return false
+}
+
+func readOptions(section *yaml.Node, lines []string) (Values, error) {
+	values := Values{}
+	for i := 0; i < len(section.Content); i += 2 {
+		key, value := section.Content[i], section.Content[i+1]
+		name, err := ParseName(key.Value)
+		if err != nil {
+			return nil, err
+		}
+		if _, twice := values[name]; twice {
+			return nil, &Error{Option: name, Cause: fmt.Sprintf("line %d sets it a second time", key.Line), Fix: "keep one"}
+		}
+		text, ok := valueText(value)
+		if !ok {
+			return nil, &Error{Option: name, Cause: fmt.Sprintf("line %d is neither text nor a list of text", value.Line), Fix: "put quotes around each entry"}
+		}
+		if name == FirewallAllowlist && isNull(value) {
+			// YAML drops comments, and the parser must see them to refuse a list that has nothing else.
+			text = commentAfter(key, lines)
+		}
+		values[name] = text
+	}
+	return values, nil
+}
+
+func valueText(node *yaml.Node) (string, bool) {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	switch {
+	case isNull(node):
+		return "", true
+	case node.Kind == yaml.ScalarNode:
+		return node.Value, true
+	case node.Kind != yaml.SequenceNode:
+		return "", false
+	}
+	entries := make([]string, len(node.Content))
+	for i, item := range node.Content {
+		switch {
+		case item.Kind != yaml.ScalarNode:
+			return "", false
+		case isNull(item):
+			entries[i] = "#" // an entry that was commented out
+		default:
+			entries[i] = item.Value
+		}
+	}
+	return strings.Join(entries, "\n"), true
+}
+
+// commentAfter returns the comment that stands where key's value would, if there is one.
+func commentAfter(key *yaml.Node, lines []string) string {
+	if key.Line > len(lines) {
+		return ""
+	}
+	_, rest, _ := strings.Cut(lines[key.Line-1], ":")
+	for _, line := range append([]string{rest}, lines[key.Line:]...) {
+		if line = strings.TrimSpace(line); strings.HasPrefix(line, "#") {
+			return line
+		} else if line != "" {
+			break
+		}
+	}
+	return ""
+}

@@ -1,0 +1,229 @@
+package spec
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Listen is where the host receives a forward's traffic.
+type Listen struct {
+	// Address is unset for every address, and 0.0.0.0 or :: for every address of one family.
+	Address  netip.Addr `json:"address,omitzero"`
+	Ports    Ports      `json:"ports"`
+	Protocol Protocol   `json:"protocol"`
+}
+
+// Specific reports whether it names one address.
+func (l Listen) Specific() bool { return l.Address.IsValid() && !l.Address.IsUnspecified() }
+
+// Covers reports whether it listens on addr, should the host have that address.
+func (l Listen) Covers(addr netip.Addr) bool {
+	return !l.Address.IsValid() || l.Address == addr || l.Address.IsUnspecified() && l.Address.Is4() == addr.Is4()
+}
+
+// Overlaps reports whether one packet could be meant for both.
+func (l Listen) Overlaps(other Listen) bool {
+	return l.Protocol == other.Protocol && l.Ports.Overlaps(other.Ports) &&
+		(l.Covers(other.Address) || other.Covers(l.Address))
+}
+
+func (l Listen) String() string {
+	text := l.Ports.String() + "/" + string(l.Protocol)
+	switch {
+	case l.Address.Is4():
+		return l.Address.String() + ":" + text
+	case l.Address.Is6():
+		return "[" + l.Address.String() + "]:" + text
+	}
+	return text
+}
+
+// Forward is one line of the expose option.
+type Forward struct {
+	Listen      Listen // has no ports where the line only sets who may connect directly
+	Target      Ref
+	TargetPorts Ports
+	From        Sources // unset: the allowlist
+}
+
+// Direct reports whether the line forwards nothing, and only sets who may reach the target's port.
+func (f Forward) Direct() bool { return f.Listen.Ports.IsZero() }
+
+func (f Forward) String() string {
+	text := fmt.Sprintf("%s -> %s:%s", f.Listen, f.Target, f.TargetPorts)
+	if f.Direct() {
+		text = fmt.Sprintf("-> %s:%s/%s", f.Target, f.TargetPorts, f.Listen.Protocol)
+	}
+	if !f.From.IsZero() {
+		text += " from " + f.From.String()
+	}
+	return text
+}
+
+const forwardForm = "write [ADDRESS:]PORT[-PORT][/tcp|/udp] -> [PROJECT/]INSTANCE[:PORT[-PORT]] [from SOURCES], as in 8080 -> web:80"
+
+func parseForwards(text string) ([]Forward, *Error) {
+	lines := strings.FieldsFunc(stripComments(text), func(r rune) bool { return r == ';' || r == '\n' })
+	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.TrimSpace(line) == "" })
+	if len(lines) > MaxForwards {
+		return nil, &Error{Cause: fmt.Sprintf("%d forwards, and the limit is %d", len(lines), MaxForwards), Fix: "merge ports into ranges"}
+	}
+	var forwards []Forward
+	seen := map[string]bool{}
+	for _, line := range lines {
+		forward, err := parseForward(line)
+		if err != nil {
+			err.Entry = cmp.Or(err.Entry, strings.TrimSpace(line))
+			return nil, err
+		}
+		if normal := forward.String(); !seen[normal] {
+			seen[normal] = true
+			forwards = append(forwards, forward)
+		}
+	}
+	slices.SortStableFunc(forwards, func(a, b Forward) int {
+		return cmp.Or(cmp.Compare(a.Listen.Protocol, b.Listen.Protocol), cmp.Compare(a.Listen.Ports.First, b.Listen.Ports.First))
+	})
+	return forwards, checkOverlaps(forwards)
+}
+
+// checkOverlaps takes forwards sorted by protocol and first port.
+func checkOverlaps(forwards []Forward) *Error {
+	for i, earlier := range forwards {
+		for _, later := range forwards[i+1:] {
+			if earlier.Direct() || later.Listen.Protocol != earlier.Listen.Protocol || later.Listen.Ports.First > earlier.Listen.Ports.Last {
+				break
+			}
+			if later.Listen.Overlaps(earlier.Listen) {
+				return &Error{
+					Entry: later.String(), Cause: fmt.Sprintf("the forward %q already uses that port", shorten(earlier.String())),
+					Fix: "give one of them another port or address",
+				}
+			}
+		}
+	}
+	return nil
+}
+
+var (
+	arrow           = regexp.MustCompile(`-+ *>|=>|→`)
+	fromKeyword     = regexp.MustCompile(`(?i) from( |$)`)
+	spacedSeparator = regexp.MustCompile(` *([:/-]) *`)
+	protocolSuffix  = regexp.MustCompile(`(?i)(^|[0-9])/([a-z]+)$`)
+)
+
+func parseForward(line string) (Forward, *Error) {
+	sides := arrow.Split(line, -1)
+	if len(sides) != 2 {
+		return Forward{}, &Error{Cause: "a forward has one ->, and forwards are split by lines or ;", Fix: forwardForm}
+	}
+	var forward Forward
+	var err *Error
+	target := strings.TrimSpace(sides[1])
+	if at := fromKeyword.FindStringIndex(target); at != nil {
+		if forward.From, err = parseFrom(target[at[1]:]); err != nil {
+			return Forward{}, err
+		}
+		target = target[:at[0]]
+	}
+	if forward.Listen, err = parseListen(tighten(sides[0])); err != nil {
+		return Forward{}, err
+	}
+	if err = forward.parseTarget(tighten(target)); err != nil {
+		return Forward{}, err
+	}
+	return forward, forward.check()
+}
+
+func tighten(text string) string {
+	return spacedSeparator.ReplaceAllString(strings.TrimSpace(text), "$1")
+}
+
+func parseFrom(text string) (Sources, *Error) {
+	if len(splitList(text)) == 0 {
+		return Sources{}, &Error{Cause: "nothing follows from", Fix: "list addresses and CIDRs, or write from any"}
+	}
+	return parseSources(text)
+}
+
+// cutProtocol splits a trailing /tcp or /udp from ports. The protocol is empty if there is none.
+func cutProtocol(text string) (string, Protocol, *Error) {
+	at := protocolSuffix.FindStringSubmatchIndex(text)
+	if at == nil {
+		return text, "", nil
+	}
+	protocol := Protocol(strings.ToLower(text[at[4]:]))
+	if protocol != TCP && protocol != UDP {
+		return "", "", &Error{Cause: fmt.Sprintf("%q can't be forwarded", shorten(string(protocol))), Fix: "write /tcp or /udp"}
+	}
+	return text[:at[3]], protocol, nil
+}
+
+func parseListen(text string) (Listen, *Error) {
+	text, protocol, err := cutProtocol(text)
+	listen := Listen{Protocol: protocol}
+	if err != nil || text == "" {
+		return listen, err
+	}
+	if colon := strings.LastIndex(text, ":"); colon >= 0 {
+		if listen.Address, err = parseListenAddress(text[:colon]); err != nil {
+			return Listen{}, err
+		}
+		text = text[colon+1:]
+	}
+	listen.Ports, err = parsePorts(text)
+	return listen, err
+}
+
+func parseListenAddress(text string) (netip.Addr, *Error) {
+	if text == "" || text == "*" {
+		return netip.Addr{}, nil
+	}
+	withPort, err := netip.ParseAddrPort(text + ":1")
+	addr := withPort.Addr()
+	switch {
+	case err != nil || addr.Zone() != "" || addr.Is4In6() || addr.IsMulticast():
+		return addr, &Error{Cause: fmt.Sprintf("%q is not an address", shorten(text)), Fix: "write it like 198.51.100.10:80, or [2001:db8::10]:80 with brackets"}
+	case addr.IsLoopback():
+		return addr, loopback("")
+	}
+	return addr, nil
+}
+
+func (f *Forward) parseTarget(text string) *Error {
+	name, ports, hasPorts := strings.Cut(text, ":")
+	var err *Error
+	if f.Target, err = parseInstance(name); err != nil {
+		return err
+	}
+	ports, protocol, err := cutProtocol(ports)
+	switch {
+	case err != nil:
+		return err
+	case protocol != "" && f.Listen.Protocol != "" && protocol != f.Listen.Protocol:
+		return &Error{Cause: "the two sides name different protocols", Fix: "name one, before the ->"}
+	}
+	f.Listen.Protocol = cmp.Or(f.Listen.Protocol, protocol, TCP)
+	f.TargetPorts = f.Listen.Ports
+	if hasPorts {
+		f.TargetPorts, err = parsePorts(ports)
+	}
+	return err
+}
+
+func (f Forward) check() *Error {
+	switch {
+	case f.Direct() && (f.TargetPorts.IsZero() || f.From.IsZero()):
+		return &Error{Cause: "a line with no host port only sets who may connect directly", Fix: "give it a port and sources, as in -> web:443 from any"}
+	case !f.Direct() && f.Listen.Ports.Len() != f.TargetPorts.Len():
+		return &Error{
+			Cause: fmt.Sprintf("%d host ports can't go to %d instance ports", f.Listen.Ports.Len(), f.TargetPorts.Len()),
+			Fix:   "make both ranges the same length",
+		}
+	}
+	return nil
+}

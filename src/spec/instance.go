@@ -1,0 +1,64 @@
+package spec
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// DefaultProject is the LXD project of a name that has none.
+const DefaultProject = "default"
+
+// Ref names an LXD instance or profile.
+type Ref struct{ Project, Name string }
+
+func (r Ref) String() string {
+	if r.Project == DefaultProject {
+		return r.Name
+	}
+	return r.Project + "/" + r.Name
+}
+
+// IsZero reports whether it names nothing.
+func (r Ref) IsZero() bool { return r == Ref{} }
+
+// Compare orders by name, as written.
+func (r Ref) Compare(other Ref) int { return strings.Compare(r.String(), other.String()) }
+
+// EqualFold reports whether both name the same, but for case.
+func (r Ref) EqualFold(other Ref) bool {
+	return strings.EqualFold(r.Project, other.Project) && strings.EqualFold(r.Name, other.Name)
+}
+
+// MarshalText spells it as [PROJECT/]NAME.
+func (r Ref) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
+
+// UnmarshalText reads what MarshalText wrote. It takes any name, since LXD is the judge of those that exist.
+func (r *Ref) UnmarshalText(text []byte) error {
+	project, name, found := strings.Cut(string(text), "/")
+	if !found {
+		project, name = DefaultProject, project
+	}
+	*r = Ref{project, name}
+	return nil
+}
+
+var (
+	instanceName = regexp.MustCompile(`^[A-Za-z]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$`)
+	projectName  = regexp.MustCompile(`^[\pL\pN][\pL\pN._@+-]{0,62}$`)
+)
+
+func parseInstance(text string) (Ref, *Error) {
+	var ref Ref
+	_ = ref.UnmarshalText([]byte(text)) // never fails
+	if strings.EqualFold(ref.Project, DefaultProject) {
+		ref.Project = DefaultProject
+	}
+	if !projectName.MatchString(ref.Project) || !instanceName.MatchString(ref.Name) {
+		return Ref{}, &Error{
+			Cause: fmt.Sprintf("%q is not an instance's name", shorten(text)),
+			Fix:   "write [PROJECT/]NAME as `lxc list` shows it, not an address",
+		}
+	}
+	return ref, nil
+}

@@ -1,0 +1,123 @@
+package spec
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Name is an option's key, in `juju config` and in the config file.
+type Name string
+
+// The options.
+const (
+	ExposeController  Name = "expose-controller"
+	ControllerSSHPort Name = "controller-ssh-port"
+	Expose            Name = "expose"
+	ExposeAddress     Name = "expose-address"
+	FirewallAllowlist Name = "firewall-allowlist"
+)
+
+// Type is an option's type, as Juju names it.
+type Type string
+
+// The types that options have.
+const (
+	Boolean Type = "boolean"
+	Int     Type = "int"
+	String  Type = "string"
+)
+
+// Option declares one option. A test holds config.yaml and the reference page to it.
+type Option struct {
+	Name    Name
+	Type    Type
+	Default string
+
+	parse  func(s *Spec, text string) *Error
+	format func(s Spec) string
+}
+
+// Options lists every option, in the order of the reference page.
+var Options = []Option{
+	{
+		Name: ExposeController, Type: Boolean, Default: "false",
+		parse:  func(s *Spec, text string) (err *Error) { s.ExposeController, err = parseBool(text); return },
+		format: func(s Spec) string { return strconv.FormatBool(s.ExposeController) },
+	},
+	{
+		Name: ControllerSSHPort, Type: Int, Default: "2222",
+		parse:  func(s *Spec, text string) (err *Error) { s.ControllerSSHPort, err = parseSSHPort(text); return },
+		format: func(s Spec) string { return strconv.Itoa(int(s.ControllerSSHPort)) },
+	},
+	{
+		Name: Expose, Type: String,
+		parse:  func(s *Spec, text string) (err *Error) { s.Forwards, err = parseForwards(text); return },
+		format: func(s Spec) string { return Join(s.Forwards, "; ") },
+	},
+	{
+		Name: ExposeAddress, Type: String,
+		parse:  func(s *Spec, text string) (err *Error) { s.ExposeAddress, err = parseSelectors(text); return },
+		format: func(s Spec) string { return Join(s.ExposeAddress, ",") },
+	},
+	{
+		Name: FirewallAllowlist, Type: String,
+		parse:  func(s *Spec, text string) (err *Error) { s.Allowlist, err = parseSources(text); return },
+		format: func(s Spec) string { return s.Allowlist.String() },
+	},
+}
+
+func known(name Name) bool {
+	return slices.ContainsFunc(Options, func(o Option) bool { return o.Name == name })
+}
+
+// ParseName finds the option that a key means, whatever its case or word separator.
+func ParseName(key string) (Name, error) {
+	name := normalName(key)
+	if !known(name) {
+		return "", unknownOption(key)
+	}
+	return name, nil
+}
+
+func normalName(key string) Name {
+	words := strings.FieldsFunc(strings.ToLower(cleanText(key)), func(r rune) bool {
+		return r == '-' || r == '_' || r == ' '
+	})
+	return Name(strings.Join(words, "-"))
+}
+
+func unknownOption(key string) *Error {
+	typed := shorten(string(normalName(key)))
+	distance := func(o Option) int {
+		if len(typed) > 3 && strings.Contains(string(o.Name), typed) {
+			return 1
+		}
+		return levenshtein.ComputeDistance(typed, string(o.Name))
+	}
+	nearest := slices.MinFunc(Options, func(a, b Option) int { return distance(a) - distance(b) })
+	return &Error{Entry: key, Cause: "no such option", Fix: "the nearest is " + string(nearest.Name)}
+}
+
+func parseBool(text string) (bool, *Error) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "y", "on", "1":
+		return true, nil
+	case "false", "no", "n", "off", "0":
+		return false, nil
+	}
+	return false, &Error{Entry: text, Cause: "not a boolean", Fix: "write true or false"}
+}
+
+func parseSSHPort(text string) (uint16, *Error) {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return 0, &Error{Entry: text, Cause: "not a port", Fix: "write a number from 1 to 65535, or 0 for no SSH"}
+	}
+	if port == ControllerAPIPort {
+		return 0, &Error{Entry: text, Cause: "the controller's API has that port", Fix: "choose another, such as 2222"}
+	}
+	return uint16(port), nil
+}

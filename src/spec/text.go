@@ -1,0 +1,49 @@
+package spec
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+)
+
+// cleanText removes what editors and web pages add: byte order marks,
+// zero-width characters, odd spaces and foreign line ends.
+func cleanText(text string) string {
+	return strings.TrimSpace(strings.Map(func(r rune) rune {
+		switch {
+		case r == '\n', r == '\r':
+			return '\n'
+		case unicode.IsSpace(r):
+			return ' '
+		case r >= 0x80 && unicode.Is(unicode.Cf, r):
+			return -1
+		}
+		return r
+	}, text))
+}
+
+func stripComments(text string) string {
+	var kept strings.Builder
+	for line := range strings.SplitSeq(text, "\n") {
+		code, _, _ := strings.Cut(line, "#")
+		kept.WriteString(code)
+		kept.WriteByte('\n')
+	}
+	return kept.String()
+}
+
+// splitList returns the entries of a list, whichever separators it uses.
+func splitList(text string) []string {
+	return strings.FieldsFunc(stripComments(text), func(r rune) bool {
+		return r == ',' || r == ';' || r == ' ' || r == '\n'
+	})
+}
+
+// Join spells a list.
+func Join[T fmt.Stringer](items []T, separator string) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = item.String()
+	}
+	return strings.Join(texts, separator)
+}

@@ -1,0 +1,130 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/spec"
+)
+
+// Charm is the charm's standing on this host.
+type Charm struct {
+	Units []Unit `json:"units,omitempty"` // the first one acts
+	// Options is Juju's config as last accepted, or nil until the charm has taken the host over.
+	// Where the committed config differs from it, the command line forced a value.
+	Options *spec.Spec `json:"options,omitempty"`
+	// Adopted means that the config is still the one that the command line had applied.
+	Adopted bool `json:"adopted,omitempty"`
+	// FoundService means that the service was installed before the charm came.
+	FoundService bool `json:"found-service,omitempty"`
+}
+
+// Unit is a unit of the charm on this machine.
+type Unit struct {
+	Name string `json:"name"`
+	Dir  string `json:"dir"` // Juju deletes it with the unit, even when it skips the hooks
+}
+
+// Application is the name that `juju config` takes.
+func (u Unit) Application() string {
+	application, _, _ := strings.Cut(u.Name, "/")
+	return application
+}
+
+// Manages reports whether the config is Juju's to change.
+func (c Charm) Manages() bool { return len(c.Units) > 0 && c.Options != nil }
+
+// IsLast reports whether unit is the only one on this machine.
+func (c Charm) IsLast(unit Unit) bool { return slices.Equal(c.Units, []Unit{unit}) }
+
+// Forced returns the options that the command line holds against Juju's.
+func (s State) Forced() spec.Values {
+	if !s.Charm.Manages() {
+		return nil
+	}
+	return s.Config.Spec.ChangedFrom(*s.Charm.Options)
+}
+
+// WithoutUnits drops the units that are gone. With the last, the config passes to the command line.
+func (s State) WithoutUnits(gone func(Unit) bool) State {
+	s.Charm.Units = slices.DeleteFunc(slices.Clone(s.Charm.Units), gone)
+	if len(s.Charm.Units) == 0 {
+		s.Charm = Charm{}
+	}
+	return s
+}
+
+// Join records a unit.
+func (s State) Join(unit Unit, serviceInstalled bool) State {
+	if len(s.Charm.Units) == 0 {
+		s.Charm.FoundService = serviceInstalled
+	}
+	if !slices.Contains(s.Charm.Units, unit) {
+		s.Charm.Units = append(slices.Clone(s.Charm.Units), unit)
+	}
+	return s
+}
+
+// Leave removes a unit. The last one takes the charm's config with it, and leaves the command line's.
+func Leave(unit Unit) Edit {
+	return func(s State) (State, error) {
+		if s.Charm.IsLast(unit) && s.Charm.Manages() && !s.Charm.Adopted {
+			return Reset(s)
+		}
+		return s.WithoutUnits(func(u Unit) bool { return u == unit }), nil
+	}
+}
+
+// Insistence is how far Juju's config may overrule what the host has.
+type Insistence int
+
+const (
+	// Routine is a hook: it repeats no change that was rolled back.
+	Routine Insistence = iota
+	// Retry tries such a change again.
+	Retry
+	// Overrule also discards what the command line applied or forced.
+	Overrule
+)
+
+// FromJuju asks for Juju's config.
+func FromJuju(unit Unit, options spec.Spec, insistence Insistence) Edit {
+	return func(s State) (State, error) {
+		config, err := s.jujuConfig(unit, options, insistence)
+		if err != nil {
+			return s, err
+		}
+		if undone := s.Undone; undone != nil && undone.Hold && insistence == Routine && undone.Config.Equal(config) {
+			return s, &spec.Error{Cause: "rolled back: " + undone.Reason, Fix: "change the config, or run the retry action"}
+		}
+		adopting := !s.Charm.Manages() && !s.Config.Idle() && insistence != Overrule
+		if undone := s.Undone; undone != nil && (undone.Hold || insistence != Routine) {
+			s.Undone = nil
+		}
+		s = s.withConfig(config)
+		s.Charm.Options, s.Charm.Adopted = &options, s.Charm.Adopted || adopting
+		return s, nil
+	}
+}
+
+func (s State) jujuConfig(unit Unit, options spec.Spec, insistence Insistence) (spec.Config, error) {
+	switch {
+	case insistence == Overrule || !s.Charm.Manages() && s.Config.Idle():
+		return spec.Config{Spec: options}, nil
+	case s.Charm.Manages():
+		merged, err := s.Config.Spec.With(options.ChangedFrom(*s.Charm.Options))
+		return s.Config.WithSpec(merged), err
+	}
+	// The command line got here first, and the controller may depend on what it applied.
+	inForce := s.Config.Spec
+	inForce.ExposeController = s.Config.Tagged().Exposed
+	if missing := inForce.ChangedFrom(options); len(missing) > 0 {
+		return spec.Config{}, &spec.Error{
+			Cause: "the hostnet command configured this host, and its config stays in force",
+			Fix: fmt.Sprintf("to keep it: `juju config %s %s`; to replace it: `juju run %s retry force=true`",
+				unit.Application(), missing.Assignments(), unit.Name),
+		}
+	}
+	return spec.Config{Spec: options, Override: s.Config.Override}, nil
+}

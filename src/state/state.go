@@ -1,0 +1,101 @@
+// Package state is what can't be read from the host, and the rules for changing it. It is pure.
+package state
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// Version is that of the stored format.
+const Version = 1
+
+// State is all that we store. Its methods return a changed copy and leave the original alone.
+type State struct {
+	Version  int          `json:"version"`
+	Config   spec.Config  `json:"config"`
+	Previous *spec.Config `json:"previous,omitempty"` // what `rollback` returns to
+	Undone   *Undone      `json:"undone,omitempty"`
+	Charm    Charm        `json:"charm,omitzero"`
+	Memory   Memory       `json:"memory,omitzero"`
+}
+
+// Undone is the last change, if it was rolled back.
+type Undone struct {
+	Config spec.Config `json:"config"`
+	Reason string      `json:"reason"`
+	At     time.Time   `json:"at"`
+	// Hold keeps the charm from trying the same config again unasked.
+	Hold bool `json:"hold,omitempty"`
+}
+
+// Memory is what one plan leaves for the next.
+type Memory struct {
+	// LXD is its last answer, given during the boot BootID. It serves while LXD is silent.
+	LXD         *facts.LXD            `json:"lxd,omitempty"`
+	BootID      string                `json:"boot-id,omitempty"`
+	Controllers map[string]Allocation `json:"controllers,omitempty"` // by the instance's ID
+	// Translations is the DNAT in force, so that its flows can be found once it has changed.
+	Translations []Translation `json:"translations,omitempty"`
+	Originals    Originals     `json:"originals,omitzero"`
+}
+
+// Originals is what we changed without putting our name on it, and must give back.
+type Originals struct {
+	Hairpins []string        `json:"hairpins,omitempty"` // bridge ports that had hairpin mode off
+	Tables   []rules.TableID `json:"tables,omitempty"`   // tables that did not exist
+}
+
+// With returns both lists together.
+func (o Originals) With(more Originals) Originals {
+	return Originals{Hairpins: union(o.Hairpins, more.Hairpins), Tables: union(o.Tables, more.Tables)}
+}
+
+func union[T comparable](a, b []T) []T {
+	return slices.Concat(a, slices.DeleteFunc(slices.Clone(b), func(item T) bool { return slices.Contains(a, item) }))
+}
+
+// Allocation is a controller's host ports.
+type Allocation struct {
+	API     uint16 `json:"api"`
+	SSH     uint16 `json:"ssh,omitempty"`
+	SSHBase uint16 `json:"ssh-base,omitempty"` // the controller-ssh-port that SSH was counted from
+}
+
+// Translation is a forward in one family, with its target's address.
+type Translation struct {
+	Listen      spec.Listen `json:"listen"`
+	Target      netip.Addr  `json:"target"`
+	TargetPorts spec.Ports  `json:"target-ports"`
+}
+
+// New is the state of a host that we have never touched.
+func New() State { return State{Version: Version, Config: spec.Config{Spec: spec.Default()}} }
+
+// Encode returns the stored form.
+func (s State) Encode() ([]byte, error) {
+	data, err := json.MarshalIndent(s, "", " ")
+	return append(data, '\n'), err
+}
+
+// Decode reads the stored form.
+func Decode(data []byte) (State, error) {
+	var header struct{ Version int }
+	if err := json.Unmarshal(data, &header); err != nil {
+		return State{}, err
+	}
+	if header.Version != Version {
+		return State{}, fmt.Errorf("it has version %d, and this hostnet reads %d", header.Version, Version)
+	}
+	s := New()
+	return s, json.Unmarshal(data, &s)
+}
+
+// NeedsLXD reports whether there is anything to follow in LXD, or to take out of it.
+func (s State) NeedsLXD() bool { return !s.Config.Idle() || s.Memory.LXD != nil || s.Undone != nil }

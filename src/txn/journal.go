@@ -1,0 +1,141 @@
+package txn
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"lxd-hostnet/src/host/file"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// A change is a folder whose name is its phase. Commit and undo both start by
+// renaming it, so only one of them can win. The names are equally long, so a rename needs no disk space.
+type phase string
+
+const (
+	open      phase = "change.open"
+	committed phase = "change.done"
+	undoing   phase = "change.undo"
+)
+
+const (
+	journalFile    = "journal.json"
+	journalVersion = 1
+)
+
+// ErrUndone means that an undo got to the change before its commit did.
+var ErrUndone = errors.New("the change was undone before it could be committed")
+
+// Journal is what it takes to undo a change. It is on disk before the first step runs.
+type Journal struct {
+	Version int         `json:"version"`
+	BootID  string      `json:"boot-id"`
+	Config  spec.Config `json:"config"` // the one being tried
+	Undo    plan.Steps  `json:"undo"`
+}
+
+func (s Store) path(p phase) string { return filepath.Join(s.Dir, string(p)) }
+
+// Begin opens a change.
+func (s Store) Begin(journal Journal) error {
+	if err := os.MkdirAll(s.path(open), 0o700); err != nil {
+		return err
+	}
+	if err := errors.Join(s.Extend(journal), file.SyncDir(s.Dir)); err != nil {
+		return errors.Join(err, s.discard(open))
+	}
+	return nil
+}
+
+// Extend replaces the journal of the open change.
+func (s Store) Extend(journal Journal) error { return s.writeJournal(open, journal) }
+
+func (s Store) writeJournal(p phase, journal Journal) error {
+	journal.Version = journalVersion
+	data, err := json.Marshal(journal)
+	if err == nil {
+		_, err = file.Ensure(filepath.Join(s.path(p), journalFile), data, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("write the journal: %w", err)
+	}
+	return nil
+}
+
+// Changing reports whether a change is open.
+func (s Store) Changing() bool {
+	_, err := os.Stat(s.path(open))
+	return err == nil
+}
+
+// Commit closes the open change and makes st the committed state, in one rename.
+func (s Store) Commit(st state.State) error {
+	data, err := st.Encode()
+	if err == nil {
+		_, err = file.Ensure(filepath.Join(s.path(open), stateFile), data, 0o600)
+	}
+	if err == nil {
+		err = os.Rename(s.path(open), s.path(committed))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return ErrUndone
+	} else if err != nil {
+		return fmt.Errorf("store the state: %w", err)
+	}
+	_ = file.SyncDir(s.Dir) // the rename has been made: no failure can take the commit back
+	return nil
+}
+
+// Tidy puts away a committed change.
+func (s Store) Tidy() error {
+	err := os.Rename(filepath.Join(s.path(committed), stateFile), s.StatePath())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return s.discard(committed)
+}
+
+// Claim takes the open change for undoing, or resumes an undo. It returns nil if there is neither.
+func (s Store) Claim() (*Journal, error) {
+	if err := os.Rename(s.path(open), s.path(undoing)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	path := filepath.Join(s.path(undoing), journalFile)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, s.discard(undoing) // no step ran, since none runs before the journal is written
+	} else if err != nil {
+		return nil, err
+	}
+	var journal Journal
+	if err = json.Unmarshal(data, &journal); err == nil && journal.Version != journalVersion {
+		err = fmt.Errorf("it has version %d, and this hostnet reads %d", journal.Version, journalVersion)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("can't read %s: %w; use the hostnet that wrote it", path, err)
+	}
+	return &journal, nil
+}
+
+// Release ends an undo. Steps that are left in the journal wait for the next Claim.
+func (s Store) Release(journal Journal) error {
+	if len(journal.Undo) > 0 {
+		return s.writeJournal(undoing, journal)
+	}
+	return s.discard(undoing)
+}
+
+func (s Store) discard(p phase) error {
+	if _, err := os.Stat(s.path(p)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	err := os.RemoveAll(s.path(p))
+	file.RemoveEmptyDir(s.Dir)
+	return err
+}
