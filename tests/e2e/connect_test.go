@@ -1,0 +1,122 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/tests/rig"
+)
+
+// bootstrap does what `juju bootstrap` does to the network: it creates the controller over
+// the LXD API, and dials the addresses that LXD reports, first on 22 and then on 17070.
+const bootstrap = `#!/bin/bash
+set -eu
+name=$1 tries=$2
+lxc launch -q cloud:guest "cloud:$name" -c user.juju-is-controller=true "${@:3}" </dev/null
+echo "as $(id -un) in $HOME"
+for port in 22 17070; do
+	for try in $(seq "$tries"); do
+		for address in $(lxc list "cloud:$name" -f csv -c 4 | grep -oE '[0-9]+(\.[0-9]+){3}'); do
+			labnet dial --timeout 1s "$address:$port" && continue 3
+		done
+		sleep 0.3
+	done
+	exit 7
+done
+`
+
+// asUser runs a command as the user ubuntu would, with sudo in front of hostnet.
+func asUser(script string) []string { return []string{"sudo", "-iu", "ubuntu", "bash", "-c", script} }
+
+func newWorkstation(t *testing.T, host *rig.Machine) *rig.Machine {
+	t.Helper()
+	workstation := rig.NewRemote(t)
+	workstation.Put("/etc/sudoers.d/ubuntu", "ubuntu ALL=(ALL) NOPASSWD: ALL\n", 0o440)
+	workstation.Put("/usr/local/bin/bootstrap", bootstrap, 0o755)
+	workstation.AddLXCRemote("ubuntu", host)
+	return workstation
+}
+
+func TestBootstrapSucceedsUnderConnectAndNotWithoutIt(t *testing.T) {
+	host, _, neighbour := setUp(t)
+	workstation := newWorkstation(t, host)
+	host.Must("hostnet", "install")
+	host.Apply(exposeController, allowRemote)
+	before := workstation.Snapshot()
+
+	require.Equal(t, 7, workstation.Try(asUser("bootstrap juju-aaaaaa-0 3")...).Code, "the host's half is not enough")
+	rig.SoonReaches(t, workstation, host.At(17070), "juju-aaaaaa-0")
+	host.Sh("lxc delete -f juju-aaaaaa-0")
+
+	result := workstation.Try(asUser("sudo hostnet connect cloud -- bootstrap juju-bbbbbb-0 60")...)
+	require.Zero(t, result.Code, result)
+	greeting := "juju-bbbbbb-0 " + workstation.IPv4.String() + "\n"
+	require.Equal(t, "as ubuntu in /home/ubuntu\n"+greeting+greeting, result.Stdout)
+	require.Contains(t, result.Stderr, "sudo hostnet connect cloud --persist")
+
+	controller := host.Find("juju-bbbbbb-0")
+	rig.CannotReach(t, workstation, rig.At(controller.IPv4, 17070))
+	rig.CannotReach(t, neighbour, host.At(17070), host.At(2222))
+	require.Equal(t, before, workstation.Snapshot())
+	require.Equal(t, 9, workstation.Try(asUser("sudo hostnet connect cloud: -- sh -c 'exit 9'")...).Code)
+
+	conn, err := controller.Dial(t.Context(), "tcp", host.At(8443))
+	require.NoError(t, err, "the controller must reach the LXD API")
+	require.NoError(t, conn.Close())
+}
+
+func TestPersistentConnectFollowsANewControllerAndSurvivesAReboot(t *testing.T) {
+	host, _, _ := setUp(t)
+	workstation := newWorkstation(t, host)
+	// The snap keeps its remotes elsewhere.
+	workstation.Must(asUser("mkdir -p snap/lxd/common && mv .config/lxc snap/lxd/common/config")...)
+	host.Must("hostnet", "install")
+	old := host.StartController("old")
+	host.Apply(exposeController, allowRemote)
+	before := workstation.Snapshot()
+	rig.CannotReach(t, workstation, rig.At(old.IPv4, 17070))
+
+	workstation.Must(asUser("sudo hostnet connect cloud --persist")...)
+	rig.Reaches(t, workstation, rig.At(old.IPv4, 17070), "old")
+	rig.CannotReach(t, workstation, rig.At(old.IPv4, 80))
+
+	host.Sh("lxc delete -f old; lxc init -q guest new -c user.juju-is-controller=true; lxc config device override new eth0 ipv4.address=%s; lxc start new", bridgeAddress(host, 253))
+	api := rig.At(host.Find("new").IPv4, 17070)
+	rig.SoonReaches(t, workstation, api, "new")
+	rig.CannotReach(t, workstation, rig.At(old.IPv4, 17070))
+
+	workstation.Restart()
+	rig.SoonReaches(t, workstation, api, "new")
+	workstation.Sh("iptables -t nat -F")
+	rig.SoonReaches(t, workstation, api, "new")
+
+	workstation.Must("hostnet", "disconnect", "cloud")
+	rig.CannotReach(t, workstation, api)
+	require.Equal(t, before, workstation.Snapshot())
+	require.Equal(t, 2, workstation.Try("hostnet", "connect", "nowhere").Code)
+}
+
+func TestMapServesTheClientsOwnContainersAndLeavesItsForwardsAlone(t *testing.T) {
+	host, remote, _ := setUp(t)
+	client := rig.NewHost(t)
+	ctl, machine := host.StartController("ctl"), client.Start("machine")
+	host.Apply(exposeController)
+	client.Apply("expose=8080 -> machine:80")
+	api, api6 := rig.At(ctl.IPv4, 17070), rig.At(ctl.IPv6, 17070)
+	rig.CannotReach(t, machine, api, api6)
+
+	client.Must("hostnet", "connect", "--map", api+"="+host.At(17070), "--map", api6+"="+rig.At(host.IPv6, 17070))
+	require.Contains(t, client.Apply(), "no change")
+	for _, address := range []string{api, api6} {
+		rig.Reaches(t, client, address, "ctl")
+		rig.Reaches(t, machine, address, "ctl")
+	}
+	client.Must("hostnet", "disconnect")
+	rig.CannotReach(t, machine, api, api6)
+	rig.Reaches(t, remote, client.At(8080), "machine")
+
+	client.Must("hostnet", "connect", "--map", api+"="+host.At(17070))
+	client.Restart()
+	rig.CannotReach(t, client, api)
+}

@@ -1,0 +1,212 @@
+package rig
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/report"
+	"lxd-hostnet/tests/lab"
+)
+
+// Machine is a node of the lab, with helpers that fail the test.
+type Machine struct {
+	*lab.Node
+	t testing.TB
+}
+
+func add(t testing.TB, start func(*lab.Lab, context.Context) (*lab.Node, error)) *Machine {
+	t.Helper()
+	node, err := start(Lab(t), t.Context())
+	require.NoError(t, err)
+	m := &Machine{node, t}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("journal of %s:\n%s", node.Name, m.Try("journalctl", "--no-pager", "-n", "60", "-u", "hostnet*").Stdout)
+		}
+		require.NoError(t, node.Remove(t.Context()))
+	})
+	return m
+}
+
+// NewHost starts an LXD host for this test alone.
+func NewHost(t testing.TB) *Machine { t.Helper(); return add(t, (*lab.Lab).AddHost) }
+
+// NewRemote starts a machine beyond the router, which the test may change.
+func NewRemote(t testing.TB) *Machine { t.Helper(); return add(t, (*lab.Lab).AddRemote) }
+
+// NewNeighbour starts a machine on the hosts' link, which the test may change.
+func NewNeighbour(t testing.TB) *Machine { t.Helper(); return add(t, (*lab.Lab).AddNeighbour) }
+
+// Shared returns router, remote or neighbour. Other tests use it at the same time.
+func Shared(t testing.TB, name string) *Machine { t.Helper(); return &Machine{Lab(t).Node(name), t} }
+
+// On returns the machine for use in a subtest.
+func (m *Machine) On(t testing.TB) *Machine { return &Machine{m.Node, t} }
+
+// Result is how a command ended.
+type Result struct {
+	Stdout, Stderr string
+	Code           int
+}
+
+func (r Result) String() string { return fmt.Sprintf("exit code %d\n%s%s", r.Code, r.Stdout, r.Stderr) }
+
+// Try runs a command, which may fail.
+func (m *Machine) Try(argv ...string) Result {
+	m.t.Helper()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(m.t.Context()), 3*Patience)
+	defer cancel()
+	var stdout, stderr bytes.Buffer
+	command := m.Command(ctx, argv...)
+	command.Stdout, command.Stderr = &stdout, &stderr
+	if err := command.Run(); err != nil {
+		_, exited := errors.AsType[*exec.ExitError](err)
+		require.True(m.t, exited && ctx.Err() == nil, "%s: %v\n%s%s", argv, err, &stdout, &stderr)
+	}
+	return Result{stdout.String(), stderr.String(), command.ProcessState.ExitCode()}
+}
+
+// Must runs a command, and returns its output.
+func (m *Machine) Must(argv ...string) string {
+	m.t.Helper()
+	result := m.Try(argv...)
+	require.Zero(m.t, result.Code, "%s on %s: %s", argv, m.Name, result)
+	return result.Stdout
+}
+
+// Sh runs a script, formatted as by fmt.Sprintf, which stops at the first failure.
+func (m *Machine) Sh(format string, args ...any) string {
+	m.t.Helper()
+	return strings.TrimSpace(m.Must("bash", "-euc", fmt.Sprintf(format, args...)))
+}
+
+// Put writes a file.
+func (m *Machine) Put(path, content string, mode os.FileMode) {
+	m.t.Helper()
+	require.NoError(m.t, m.WriteFile(m.t.Context(), path, []byte(content), mode))
+}
+
+// Restart reboots the machine.
+func (m *Machine) Restart() { m.t.Helper(); require.NoError(m.t, m.Reboot(m.t.Context())) }
+
+// Sets turns OPTION=VALUE words into a hostnet command line.
+func Sets(command string, options ...string) []string {
+	argv := []string{"hostnet", command}
+	for _, option := range options {
+		argv = append(argv, "--set", option)
+	}
+	return argv
+}
+
+// Apply changes options, on top of those in force.
+func (m *Machine) Apply(options ...string) string {
+	m.t.Helper()
+	return m.Must(Sets("apply", options...)...)
+}
+
+// Refuses checks that an apply is refused, in words that hold each of says, and changes nothing.
+func (m *Machine) Refuses(options []string, says ...string) {
+	m.t.Helper()
+	before := m.Snapshot()
+	result := m.Try(Sets("apply", options...)...)
+	require.Equal(m.t, 2, result.Code, result)
+	for _, words := range says {
+		require.Contains(m.t, result.Stderr, words)
+	}
+	require.Equal(m.t, before, m.Snapshot())
+}
+
+// JSON runs a hostnet command and decodes what it prints.
+func JSON[T any](m *Machine, argv ...string) (decoded T) {
+	m.t.Helper()
+	require.NoError(m.t, json.Unmarshal([]byte(m.Must(append(argv, "--format", "json")...)), &decoded))
+	return decoded
+}
+
+// Status is `hostnet status`.
+func (m *Machine) Status() report.Status {
+	m.t.Helper()
+	return JSON[report.Status](m, "hostnet", "status")
+}
+
+// Settled waits until the host is active, with nothing left to do.
+func (m *Machine) Settled() {
+	m.t.Helper()
+	Eventually(m.t, func() error {
+		if status := m.Status(); status.Health != report.Active || len(status.Drift) > 0 {
+			return errors.New(status.String())
+		}
+		return nil
+	})
+}
+
+// Start launches a guest.
+func (m *Machine) Start(name string, lxcArgs ...string) *lab.Guest {
+	m.t.Helper()
+	guest, err := m.Launch(m.t.Context(), name, lxcArgs...)
+	require.NoError(m.t, err)
+	return guest
+}
+
+// StartController launches a guest that is tagged as Juju tags a controller.
+func (m *Machine) StartController(name string, lxcArgs ...string) *lab.Guest {
+	m.t.Helper()
+	return m.Start(name, append(lxcArgs, "-c", "user.juju-is-controller=true")...)
+}
+
+// Find waits for a guest of the default project to have its addresses.
+func (m *Machine) Find(name string) *lab.Guest {
+	m.t.Helper()
+	guest, err := m.Guest(m.t.Context(), "", name)
+	require.NoError(m.t, err)
+	return guest
+}
+
+// At is the machine's IPv4 address with a port.
+func (m *Machine) At(port uint16) string { return At(m.IPv4, port) }
+
+// At joins an address and a port.
+func At(addr netip.Addr, port uint16) string { return netip.AddrPortFrom(addr, port).String() }
+
+// RouteTo routes a host's container subnets through it, as a neighbour can.
+func (m *Machine) RouteTo(host *Machine) {
+	m.t.Helper()
+	m.Sh("ip route replace %s via %s; ip route replace %s via %s", host.BridgeIPv4.Masked(), host.IPv4, host.BridgeIPv6.Masked(), host.IPv6)
+}
+
+// AddLXCRemote trusts a user's lxc client at a host, under the name "cloud".
+func (m *Machine) AddLXCRemote(user string, host *Machine) {
+	m.t.Helper()
+	m.Must("sudo", "-iu", user, "lxc", "remote", "add", "cloud", host.IPv4.String(), "--accept-certificate", "--password", lab.TrustPassword)
+}
+
+var faulty = sync.OnceValues(func() ([]byte, error) {
+	path, err := build("./tests/faulty")
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+})
+
+// Faulty returns the command line of a hostnet that has the fault. See tests/faulty.
+func (m *Machine) Faulty(fault string, argv ...string) []string {
+	m.t.Helper()
+	const path = "/opt/faulty/hostnet"
+	if m.Try("test", "-e", path).Code != 0 {
+		binary, err := faulty()
+		require.NoError(m.t, err)
+		require.NoError(m.t, m.WriteFile(m.t.Context(), path, binary, 0o755))
+	}
+	return append([]string{"env", "FAULT=" + fault, path}, argv[1:]...)
+}

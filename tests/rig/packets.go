@@ -1,0 +1,193 @@
+package rig
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/tests/lab"
+)
+
+// silence is how long a packet that was dropped is waited for.
+const silence = time.Second
+
+func greet(ctx context.Context, from lab.Dialer, address string, wait time.Duration) (lab.Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	return lab.Greeting(ctx, from, address)
+}
+
+// Reaches checks that the first connection to address is answered by instance. It returns the source that the instance saw.
+func Reaches(t testing.TB, from lab.Dialer, address, instance string) netip.Addr {
+	t.Helper()
+	answer, err := greet(t.Context(), from, address, 10*time.Second)
+	require.NoError(t, err, "connect to %s", address)
+	require.Equal(t, instance, answer.Instance, "who answers at %s", address)
+	return answer.Client
+}
+
+// SoonReaches waits until instance answers at address.
+func SoonReaches(t testing.TB, from lab.Dialer, address, instance string) {
+	t.Helper()
+	Eventually(t, func() error {
+		answer, err := greet(t.Context(), from, address, silence)
+		if err == nil && answer.Instance != instance {
+			err = fmt.Errorf("%s answers at %s, not %s", answer.Instance, address, instance)
+		}
+		return err
+	})
+}
+
+// CannotReach checks that nothing answers at any of the addresses.
+func CannotReach(t testing.TB, from lab.Dialer, addresses ...string) {
+	t.Helper()
+	answers := make([]lab.Answer, len(addresses))
+	var dials sync.WaitGroup
+	for i, address := range addresses {
+		dials.Go(func() { answers[i], _ = greet(t.Context(), from, address, silence) })
+	}
+	dials.Wait()
+	for i, address := range addresses {
+		require.Empty(t, answers[i].Instance, "nothing may answer at %s", address)
+	}
+}
+
+// SoonCannotReach waits until nothing answers at address.
+func SoonCannotReach(t testing.TB, from lab.Dialer, address string) {
+	t.Helper()
+	Eventually(t, func() error {
+		if answer, err := greet(t.Context(), from, address, silence); err == nil {
+			return fmt.Errorf("%s still answers at %s", answer.Instance, address)
+		}
+		return nil
+	})
+}
+
+// Tally is how a client's attempts ended: a count for each instance that answered, and under "" those that failed.
+type Tally map[string]int
+
+// Hammer starts a new connection every 20 ms, until the returned function is called.
+func Hammer(t testing.TB, from lab.Dialer, wait time.Duration, addresses ...string) func() Tally {
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	var mutex sync.Mutex
+	var running sync.WaitGroup
+	tally := Tally{}
+	running.Go(func() {
+		for i := 0; ctx.Err() == nil; i++ {
+			running.Go(func() {
+				answer, _ := greet(context.WithoutCancel(ctx), from, addresses[i%len(addresses)], wait)
+				mutex.Lock()
+				defer mutex.Unlock()
+				tally[answer.Instance]++
+			})
+			time.Sleep(20 * time.Millisecond)
+		}
+	})
+	stop := func() Tally { cancel(); running.Wait(); return tally }
+	t.Cleanup(func() { stop() })
+	return stop
+}
+
+// NeverReaches has a client retry until the returned function is called, which checks that it never got in.
+func NeverReaches(t testing.TB, from lab.Dialer, addresses ...string) func() {
+	stop := Hammer(t, from, silence/2, addresses...)
+	return func() {
+		t.Helper()
+		tally := stop()
+		require.NotZero(t, tally[""], "the client made no attempt")
+		require.Equal(t, Tally{"": tally[""]}, tally, "a refused client got in")
+	}
+}
+
+// AlwaysReaches is the opposite of NeverReaches.
+func AlwaysReaches(t testing.TB, from lab.Dialer, address, instance string) func() {
+	stop := Hammer(t, from, 10*time.Second, address)
+	return func() {
+		t.Helper()
+		tally := stop()
+		require.NotZero(t, tally[instance], "the client made no attempt")
+		require.Equal(t, Tally{instance: tally[instance]}, tally, "a connection failed")
+	}
+}
+
+// Stream is an open connection to a guest's echo service.
+type Stream struct {
+	net.Conn
+	reader *bufio.Reader
+	sent   atomic.Int64
+}
+
+// Open connects, and reads the greeting.
+func Open(t testing.TB, from lab.Dialer, address string) *Stream {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	conn, err := from.Dial(ctx, "tcp", address)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	stream := &Stream{Conn: conn, reader: bufio.NewReader(conn)}
+	require.NoError(t, conn.SetDeadline(time.Now().Add(10*time.Second)))
+	_, err = stream.reader.ReadString('\n')
+	require.NoError(t, err)
+	return stream
+}
+
+// Echo sends a line and waits for it to come back.
+func (s *Stream) Echo(wait time.Duration) error {
+	line := fmt.Sprintf("line %d\n", s.sent.Add(1))
+	_ = s.SetDeadline(time.Now().Add(wait))
+	if _, err := s.Write([]byte(line)); err != nil {
+		return err
+	}
+	echoed, err := s.reader.ReadString('\n')
+	if err == nil && echoed != line {
+		err = fmt.Errorf("sent %q, got %q", line, echoed)
+	}
+	return err
+}
+
+// Flow is UDP from one source port.
+type Flow struct{ net.Conn }
+
+// OpenFlow picks the source port.
+func OpenFlow(t testing.TB, from lab.Dialer, address string) Flow {
+	t.Helper()
+	conn, err := from.Dial(t.Context(), "udp", address)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return Flow{conn}
+}
+
+// Ask sends a datagram, and returns the answer's words: instance, client and port. It is nil if none came.
+func (f Flow) Ask() []string {
+	buffer := make([]byte, 256)
+	// An error may be about the datagram before this one, so a failure is tried once more.
+	for range 2 {
+		_ = f.SetDeadline(time.Now().Add(silence))
+		if _, err := f.Write([]byte("hello\n")); err != nil {
+			continue
+		}
+		if n, err := f.Read(buffer); err == nil {
+			return strings.Fields(string(buffer[:n]))
+		}
+	}
+	return nil
+}
+
+// Serve runs a service of the machine's own, under a program name, that answers as a guest does.
+func (m *Machine) Serve(program, ports string) {
+	m.t.Helper()
+	m.Sh(`mkdir -p /opt/serve; cp -f "$(command -v labnet)" /opt/serve/%[1]s
+		systemd-run -q --unit serve-%[1]s /opt/serve/%[1]s serve --tcp %[2]s --udp 9`, program, ports)
+	first, _, _ := strings.Cut(ports, ",")
+	SoonReaches(m.t, m, "127.0.0.1:"+first, m.Name)
+}

@@ -1,0 +1,99 @@
+// Package rig gives end-to-end tests and benchmarks one shared lab, and fresh machines in it.
+package rig
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/tests/lab"
+	"lxd-hostnet/tests/lab/labtest"
+)
+
+// Patience bounds each wait. It is generous, since no test is about speed.
+const Patience = 60 * time.Second
+
+var (
+	scratch string
+	labName = fmt.Sprintf("rig%d", os.Getpid())
+	shared  = sync.OnceValues(func() (*lab.Lab, error) {
+		binary, err := build("./src/cmd/hostnet")
+		if err != nil {
+			return nil, err
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+		defer cancel()
+		return lab.Up(ctx, lab.Options{Name: labName, Hostnet: binary})
+	})
+)
+
+// Main runs a package's tests, and takes the lab down after them.
+func Main(m *testing.M) {
+	// Tests mostly wait, so more of them than cores fit side by side.
+	_ = flag.Set("test.parallel", "4")
+	flag.Parse()
+	var err error
+	if scratch, err = os.MkdirTemp("", "hostnet-rig"); err != nil {
+		panic(err)
+	}
+	finish := func(code int) {
+		if lab.Available() == nil {
+			if err := lab.Down(labName); err != nil {
+				fmt.Fprintln(os.Stderr, err)
+				code = 1
+			}
+		}
+		_ = os.RemoveAll(scratch)
+		os.Exit(code)
+	}
+	interrupted := make(chan os.Signal, 1)
+	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM)
+	go func() { <-interrupted; finish(1) }()
+	finish(m.Run())
+}
+
+// Lab returns the shared lab.
+func Lab(t testing.TB) *lab.Lab {
+	t.Helper()
+	labtest.Require(t)
+	l, err := shared()
+	require.NoError(t, err)
+	return l
+}
+
+// Root is the project's folder.
+func Root() string {
+	_, here, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(here), "../..")
+}
+
+func build(pkg string) (string, error) {
+	binary := filepath.Join(scratch, filepath.Base(pkg))
+	command := exec.Command("go", "build", "-trimpath", "-ldflags", "-s -w", "-o", binary, pkg)
+	command.Dir, command.Env = Root(), append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := command.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build %s: %w\n%s", pkg, err, out)
+	}
+	return binary, nil
+}
+
+// Eventually waits until check returns nil.
+func Eventually(t testing.TB, check func() error) {
+	t.Helper()
+	err := check()
+	for deadline := time.Now().Add(Patience); err != nil && time.Now().Before(deadline); err = check() {
+		time.Sleep(100 * time.Millisecond)
+	}
+	require.NoError(t, err)
+}

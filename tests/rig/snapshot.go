@@ -1,0 +1,37 @@
+package rig
+
+import "strings"
+
+// snapshotScript prints all that hostnet could change, without what changes by itself.
+const snapshotScript = `
+echo "== rules"; nft -s list ruleset 2>/dev/null
+{ iptables-legacy-save; ip6tables-legacy-save; } 2>/dev/null | grep -- '^-A\|^:HOSTNET' || true
+echo "== sets"; ipset save | sort
+echo "== sysctls"; sysctl -a -r '^net\.(ipv[46]\.(conf|ip_forward)|bridge)' 2>/dev/null | grep -v '\.veth' | sort
+echo "== ports"; grep -H . /sys/class/net/*/brport/hairpin_mode 2>/dev/null | grep -v ':0$' || true
+echo "== files"
+shopt -s nullglob
+find /etc /usr/local /var/lib/hostnet* /run/hostnet* /run/netplan* /run/systemd/system -name .updated -prune -o -printf '%p %y %m %l\n' | grep -v '/hostnet.lock \|^/run/netplan d' | sort
+find /etc /var/lib/hostnet* -type f ! -name .updated -exec md5sum {} + | sort -k2
+if [ -e /var/lib/lxd/database ] && systemctl is-active -q lxd; then
+	echo "== lxd"
+	for what in 'instances?recursion=1&all-projects=true' 'profiles?recursion=1' 'networks?recursion=1'; do lxc query "/1.0/$what"; done |
+		python3 -c '
+import json, sys
+text, decoder = sys.stdin.read().strip(), json.JSONDecoder()
+while text:
+    items, end = decoder.raw_decode(text)
+    text = text[end:].strip()
+    for item in sorted(items, key=lambda i: (i.get("project", ""), i["name"])):
+        if item.get("managed", True):
+            config = {k: v for k, v in item["config"].items() if not k.startswith("volatile.")}
+            print(item["name"], json.dumps([config, item.get("devices"), item.get("profiles")], sort_keys=True))
+'
+fi
+`
+
+// Snapshot describes the machine, a fact a line, for comparing before and after.
+func (m *Machine) Snapshot() string {
+	m.t.Helper()
+	return strings.TrimSpace(m.Must("bash", "-euc", snapshotScript))
+}
