@@ -2,10 +2,9 @@ name: lxd-hostnet
 display-name: LXD host networking
 summary: Makes LXD containers and Juju controllers reachable from outside their host
 description: |
-  A subordinate for machines that run LXD containers. It bridges the host's
-  uplink or routes between hosts, forwards ports to containers and to Juju
-  controllers, and limits who may connect. A change that cuts the host off is
-  rolled back. With every option at its default, it changes no networking.
+  A subordinate for machines that run LXD containers. It forwards ports to
+  containers and to Juju controllers, and limits who may connect. With every
+  option at its default, it changes no networking.
 subordinate: true
 requires:
   juju-info:

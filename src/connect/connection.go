@@ -35,6 +35,8 @@ type Connection struct {
 	// Redirects is the fixed maps, or the remote's last answer, which serves while it is silent.
 	Redirects  []mapping.Redirect `json:"redirects"`
 	Persistent bool               `json:"persistent"`
+	// Holder is the process that holds the connection for a command.
+	Holder int `json:"holder,omitempty"`
 	// Tables did not exist before, and go with the connection if they are unused then.
 	Tables []rules.TableID `json:"tables,omitempty"`
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"syscall"
 
 	"lxd-hostnet/src/host/service"
 	"lxd-hostnet/src/rules"
@@ -61,6 +62,8 @@ func (c *Connection) replaceEarlier(ctx context.Context) error {
 		if other.ID == c.ID {
 			c.Persistent = c.Persistent || other.Persistent
 			err = errors.Join(err, service.Remove(ctx, other.unit()), other.forget())
+		} else if other.Holder != 0 && errors.Is(syscall.Kill(other.Holder, 0), syscall.ESRCH) {
+			err = errors.Join(err, other.close(ctx)) // its holder was killed before it could clean up
 		}
 	}
 	return err
@@ -92,7 +95,7 @@ func Open(ctx context.Context, c Connection, observe Observer) error {
 
 // Hold keeps a connection in force while work runs.
 func Hold(ctx context.Context, c Connection, observe Observer, work func() error) error {
-	c.ID = idFor("held by " + strconv.Itoa(os.Getpid()))
+	c.ID, c.Holder = idFor("held by "+strconv.Itoa(os.Getpid())), os.Getpid()
 	if err := c.start(ctx, observe); err != nil {
 		return err
 	}

@@ -48,6 +48,9 @@ type Outcome struct {
 	committed state.State
 }
 
+// Before is the options that were committed when the request began.
+func (o Outcome) Before() spec.Spec { return o.committed.Config.Spec }
+
 // Refused is a change that was not started, because of its problems.
 type Refused struct{ Problems []plan.Problem }
 

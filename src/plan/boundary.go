@@ -72,7 +72,7 @@ func (p *planner) checkFilter() {
 				p.report(Blocking, spec.Error{
 					Option: option,
 					Cause:  fmt.Sprintf("can't be enforced for %s, whose NIC %s (%s on %s) bypasses the host's filter", instance.Ref, nic.Device, nic.Type, nic.Parent),
-					Fix:    "move it to a Linux bridge, or filter inside it instead",
+					Fix:    "move it to a bridge that LXD manages, or filter inside it instead",
 				})
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
 )
 
 // Step is one change to the host.
@@ -31,12 +32,37 @@ func (s Step) row() string {
 	return fmt.Sprintf("%s [%s]", s.Description, s.Risk)
 }
 
+// OptionChange is an option that differs from the one committed before.
+type OptionChange struct {
+	Option spec.Name `json:"option"`
+	Old    string    `json:"old"`
+	New    string    `json:"new"`
+}
+
+func optionChanges(o engine.Outcome) []OptionChange {
+	before, after := o.Before().Values(), o.State.Config.Spec.ChangedFrom(o.Before())
+	changes := []OptionChange{}
+	for _, name := range names(after) {
+		changes = append(changes, OptionChange{spec.Name(name), before[spec.Name(name)], after[spec.Name(name)]})
+	}
+	return changes
+}
+
+func (c OptionChange) row() string {
+	row := fmt.Sprintf("%s:\t%q, was %q", c.Option, spec.Shorten(c.New), spec.Shorten(c.Old))
+	if c.Option == spec.FirewallAllowlist && c.New == "" {
+		row += " (WARNING: instances become open to all)"
+	}
+	return row
+}
+
 // Plan is what an apply would do.
 type Plan struct {
 	// Pending is whether an apply would change the host, or the config that the daemon keeps to.
 	Pending  bool           `json:"pending"`
 	Refused  bool           `json:"refused"`
 	Waiting  bool           `json:"waiting"`
+	Options  []OptionChange `json:"options"`
 	Changes  []Step         `json:"changes"`
 	Forwards []Forward      `json:"forwards"`
 	Cuts     []facts.Flow   `json:"cuts"`
@@ -47,7 +73,7 @@ type Plan struct {
 func NewPlan(o engine.Outcome) Plan {
 	return Plan{
 		Pending: o.Reconfigures || len(o.Plan.Steps) > 0, Refused: len(o.Refusals) > 0, Waiting: o.Plan.Waiting,
-		Changes: steps(o.Plan.Steps), Forwards: forwards(o), Cuts: listOf(o.Cuts), Problems: problems(o),
+		Options: optionChanges(o), Changes: steps(o.Plan.Steps), Forwards: forwards(o), Cuts: listOf(o.Cuts), Problems: problems(o),
 	}
 }
 
@@ -71,6 +97,7 @@ func (p Plan) String() string {
 		out.line("LXD does not answer, so the rest follows when it does.")
 	}
 	if p.Pending && !p.Refused {
+		out.section("Options", rowsOf(p.Options, OptionChange.row))
 		out.section("Changes", rowsOf(p.Changes, Step.row))
 		out.section("Forwards afterwards", rowsOf(p.Forwards, func(f Forward) string {
 			return fmt.Sprintf("%s\t-> %s:%s\t%s", cmp.Or(f.Listen, "direct"), f.Instance, f.TargetPorts, cmp.Or(brief(f.Targets), string(f.State)))
@@ -91,14 +118,15 @@ func flowRow(flow facts.Flow) string {
 
 // Applied is what an apply did, and how the host stands after it.
 type Applied struct {
-	Changes []Step       `json:"changes"`
-	Cuts    []facts.Flow `json:"cuts"`
-	Status  Status       `json:"status"`
+	Options []OptionChange `json:"options"`
+	Changes []Step         `json:"changes"`
+	Cuts    []facts.Flow   `json:"cuts"`
+	Status  Status         `json:"status"`
 }
 
 // NewApplied describes an apply.
 func NewApplied(o engine.Outcome, service engine.ServiceState) Applied {
-	return Applied{Changes: steps(o.Done), Cuts: listOf(o.Cuts), Status: NewStatus(o, service)}
+	return Applied{Options: optionChanges(o), Changes: steps(o.Done), Cuts: listOf(o.Cuts), Status: NewStatus(o, service)}
 }
 
 // String leaves out the changes, which were shown as they ran.
@@ -108,6 +136,7 @@ func (a Applied) String() string {
 		out.line("The host needed no change.")
 	}
 	out.line("%s", a.Status.Headline())
+	out.section("Options changed", rowsOf(a.Options, OptionChange.row))
 	out.section("Connections that were cut", rowsOf(a.Cuts, flowRow))
 	out.section("Problems", rowsOf(a.Status.Problems, problemRow))
 	return out.String()

@@ -29,49 +29,120 @@ func Diff(have, want *Table) Update {
 		}
 	}
 
-	var changed, stale []string
-	for _, chain := range want.chainNames() {
-		if loaded, ok := have.Chains[chain]; !ok || !slices.EqualFunc(loaded, want.Chains[chain], sameRule) {
-			changed = append(changed, chain)
-		}
-	}
-	for _, chain := range have.chainNames() {
-		if _, ok := want.Chains[chain]; !ok {
-			stale = append(stale, chain)
-		}
-	}
-	if len(changed)+len(stale) > 0 {
-		update.Script = script(have, want, changed, stale)
+	if c := compareChains(have, want); len(c.changed)+len(c.stale) > 0 {
+		update.Script = c.script(slices.Concat(declare(c.changed), declare(c.stale), c.fill(c.changed, c.counters()), remove(c.stale)))
 	}
 	return update
 }
 
-func script(have, want *Table, changed, stale []string) string {
-	var out strings.Builder
-	fmt.Fprintf(&out, "*%s\n", want.ID.Name)
+// chainChange is the chains in which two tables differ.
+type chainChange struct {
+	have, want     *Table
+	changed, stale []string
+}
+
+func compareChains(have, want *Table) chainChange {
+	c := chainChange{have: have, want: want}
+	for _, chain := range want.chainNames() {
+		if loaded, ok := have.Chains[chain]; !ok || !slices.EqualFunc(loaded, want.Chains[chain], sameRule) {
+			c.changed = append(c.changed, chain)
+		}
+	}
+	for _, chain := range have.chainNames() {
+		if _, ok := want.Chains[chain]; !ok {
+			c.stale = append(c.stale, chain)
+		}
+	}
+	return c
+}
+
+// stageLines is how much of a script is sure to fit in a netlink socket's default buffer.
+const stageLines = 200
+
+// Stages is an Update's Script in several small scripts, for nftables in a container, which can't enlarge its buffer.
+// Chains that no packet can reach are prepared first, so traffic still sees a single change.
+func Stages(have, want *Table) []string {
+	c, live := compareChains(have, want), have.reachable()
+	var idle, inUse []string
+	for _, chain := range c.changed {
+		if live[chain] {
+			inUse = append(inUse, chain)
+		} else {
+			idle = append(idle, chain)
+		}
+	}
+	counters := c.counters()
+	parts := slices.Collect(slices.Chunk(slices.Concat(declare(idle), c.fill(idle, counters)), stageLines))
+	parts = append(parts, slices.Concat(declare(inUse), c.fill(inUse, counters)))
+	parts = slices.AppendSeq(parts, slices.Chunk(slices.Concat(declare(c.stale), remove(c.stale)), stageLines))
+	stages := make([]string, len(parts))
+	for i, lines := range parts {
+		stages[i] = c.script(lines)
+	}
+	return stages
+}
+
+func (t *Table) reachable() map[string]bool {
+	seen := map[string]bool{}
+	var visit func(Rule)
+	visit = func(rule Rule) {
+		if chain := rule.Target(); !seen[chain] {
+			seen[chain] = true
+			for _, next := range t.Chains[chain] {
+				visit(next)
+			}
+		}
+	}
+	for _, jump := range t.Jumps {
+		visit(Rule{Text: jump.Rule})
+	}
+	return seen
+}
+
+func (c chainChange) script(lines []string) string {
+	return fmt.Sprintf("*%s\n%sCOMMIT\n", c.want.ID.Name, strings.Join(lines, ""))
+}
+
+// declare creates chains, or empties them.
+func declare(chains []string) (lines []string) {
+	for _, chain := range chains {
+		lines = append(lines, ":"+chain+" - [0:0]\n")
+	}
+	return lines
+}
+
+func remove(chains []string) (lines []string) {
+	for _, chain := range chains {
+		lines = append(lines, "-X "+chain+"\n")
+	}
+	return lines
+}
+
+// counters returns the rules about to be replaced that have counted anything, by meaning.
+func (c chainChange) counters() map[string]Rule {
 	counted := map[string]Rule{}
-	for _, chain := range slices.Concat(changed, stale) {
-		fmt.Fprintf(&out, ":%s - [0:0]\n", chain) // creates it, or empties it
-		for _, rule := range have.Chains[chain] {
+	for _, chain := range slices.Concat(c.changed, c.stale) {
+		for _, rule := range c.have.Chains[chain] {
 			if rule.Packets > 0 {
 				counted[meaning(rule.Text)] = rule
 			}
 		}
 	}
-	for _, chain := range changed {
-		for _, rule := range want.Chains[chain] {
+	return counted
+}
+
+// fill hands each of the counters on once.
+func (c chainChange) fill(chains []string, counted map[string]Rule) (lines []string) {
+	for _, chain := range chains {
+		for _, rule := range c.want.Chains[chain] {
 			var old Rule
 			if len(counted) > 0 {
 				key := meaning(rule.Text)
 				old = counted[key]
 				delete(counted, key)
 			}
-			fmt.Fprintf(&out, "[%d:%d] -A %s %s\n", old.Packets, old.Bytes, chain, rule.Text)
+			lines = append(lines, fmt.Sprintf("[%d:%d] -A %s %s\n", old.Packets, old.Bytes, chain, rule.Text))
 		}
 	}
-	for _, chain := range stale {
-		fmt.Fprintf(&out, "-X %s\n", chain)
-	}
-	out.WriteString("COMMIT\n")
-	return out.String()
+	return lines
 }

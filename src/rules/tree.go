@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 
@@ -50,39 +51,45 @@ func (t *Table) AddTree(tree Tree, leaves []Leaf) {
 			branches = append(branches, branch{leaf.Protocol, leaf.Ports, []Leaf{leaf}})
 		}
 	}
-	t.addNode(tree, tree.Root, branches)
+	t.Chains[tree.Root] = t.node(tree, branches)
 }
 
-func (t *Table) addNode(tree Tree, chain string, branches []branch) {
-	t.Chains[chain] = nil
+// node returns the rules of one chain, and adds the chains below it. Those are named by their
+// content, so a new tree can be built beside the old one, and take over when the root changes.
+func (t *Table) node(tree Tree, branches []branch) []Rule {
+	var texts []string
 	if len(branches) <= fanOut {
 		for _, b := range branches {
-			t.addBranch(chain, b)
+			texts = append(texts, b.rules()...)
 		}
 	} else {
-		for i, group := range split(branches) {
-			child := fmt.Sprintf("%s-%x", chain, i)
+		for _, group := range split(branches) {
+			child, hash := t.node(tree, group), sha256.New()
+			for _, rule := range child {
+				fmt.Fprintln(hash, rule.Text)
+			}
+			name := t.Owner.Chain(fmt.Sprintf("T-%.9x", hash.Sum(nil)))
+			t.Chains[name] = child
 			span := spec.Ports{First: group[0].ports.First, Last: group[len(group)-1].ports.Last}
-			t.Add(chain, tree.Match(group[0].protocol, span), "-g", child)
-			t.addNode(tree, child, group)
+			texts = append(texts, Text(tree.Match(group[0].protocol, span), "-g", name))
 		}
 	}
 	if tree.Otherwise != "" {
-		t.Add(chain, tree.Otherwise)
+		texts = append(texts, tree.Otherwise)
 	}
+	var chain []Rule
+	for _, text := range texts {
+		chain = append(chain, Rule{Text: text})
+	}
+	return chain
 }
 
-func (t *Table) addBranch(chain string, b branch) {
+func (b branch) rules() []string {
+	var first, last []string
 	for _, leaf := range b.leaves {
-		for _, rule := range leaf.Rules {
-			t.Add(chain, rule)
-		}
+		first, last = append(first, leaf.Rules...), append(last, leaf.Last...)
 	}
-	for _, leaf := range b.leaves {
-		for _, rule := range leaf.Last {
-			t.Add(chain, rule)
-		}
-	}
+	return append(first, last...)
 }
 
 // split cuts branches into about fanOut groups, each of one protocol.

@@ -19,7 +19,7 @@ func (e *Error) Error() string {
 		parts = append(parts, string(e.Option))
 	}
 	if e.Entry != "" {
-		parts = append(parts, strconv.Quote(shorten(e.Entry)))
+		parts = append(parts, strconv.Quote(Shorten(e.Entry)))
 	}
 	text := strings.Join(append(parts, e.Cause), ": ")
 	if e.Fix != "" {
@@ -28,8 +28,8 @@ func (e *Error) Error() string {
 	return text
 }
 
-// shorten keeps a message readable when the bad entry is huge.
-func shorten(text string) string {
+// Shorten keeps a message readable when the bad entry is huge.
+func Shorten(text string) string {
 	const most = 80
 	if len(text) <= most {
 		return text

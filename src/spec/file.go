@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -28,7 +29,7 @@ func ReadFile(r io.Reader) (Values, error) {
 	if err != nil {
 		return nil, &Error{Cause: "not text: " + err.Error(), Fix: "save it as UTF-8"}
 	}
-	text := plainLayout(string(decoded))
+	text := codeFence.ReplaceAllString(plainLayout(string(decoded)), "")
 	root, err := onlyDocument(text)
 	if err != nil || root == nil {
 		return Values{}, err
@@ -41,6 +42,9 @@ func ReadFile(r io.Reader) (Values, error) {
 
 // plainLayout turns the white space that YAML rejects or misreads into the plain kind.
 var plainLayout = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\t", "  ", "\u00a0", " ", "\u200b", "", "\ufeff", "", "\x1a", "").Replace
+
+// codeFence is the lines that come along when a config is copied from Markdown.
+var codeFence = regexp.MustCompile("(?m)^```[A-Za-z]* *$")
 
 func onlyDocument(text string) (*yaml.Node, error) {
 	decoder := yaml.NewDecoder(bytes.NewReader([]byte(text)))
@@ -112,7 +116,13 @@ func readOptions(section *yaml.Node, lines []string) (Values, error) {
 		if !ok {
 			return nil, &Error{Option: name, Cause: fmt.Sprintf("line %d is neither text nor a list of text", value.Line), Fix: "put quotes around each entry"}
 		}
-		if name == FirewallAllowlist && isNull(value) {
+		if value.Style&yaml.FoldedStyle != 0 && strings.Contains(text, "#") {
+			return nil, &Error{
+				Option: name, Cause: fmt.Sprintf("the > on line %d joins lines, so a comment would hide the entries after it", value.Line),
+				Fix: "write | in place of >",
+			}
+		}
+		if name == FirewallAllowlist && text == "" {
 			// YAML drops comments, and the parser must see them to refuse a list that has nothing else.
 			text = commentAfter(key, lines)
 		}
@@ -147,14 +157,15 @@ func valueText(node *yaml.Node) (string, bool) {
 	return strings.Join(entries, "\n"), true
 }
 
-// commentAfter returns the comment that stands where key's value would, if there is one.
+// commentAfter returns the comment that stands where key's first entry would, if there is one.
 func commentAfter(key *yaml.Node, lines []string) string {
+	const openers = " [|>+-" // what starts a list or a block of text
 	if key.Line > len(lines) {
 		return ""
 	}
 	_, rest, _ := strings.Cut(lines[key.Line-1], ":")
 	for _, line := range append([]string{rest}, lines[key.Line:]...) {
-		if line = strings.TrimSpace(line); strings.HasPrefix(line, "#") {
+		if line = strings.TrimLeft(line, openers); strings.HasPrefix(line, "#") {
 			return line
 		} else if line != "" {
 			break

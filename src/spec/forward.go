@@ -100,7 +100,7 @@ func checkOverlaps(forwards []Forward) *Error {
 			}
 			if later.Listen.Overlaps(earlier.Listen) {
 				return &Error{
-					Entry: later.String(), Cause: fmt.Sprintf("the forward %q already uses that port", shorten(earlier.String())),
+					Entry: later.String(), Cause: fmt.Sprintf("the forward %q already uses that port", Shorten(earlier.String())),
 					Fix: "give one of them another port or address",
 				}
 			}
@@ -158,7 +158,7 @@ func cutProtocol(text string) (string, Protocol, *Error) {
 	}
 	protocol := Protocol(strings.ToLower(text[at[4]:]))
 	if protocol != TCP && protocol != UDP {
-		return "", "", &Error{Cause: fmt.Sprintf("%q can't be forwarded", shorten(string(protocol))), Fix: "write /tcp or /udp"}
+		return "", "", &Error{Cause: fmt.Sprintf("%q can't be forwarded", Shorten(string(protocol))), Fix: "write /tcp or /udp"}
 	}
 	return text[:at[3]], protocol, nil
 }
@@ -187,7 +187,7 @@ func parseListenAddress(text string) (netip.Addr, *Error) {
 	addr := withPort.Addr()
 	switch {
 	case err != nil || addr.Zone() != "" || addr.Is4In6() || addr.IsMulticast():
-		return addr, &Error{Cause: fmt.Sprintf("%q is not an address", shorten(text)), Fix: "write it like 198.51.100.10:80, or [2001:db8::10]:80 with brackets"}
+		return addr, &Error{Cause: fmt.Sprintf("%q is not an address", Shorten(text)), Fix: "write it like 198.51.100.10:80, or [2001:db8::10]:80 with brackets"}
 	case addr.IsLoopback():
 		return addr, loopback("")
 	}

@@ -56,7 +56,7 @@ func parseInstance(text string) (Ref, *Error) {
 	}
 	if !projectName.MatchString(ref.Project) || !instanceName.MatchString(ref.Name) {
 		return Ref{}, &Error{
-			Cause: fmt.Sprintf("%q is not an instance's name", shorten(text)),
+			Cause: fmt.Sprintf("%q is not an instance's name", Shorten(text)),
 			Fix:   "write [PROJECT/]NAME as `lxc list` shows it, not an address",
 		}
 	}

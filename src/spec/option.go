@@ -90,7 +90,7 @@ func normalName(key string) Name {
 }
 
 func unknownOption(key string) *Error {
-	typed := shorten(string(normalName(key)))
+	typed := Shorten(string(normalName(key)))
 	distance := func(o Option) int {
 		if len(typed) > 3 && strings.Contains(string(o.Name), typed) {
 			return 1

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"lxd-hostnet/src/report"
+	"lxd-hostnet/tests/lab"
 	"lxd-hostnet/tests/rig"
 )
 
@@ -56,10 +57,14 @@ func TestNeighbourCannotRouteAroundTheAllowlist(t *testing.T) {
 	rig.Reaches(t, host, api, "ctl")
 
 	// Instances are known by their port: a neighbour that takes an address of theirs is still outside.
-	borrowed := host.BridgeIPv4.Addr().Next()
+	borrowed := bridgeAddress(host, 250)
 	neighbour.Sh("ip addr add %[1]s/32 dev eth0; ip route replace %s via %s src %[1]s", borrowed, host.BridgeIPv4.Masked(), host.IPv4)
 	host.Sh("ip route add %s via %s", borrowed, neighbour.IPv4)
-	rig.Reaches(t, neighbour, site, "web")
+	for _, guest := range []*lab.Guest{ctl, web} {
+		_, err := guest.Run(t.Context(), "ip", "route", "add", borrowed.String(), "via", host.BridgeIPv4.Addr().String())
+		require.NoError(t, err)
+	}
+	require.Equal(t, borrowed, rig.Reaches(t, neighbour, site, "web"))
 	rig.CannotReach(t, neighbour, api)
 }
 

@@ -112,6 +112,14 @@ func TestHundredsOfForwardsEachKeepTheirOwnTargetAndSources(t *testing.T) {
 		rig.CannotReach(t, neighbour, host.At(port))
 	}
 	host.Must("hostnet", "plan", "--exit-code")
+
+	// Every chain changes, in more pieces than one netlink message holds, and traffic must not notice.
+	reached, refused := rig.AlwaysReaches(t, remote, host.At(10200), "even"), rig.NeverReaches(t, remote, host.At(10201))
+	host.Apply("expose=9999 -> odd:80\n"+strings.Join(lines, "\n"), "firewall-allowlist=203.0.113.0/25")
+	reached()
+	refused()
+	host.Must("hostnet", "reset")
+	require.NotContains(t, host.Must("iptables-save"), "HOSTNET")
 }
 
 func TestControllersInAnyProjectGetTheirOwnPortsAndKeepThem(t *testing.T) {

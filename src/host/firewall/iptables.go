@@ -2,7 +2,6 @@
 package firewall
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -81,7 +80,8 @@ func Load(ctx context.Context, want *rules.Table) error {
 	if err != nil {
 		return err
 	}
-	update := rules.Diff(dump.Owned(want.ID, want.Owner), want)
+	have := dump.Owned(want.ID, want.Owner)
+	update := rules.Diff(have, want)
 	jumps := sync.OnceValues(func() (*iptables.IPTables, error) { return jumpEditor(family) })
 	for _, jump := range update.RemoveJumps {
 		editor, err := jumps()
@@ -92,12 +92,8 @@ func Load(ctx context.Context, want *rules.Table) error {
 			return fmt.Errorf("remove a jump from %s: %w", jump.From, err)
 		}
 	}
-	if update.Script != "" {
-		_, err := program.Run(ctx, bytes.NewBufferString(update.Script), command(family)+"-restore",
-			"--noflush", "--counters", "--wait", strconv.Itoa(lockWaitSeconds))
-		if err != nil {
-			return err
-		}
+	if err := loadChains(ctx, update.Script, have, want); err != nil {
+		return err
 	}
 	for _, jump := range update.AddJumps {
 		editor, err := jumps()
@@ -106,6 +102,26 @@ func Load(ctx context.Context, want *rules.Table) error {
 		}
 		if err != nil {
 			return fmt.Errorf("add a jump to %s: %w", jump.From, err)
+		}
+	}
+	return nil
+}
+
+func loadChains(ctx context.Context, whole string, have, want *rules.Table) error {
+	restore := func(script string) error {
+		_, err := program.Run(ctx, strings.NewReader(script), command(want.ID.Family)+"-restore", "--noflush", "--counters", "--wait", strconv.Itoa(lockWaitSeconds))
+		return err
+	}
+	if whole == "" {
+		return nil
+	}
+	// iptables has no exit code for it, and we run it in the C locale.
+	if err := restore(whole); err == nil || !strings.Contains(err.Error(), "Message too long") {
+		return err
+	}
+	for _, stage := range rules.Stages(have, want) {
+		if err := restore(stage); err != nil {
+			return err
 		}
 	}
 	return nil
