@@ -1,0 +1,179 @@
+package engine_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// Between them, these change a set, both tables and a key in LXD.
+var (
+	oldConfig = state.SetOptions(nil, spec.Values{spec.Expose: "80 -> juju", spec.FirewallAllowlist: "192.0.2.1"})
+	newConfig = state.SetOptions(nil, spec.Values{spec.Expose: "81 -> juju", spec.FirewallAllowlist: "192.0.2.2", spec.ExposeController: "true"})
+)
+
+// configured returns a host with the old config, and a check that a later change was undone.
+func configured(t *testing.T) (h *fakeHost, assertUndone func(reason string, hold bool)) {
+	h = newHost(t)
+	o, err := h.engine.Apply(t.Context(), oldConfig)
+	require.NoError(t, err)
+	before := h.snapshot()
+	return h, func(reason string, hold bool) {
+		s := h.state(t)
+		assert.Equal(t, before, h.snapshot())
+		assert.True(t, s.Config.Equal(o.State.Config))
+		assert.False(t, h.engine.Store.Changing())
+		require.NotNil(t, s.Undone)
+		assert.Contains(t, s.Undone.Reason, reason)
+		assert.Equal(t, hold, s.Undone.Hold)
+	}
+}
+
+func newSteps(t *testing.T) []plan.Step {
+	h, _ := configured(t)
+	o, err := h.engine.Preview(t.Context(), newConfig)
+	require.NoError(t, err)
+	require.Greater(t, len(o.Plan.Steps), 4)
+	return o.Plan.Steps
+}
+
+func TestApplyDoesWhatWasPreviewedAndResetLeavesNothing(t *testing.T) {
+	h := newHost(t)
+	untouched := h.snapshot()
+	preview, err := h.engine.Preview(t.Context(), newConfig)
+	require.NoError(t, err)
+	assert.Equal(t, untouched, h.snapshot())
+
+	for _, want := range [][]plan.Step{preview.Plan.Steps, nil} {
+		o, err := h.engine.Apply(t.Context(), newConfig)
+		require.NoError(t, err)
+		assert.Equal(t, want, o.Done)
+		assert.NotEqual(t, untouched, h.snapshot())
+	}
+	_, err = h.engine.Remove(t.Context(), state.Reset)
+	require.NoError(t, err)
+	assert.Equal(t, untouched, h.snapshot())
+	assert.NoDirExists(t, h.engine.Store.Dir)
+}
+
+func TestFailedStepRollsBackUnlessItIsOptional(t *testing.T) {
+	for n, step := range newSteps(t) {
+		t.Run(fmt.Sprint(n, plan.Kind(step)), func(t *testing.T) {
+			h, assertUndone := configured(t)
+			h.at(n, func() error { return errBroken })
+			o, err := h.engine.Apply(t.Context(), newConfig)
+			if plan.Optional(step) {
+				require.NoError(t, err)
+				assert.Len(t, o.Failures, 1)
+				assert.True(t, h.state(t).Config.Spec.ExposeController)
+				return
+			}
+			assert.ErrorAs(t, err, new(*engine.RolledBack))
+			assert.ErrorIs(t, err, errBroken)
+			assertUndone(step.String(), true)
+		})
+	}
+}
+
+func TestDeathAtAnyStepIsUndoneByTheNextRun(t *testing.T) {
+	for n, step := range newSteps(t) {
+		t.Run(fmt.Sprint(n, plan.Kind(step)), func(t *testing.T) {
+			h, assertUndone := configured(t)
+			h.at(n, func() error { panic("killed") })
+			require.PanicsWithValue(t, "killed", func() { _, _ = h.engine.Apply(t.Context(), newConfig) })
+			o, err := h.engine.Reconcile(t.Context())
+			require.NoError(t, err)
+			assert.Empty(t, o.Done, "the journal left something for repair")
+			assertUndone("interrupted", false)
+		})
+	}
+}
+
+func TestInterruptRollsBackAndMayBeTriedAgain(t *testing.T) {
+	h, assertUndone := configured(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	h.at(1, func() error { cancel(); return nil })
+	_, err := h.engine.Apply(ctx, newConfig)
+	assert.ErrorIs(t, err, context.Canceled)
+	assertUndone("canceled", false)
+}
+
+func TestChangeThatCannotBeReadBackRollsBack(t *testing.T) {
+	for reason, spoil := range map[string]func(*fakeHost){
+		"read the host back": func(h *fakeHost) { h.at(0, func() error { h.blind = true; return nil }) },
+		"the host does not show it": func(h *fakeHost) {
+			h.intercept = func(step plan.Step, run func()) error {
+				if _, ignored := step.(plan.LoadTable); !ignored {
+					run()
+				}
+				return nil
+			}
+		},
+	} {
+		h, assertUndone := configured(t)
+		spoil(h)
+		_, err := h.engine.Apply(t.Context(), newConfig)
+		assert.ErrorAs(t, err, new(*engine.RolledBack))
+		assertUndone(reason, true)
+	}
+}
+
+func TestConfigWithAProblemIsRefusedWhole(t *testing.T) {
+	h := newHost(t)
+	h.listeners = []facts.Listener{{Listen: spec.Listen{Ports: spec.Port(81), Protocol: spec.TCP}, Program: "nginx"}}
+	_, err := h.engine.Apply(t.Context(), newConfig)
+	assert.True(t, engine.IsRefusal(err))
+	assert.ErrorContains(t, err, "nginx")
+	assert.Equal(t, blank(), h.contents)
+	assert.NoDirExists(t, h.engine.Store.Dir)
+}
+
+func TestBootRestoresTheFilterAndLeavesDNATForLater(t *testing.T) {
+	h, _ := configured(t)
+	before := h.snapshot()
+	h.contents, h.bootID = blank(), "another boot"
+	_, err := h.engine.Restore(t.Context())
+	require.NoError(t, err)
+	assert.Contains(t, h.tables, rules.TableID{Family: rules.IPv4, Name: rules.Mangle})
+	assert.NotContains(t, h.tables, rules.TableID{Family: rules.IPv4, Name: rules.NAT})
+
+	_, err = h.engine.Reconcile(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, before, h.snapshot())
+}
+
+func TestFailedRepairKeepsWhatItMended(t *testing.T) {
+	h, _ := configured(t)
+	h.contents = blank()
+	h.at(2, func() error { return errBroken })
+	_, err := h.engine.Reconcile(t.Context())
+	assert.ErrorIs(t, err, errBroken)
+	assert.NotEmpty(t, h.sets)
+	assert.Nil(t, h.state(t).Undone)
+}
+
+func TestResetWhileLXDIsSilentSaysHowToFinish(t *testing.T) {
+	h := newHost(t)
+	_, err := h.engine.Apply(t.Context(), newConfig)
+	require.NoError(t, err)
+	h.silence = errBroken
+	_, err = h.engine.Remove(t.Context(), state.Reset)
+	assert.ErrorContains(t, err, "once LXD answers")
+
+	h.silence = nil
+	_, err = h.engine.Remove(t.Context(), state.Reset)
+	require.NoError(t, err)
+	assert.Equal(t, blank(), h.contents)
+	assert.NoDirExists(t, h.engine.Store.Dir)
+}

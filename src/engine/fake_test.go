@@ -1,0 +1,141 @@
+package engine_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/txn"
+)
+
+var errBroken = errors.New("broken")
+
+// contents is all that steps change.
+type contents struct {
+	tables  map[rules.TableID]*rules.Table
+	sets    map[string]rules.Set
+	mapping string
+}
+
+func blank() contents {
+	return contents{tables: map[rules.TableID]*rules.Table{}, sets: map[string]rules.Set{}}
+}
+
+// fakeHost is a machine in memory, with one instance: the controller "juju".
+type fakeHost struct {
+	contents
+	engine    *engine.Engine
+	bootID    string
+	listeners []facts.Listener
+	silence   error // LXD's
+	blind     bool  // Observe fails
+	// intercept, if set, stands in for the next steps: it calls run if the step is to take effect.
+	intercept func(step plan.Step, run func()) error
+}
+
+func newHost(t *testing.T) *fakeHost {
+	// An undo compares the journal's boot with the kernel's.
+	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	require.NoError(t, err)
+	h, dir := &fakeHost{contents: blank(), bootID: strings.TrimSpace(string(bootID))}, t.TempDir()
+	h.engine = &engine.Engine{Host: h, Store: txn.Store{Dir: filepath.Join(dir, "state"), LockPath: filepath.Join(dir, "lock")}}
+	return h
+}
+
+func (h *fakeHost) Observe(_ context.Context, need facts.Need) (facts.Facts, error) {
+	if h.blind {
+		h.blind = false
+		return facts.Facts{}, errBroken
+	}
+	f := facts.Facts{BootID: h.bootID, Listeners: h.listeners}
+	f.Families, f.Forwarding = []rules.Family{rules.IPv4}, map[rules.Family]bool{rules.IPv4: true}
+	f.Links = []facts.Link{{Name: "lxdbr0", Kind: facts.Bridge, Addresses: []netip.Prefix{netip.MustParsePrefix("10.20.0.1/24")}}}
+	f.Firewall = facts.Firewall{Rules: rules.Dump{}, Sets: slices.Collect(maps.Values(h.sets))}
+	for id, table := range h.tables {
+		chains := maps.Clone(table.Chains)
+		for _, jump := range table.Jumps {
+			chains[jump.From] = append(chains[jump.From], rules.Rule{Text: jump.Rule})
+		}
+		f.Firewall.Rules[id] = &rules.Listing{Chains: chains}
+	}
+	if need.LXD {
+		f.LXDError = h.silence
+	}
+	if need.LXD && h.silence == nil {
+		f.LXD = &facts.LXD{Networks: []facts.LXDNetwork{{Name: "lxdbr0"}}, Instances: []facts.Instance{{
+			Ref: spec.Ref{Project: spec.DefaultProject, Name: "juju"}, Running: true, Controller: true, Mapping: h.mapping,
+			NICs: []facts.NIC{{Type: facts.Bridged, Parent: "lxdbr0", Addresses: []netip.Addr{netip.MustParseAddr("10.20.0.10")}}},
+		}}}
+	}
+	return f, nil
+}
+
+func (h *fakeHost) Run(_ context.Context, step plan.Step) error {
+	if h.intercept != nil {
+		return h.intercept(step, func() { h.run(step) })
+	}
+	h.run(step)
+	return nil
+}
+
+func (h *fakeHost) run(step plan.Step) {
+	switch step := step.(type) {
+	case plan.LoadSet:
+		h.sets[step.Set.Name] = step.Set
+	case plan.DestroySet:
+		delete(h.sets, step.Name)
+	case plan.LoadTable:
+		if h.tables[step.Table.ID] = step.Table; step.Table.Empty() {
+			delete(h.tables, step.Table.ID)
+		}
+	case plan.SetInstanceKey:
+		h.mapping = step.Value
+	case plan.ForgetFlows:
+	default:
+		panic(fmt.Sprintf("the fake host can't run a %T", step))
+	}
+}
+
+// at has event happen once, just after step n has taken effect. Its error is the step's.
+func (h *fakeHost) at(n int, event func() error) {
+	h.intercept = func(_ plan.Step, run func()) error {
+		if run(); n > 0 {
+			n--
+			return nil
+		}
+		h.intercept = nil
+		return event()
+	}
+}
+
+// snapshot spells the contents, with jumps in one order.
+func (h *fakeHost) snapshot() string {
+	tables := map[string]string{}
+	for id, table := range h.tables {
+		tables[id.String()] = fmt.Sprint(table.Chains, slices.SortedFunc(slices.Values(table.Jumps), func(a, b rules.Jump) int {
+			return strings.Compare(a.From, b.From)
+		}))
+	}
+	return fmt.Sprint(tables, h.sets, h.mapping)
+}
+
+func (h *fakeHost) state(t *testing.T) state.State {
+	s, err := h.engine.State()
+	require.NoError(t, err)
+	return s
+}

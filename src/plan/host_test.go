@@ -1,0 +1,120 @@
+package plan
+
+import (
+	"net/netip"
+	"strings"
+	"time"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+const (
+	hostAddress = "198.51.100.10"
+	exposing    = "expose-controller=true "
+	toWeb       = "expose=8080 -> web:80 "
+	office      = "firewall-allowlist=203.0.113.0/24 "
+)
+
+var addr = netip.MustParseAddr
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func config(line string) spec.Config {
+	return spec.Config{Spec: must(spec.Parse(must(spec.ParseAssignmentLine(line))))}
+}
+
+// listen reads the part of a forward before its arrow.
+func listen(text string) spec.Listen {
+	return config("expose=" + text + " -> any").Spec.Forwards[0].Listen
+}
+
+// instance runs on lxdbr0. Its name gives its ID, and one that starts with "juju" is a controller.
+func instance(name string, addresses ...string) facts.Instance {
+	nic := facts.NIC{Device: "eth0", Type: facts.Bridged, Parent: "lxdbr0", Port: "veth-" + name, MAC: "00:16:3e:00:00:01"}
+	for _, text := range addresses {
+		nic.Addresses = append(nic.Addresses, addr(text))
+	}
+	var created int64
+	for _, letter := range name {
+		created = created<<5 + int64(letter)
+	}
+	return facts.Instance{
+		Ref: spec.Ref{Project: spec.DefaultProject, Name: name}, Created: time.Unix(created, 0),
+		Running: true, Controller: strings.HasPrefix(name, "juju"), NICs: []facts.NIC{nic},
+	}
+}
+
+func web() facts.Instance { return instance("web", "10.20.0.10") }
+
+// host is a machine with one uplink and LXD's bridge, which we have never touched.
+func host(instances ...facts.Instance) facts.Facts {
+	return facts.Facts{
+		BootID: "boot-1", Ephemeral: spec.Ports{First: 32768, Last: 60999},
+		Network: facts.Network{
+			Links: []facts.Link{
+				{Name: "eno1", Addresses: []netip.Prefix{netip.MustParsePrefix(hostAddress + "/24")}},
+				{Name: "lxdbr0", Kind: facts.Bridge, Addresses: []netip.Prefix{netip.MustParsePrefix("10.20.0.1/24"), netip.MustParsePrefix("fd42::1/64")}},
+			},
+			Primary: []netip.Addr{addr(hostAddress)}, Families: rules.Families,
+			Forwarding: map[rules.Family]bool{rules.IPv4: true, rules.IPv6: true},
+		},
+		Firewall: facts.Firewall{Rules: rules.Dump{}},
+		LXD:      &facts.LXD{Networks: []facts.LXDNetwork{{Name: "lxdbr0"}}, Instances: instances},
+	}
+}
+
+func serve(h *facts.Facts, program, where string) {
+	h.Listeners = append(h.Listeners, facts.Listener{Listen: listen(where), Program: program})
+}
+
+// build plans a host's first config.
+func build(line string, h facts.Facts) Plan { return next(Plan{config: config("")}, line, h) }
+
+// next plans after an earlier plan was committed.
+func next(earlier Plan, line string, h facts.Facts) Plan {
+	return Build(state.State{Config: config(line), Memory: earlier.Memory}, earlier.config, h)
+}
+
+// withFirewall returns h with the sets and tables that p loads.
+func withFirewall(h facts.Facts, p Plan) facts.Facts {
+	h.Firewall = facts.Firewall{Rules: rules.Dump{}}
+	for _, step := range stepsOf[LoadSet](p.Steps) {
+		h.Firewall.Sets = append(h.Firewall.Sets, step.Set)
+	}
+	for _, step := range stepsOf[LoadTable](p.Steps) {
+		chains := map[string][]rules.Rule{}
+		for name, chain := range step.Table.Chains {
+			chains[name] = chain
+		}
+		for _, jump := range step.Table.Jumps {
+			chains[jump.From] = append(chains[jump.From], rules.Rule{Text: jump.Rule})
+		}
+		h.Firewall.Rules[step.Table.ID] = &rules.Listing{Chains: chains}
+	}
+	return h
+}
+
+func stepsOf[T Step](steps []Step) (found []T) {
+	for _, step := range steps {
+		if step, ok := step.(T); ok {
+			found = append(found, step)
+		}
+	}
+	return found
+}
+
+func targets(p Plan) string {
+	var found []netip.Addr
+	for _, t := range p.Memory.Translations {
+		found = append(found, t.Target)
+	}
+	return spec.Join(found, " ")
+}

@@ -1,0 +1,108 @@
+package plan
+
+import (
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+)
+
+// outline names each run of like steps, and a table's load by its table.
+func outline(steps []Step) (names []string) {
+	for _, step := range steps {
+		name := Kind(step)
+		if load, ok := step.(LoadTable); ok {
+			name = string(load.Table.ID.Name)
+		}
+		names = append(names, name)
+	}
+	return slices.Compact(names)
+}
+
+func TestDefaultsChangeNothing(t *testing.T) {
+	p := build("", host(web(), instance("juju1", "10.20.0.11")))
+	assert.Empty(t, p.Steps)
+	assert.Empty(t, p.Problems)
+	assert.Zero(t, p.Memory)
+}
+
+func TestFilterLoadsBeforeDNATAndIsUndoneAfterIt(t *testing.T) {
+	h := host(web())
+	first := build(office+toWeb, h)
+	assert.Equal(t, []string{"load-set", "mangle", "nat"}, outline(first.Steps))
+	assert.Equal(t, []string{"nat", "mangle", "destroy-set", "forget-flows"}, outline(first.Undo))
+
+	changed := next(first, "firewall-allowlist=192.0.2.1 expose=9090 -> web", withFirewall(h, first))
+	assert.Equal(t, []string{"load-set", "mangle", "nat", "forget-flows", "destroy-set"}, outline(changed.Steps))
+}
+
+func TestSilentLXDLeavesTheRulesAsTheyAre(t *testing.T) {
+	first := build(office+toWeb, host(web()))
+	h := withFirewall(host(), first)
+	require.NotEmpty(t, next(first, office+toWeb, h).Steps, "an answer of no instances does change them")
+
+	h.LXD = nil
+	silent := next(first, office+toWeb, h)
+	assert.True(t, silent.Waiting)
+	assert.Empty(t, silent.Steps)
+	assert.Equal(t, first.Memory, silent.Memory)
+}
+
+func TestAfterARebootOnlyTheFilterLoadsUntilLXDAnswers(t *testing.T) {
+	first := build(office+toWeb, host(web()))
+	h := host()
+	h.BootID, h.LXD = "boot-2", nil
+	booted := next(first, office+toWeb, h)
+	assert.Subset(t, stepsOf[LoadTable](first.Steps), stepsOf[LoadTable](booted.Steps))
+	assert.Contains(t, outline(booted.Steps), "mangle")
+	assert.Empty(t, targets(booted))
+	assert.Empty(t, targets(next(booted, office+toWeb, h)))
+
+	h.LXD = host(instance("web", "10.20.0.77")).LXD
+	assert.Equal(t, "10.20.0.77", targets(next(booted, office+toWeb, h)))
+}
+
+func TestOnlyAHairpinThatWeSetIsGivenBack(t *testing.T) {
+	h := host(web())
+	h.BridgeNetfilter, h.Links = true, append(h.Links, facts.Link{Name: "veth-web", Master: "lxdbr0"})
+	ours := build(toWeb, h)
+	assert.Equal(t, []SetHairpin{{Port: "veth-web", On: true}}, stepsOf[SetHairpin](ours.Steps))
+
+	h.Links[len(h.Links)-1].Hairpin = true
+	assert.Equal(t, []SetHairpin{{Port: "veth-web"}}, stepsOf[SetHairpin](next(ours, "", h).Steps))
+	assert.Empty(t, stepsOf[SetHairpin](next(build(toWeb, h), "", h).Steps))
+}
+
+func TestEveryStepKindSurvivesTheJournal(t *testing.T) {
+	h := host(web(), instance("juju1", "10.20.0.11"))
+	h.Firewall.DropsTables = true
+	p := build(exposing+office+"expose=53-54/udp -> web", h)
+	steps := slices.Concat(Steps(p.Steps), p.Undo, Steps{SetHairpin{Port: "veth1", On: true}})
+	for _, kind := range slices.Sorted(maps.Keys(stepKinds)) {
+		if !slices.ContainsFunc(steps, func(step Step) bool { return Kind(step) == kind }) {
+			steps = append(steps, stepKinds[kind])
+		}
+		for _, field := range reflect.VisibleFields(reflect.TypeOf(stepKinds[kind])) {
+			assert.True(t, field.IsExported() && field.Tag.Get("json") != "-", "%s would lose %s", kind, field.Name)
+		}
+	}
+	var loaded Steps
+	require.NoError(t, json.Unmarshal(must(json.Marshal(steps)), &loaded))
+	for i, step := range steps {
+		if load, ok := step.(LoadTable); ok && load.Table != nil {
+			table := loaded[i].(LoadTable).Table
+			assert.Equal(t, load.Table.ID, table.ID)
+			assert.Equal(t, load.Table.Owner, table.Owner)
+			assert.True(t, rules.Diff(load.Table, table).Empty())
+		} else {
+			assert.Equal(t, step, loaded[i])
+		}
+	}
+}
