@@ -64,7 +64,7 @@ func (c *charm) unexposeController(ctx context.Context, p params) (results, erro
 	return appliedResults(applied), nil
 }
 
-// override changes the exposure on top of the config in force, which is not Juju's while that is blocked.
+// override changes the exposure. A blocked unit may close ports, but opens none.
 func (c *charm) override(ctx context.Context, p params, exposed bool) (report.Applied, error) {
 	edit, err := state.ParseExposure(p.Instance, p.Allow, exposed)
 	if err != nil {
@@ -74,6 +74,9 @@ func (c *charm) override(ctx context.Context, p params, exposed bool) (report.Ap
 		return report.Applied{}, err
 	} else if acting != c.unit {
 		return report.Applied{}, standingBy(acting)
+	}
+	if _, err := c.reconcile(ctx, state.Routine); err != nil && exposed {
+		return report.Applied{}, fmt.Errorf("nothing was exposed, since Juju's config, and so its allowlist, is not in force: %w", err)
 	}
 	outcome, err := c.engine.Apply(ctx, edit)
 	if err != nil {

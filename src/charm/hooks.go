@@ -97,7 +97,7 @@ func (c *charm) standBy(ctx context.Context, acting state.Unit, options spec.Spe
 	if err != nil {
 		return c.block(ctx, err)
 	}
-	if theirs := current.Charm.Options; options.Equal(spec.Default()) || theirs != nil && options.Equal(*theirs) {
+	if theirs := current.Charm.Options; acting.Application() == c.unit.Application() || options.Equal(spec.Default()) || theirs != nil && options.Equal(*theirs) {
 		return c.setStatus(ctx, juju.Active, standingBy(acting).Error())
 	}
 	return c.block(ctx, fmt.Errorf("%w and its config is not in force; configure %s instead", standingBy(acting), acting.Application()))
@@ -124,11 +124,11 @@ func (c *charm) remove(ctx context.Context) {
 		return
 	}
 	var uninstall bool
-	_, err := c.engine.Remove(ctx, func(s state.State) (state.State, error) {
+	outcome, err := c.engine.Remove(ctx, func(s state.State) (state.State, error) {
 		uninstall = s.Charm.IsLast(c.unit) && !s.Charm.FoundService
 		return state.Leave(c.unit)(s)
 	})
-	if err == nil && uninstall {
+	if err == nil && uninstall && !outcome.State.NeedsService() {
 		err = engine.Uninstall(ctx)
 	}
 	if err != nil {

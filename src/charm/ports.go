@@ -19,8 +19,12 @@ func (c *charm) syncPorts(ctx context.Context, p plan.Plan) error {
 	}
 	wanted := portRanges(p)
 	change := func(ranges, except []juju.PortRange, tool func(context.Context, juju.PortRange) error) {
+		skip := make(map[juju.PortRange]bool, len(except))
+		for _, ports := range except {
+			skip[ports] = true
+		}
 		for _, ports := range ranges {
-			if slices.Contains(except, ports) {
+			if skip[ports] {
 				continue
 			}
 			if err := tool(ctx, ports); err != nil {

@@ -55,7 +55,23 @@ func (c *configFlags) edit(charmManages bool) (state.Edit, error) {
 	if values == nil {
 		return state.SetOptions(nil, changes), err
 	}
+	if _, named := values.With(changes)[spec.FirewallAllowlist]; !named && c.path == "" && len(changes) > 0 {
+		return keepingClosed(state.SetOptions(&options, nil)), err
+	}
 	return state.SetOptions(&options, nil), err
+}
+
+// keepingClosed stops an unrelated --set from dropping an allowlist that the default file, which the user may have forgotten, lacks.
+func keepingClosed(edit state.Edit) state.Edit {
+	return func(s state.State) (state.State, error) {
+		if !s.Config.Spec.Allowlist.Restricted() {
+			return edit(s)
+		}
+		return s, &spec.Error{
+			Option: spec.FirewallAllowlist, Cause: "it is in force, but " + defaultConfig + " lacks it, so this would open every instance",
+			Fix: "add it to that file, or drop it on purpose with --set firewall-allowlist=",
+		}
+	}
 }
 
 // readFile returns nil if no file was named and the default one does not exist.
@@ -129,6 +145,9 @@ func (a *app) checkCommand() *cobra.Command {
 			edit, err := flags.edit(false)
 			if err != nil {
 				return err
+			}
+			if _, err := os.Stat(defaultConfig); err != nil && flags.path == "" && len(flags.assignments) == 0 {
+				fmt.Fprintf(a.stderr, "hostnet: there is no %s, so these are the defaults; `hostnet status` shows what is in force\n", defaultConfig)
 			}
 			checked, err := edit(state.New())
 			if err != nil {

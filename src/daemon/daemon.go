@@ -40,15 +40,20 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
-	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchNeighbours, engine.WatchRules, d.watchLXD, d.watchState} {
+	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchNeighbours, d.watchLXD, d.watchState} {
 		watchers.Go(func() { news.Keep(ctx, watcher, d.wake) })
 	}
+	rulesChanged := news.NewBell()
+	watchers.Go(func() { news.Keep(ctx, engine.WatchRules, rulesChanged) })
 
 	for interval := firstInterval; ctx.Err() == nil; {
 		d.reconcile(ctx)
 		news.Sleep(ctx, breather)
 		select {
 		case <-ctx.Done():
+		case <-rulesChanged:
+			// A flushed filter can't wait for a slow LXD. The reconcile that follows reports any trouble.
+			_, _ = e.Restore(ctx)
 		case <-d.wake:
 			interval = firstInterval
 		case <-time.After(interval):

@@ -27,7 +27,7 @@ func (e *Engine) Reconcile(ctx context.Context) (Outcome, error) {
 	return e.apply(ctx, state.Keep, state.State.NeedsLXD)
 }
 
-// Restore is Reconcile for a boot, before LXD starts: it loads the filter, and no forward.
+// Restore is Reconcile from LXD's last answer, without calling it. After a reboot, that loads the filter and no forward.
 func (e *Engine) Restore(ctx context.Context) (Outcome, error) {
 	return e.apply(ctx, state.Keep, never)
 }

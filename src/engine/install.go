@@ -12,10 +12,9 @@ import (
 	"lxd-hostnet/src/state"
 )
 
-const (
-	installedBinary service.Binary = "/usr/local/lib/hostnet/hostnet"
-	commandLink                    = "/usr/local/bin/hostnet"
-)
+const installedBinary service.Binary = "/usr/local/lib/hostnet/hostnet"
+
+const commandLink = "/usr/local/bin/hostnet"
 
 var daemonUnit = service.Unit{Name: "hostnet.service", Text: `[Unit]
 Description=Keep LXD instances reachable

@@ -35,7 +35,7 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 	// Links are read after LXD, so that every port and bridge that it named is among them.
 	var errs [6]error
 	f.Network, errs[0] = link.Observe()
-	f.Listeners, errs[1] = socket.Listeners(need.Detail)
+	f.Listeners, errs[1] = socket.Listeners(need.Detail || f.LXDError != nil)
 	f.Ephemeral, errs[2] = socket.Ephemeral()
 	f.BootID, errs[3] = bootID()
 	if need.Detail {
@@ -62,13 +62,25 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 	case plan.DropTable:
 		return firewall.DropTable(ctx, step.ID)
 	case plan.ForgetFlows:
-		return firewall.Forget(step.Selects)
+		return forgetFlows(step.Judge())
 	case plan.SetHairpin:
 		return link.SetHairpin(step.Port, step.On)
 	case plan.SetInstanceKey:
 		return localLXD.SetInstanceKey(ctx, step.Instance, step.Key, step.Value)
 	}
 	return fmt.Errorf("no way to run a %T", step)
+}
+
+func forgetFlows(judge func(facts.Flow) plan.Fate) error {
+	var severed []facts.Flow
+	err := firewall.Forget(func(flow facts.Flow) bool {
+		fate := judge(flow)
+		if fate == plan.Severed {
+			severed = append(severed, flow)
+		}
+		return fate != plan.Stays
+	})
+	return errors.Join(err, firewall.Occupy(severed))
 }
 
 // The sources of news about the host.

@@ -40,7 +40,7 @@ type Firewall struct {
 // Listener is a socket on which the host serves.
 type Listener struct {
 	spec.Listen
-	Program string // empty unless Need.Detail asked for it
+	Program string // empty unless Need.Detail asked for it, or LXD is silent
 }
 
 // Flow is a connection that the kernel tracks.

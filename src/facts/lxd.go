@@ -41,7 +41,9 @@ type Instance struct {
 	Running    bool      `json:"running,omitempty"`
 	Controller bool      `json:"controller,omitempty"` // tagged by Juju
 	NICs       []NIC     `json:"nics,omitempty"`       // in the order of their names inside
-	Mapping    string    `json:"mapping,omitempty"`    // what we published on it
+	// Unread means that LXD failed to give its state, so its NICs lack their addresses.
+	Unread  bool   `json:"-"`
+	Mapping string `json:"mapping,omitempty"` // what we published on it
 }
 
 // ID stays the same through a rename, and differs for a new instance of the same name.
@@ -84,6 +86,20 @@ func (l LXD) Find(ref spec.Ref) (Instance, bool) {
 		return Instance{}, false
 	}
 	return alike[0], true
+}
+
+// FilledFrom takes the NICs of each unread instance from an earlier answer.
+func (l LXD) FilledFrom(earlier LXD) LXD {
+	l.Instances = slices.Clone(l.Instances)
+	for i, instance := range l.Instances {
+		if !instance.Unread {
+			continue
+		}
+		if at := slices.IndexFunc(earlier.Instances, func(e Instance) bool { return e.ID() == instance.ID() }); at >= 0 {
+			l.Instances[i].NICs = earlier.Instances[at].NICs
+		}
+	}
+	return l
 }
 
 // AfterReboot returns what still holds once the host has restarted: nothing runs.

@@ -138,7 +138,7 @@ func (p *planner) checkNamedControllers() {
 	for _, ref := range slices.SortedFunc(maps.Keys(named), spec.Ref.Compare) {
 		if _, found := p.inventory.Find(ref); !found && named[ref].Exposed && !p.Waiting {
 			p.report(Warning, spec.Error{
-				Option: spec.ExposeController, Entry: ref.String(), Cause: "no such instance on this host", Fix: "it is exposed when it exists",
+				Option: spec.ExposeController, Entry: ref.String(), Cause: "the instance " + ref.String() + " does not exist on this host", Fix: "it is exposed when it exists",
 			})
 		}
 	}

@@ -146,8 +146,10 @@ func (f firewall) directLeaves() []rules.Leaf {
 func (f firewall) guardProxies(table *rules.Table) {
 	var leaves []rules.Leaf
 	for _, proxy := range f.inventory.Forwards {
-		// While its instance is stopped, the port may be one of the host's own services.
-		hosts := proxy.Stopped && slices.ContainsFunc(f.host.Listeners, func(l facts.Listener) bool { return l.Overlaps(proxy.Listen) })
+		// While its instance is stopped, or was when LXD last answered, the port may be one of the host's own services.
+		hosts := proxy.Stopped && slices.ContainsFunc(f.host.Listeners, func(l facts.Listener) bool {
+			return l.Overlaps(proxy.Listen) && l.Program != "lxd"
+		})
 		if !proxy.Userspace || hosts || proxy.Listen.Specific() && !f.family.Has(proxy.Listen.Address) {
 			continue
 		}

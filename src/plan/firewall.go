@@ -62,7 +62,7 @@ func (p *planner) planFirewall() {
 		if err := p.host.Firewall.Unusable[family]; err == nil {
 			filters, translations = append(filters, filter), append(translations, nat)
 			maps.Copy(sets, f.sets)
-		} else if !p.config.Idle() {
+		} else if !p.config.Idle() || !p.committed.Idle() {
 			p.report(Blocking, spec.Error{Cause: fmt.Sprintf("%s rules can't be loaded: %v", family, err), Fix: "install or repair iptables"})
 		}
 	}

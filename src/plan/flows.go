@@ -22,15 +22,64 @@ func (ForgetFlows) String() string { return "clear the tracked flows of the forw
 // Risk implements Step.
 func (ForgetFlows) Risk() Risk { return Connections }
 
-// Selects reports whether a flow is one to clear.
-func (s ForgetFlows) Selects(flow facts.Flow) bool {
-	made := func(t state.Translation) bool { return explains(t, flow) }
-	if flow.Translated() {
-		return slices.ContainsFunc(s.Ended, made) && !slices.ContainsFunc(s.Current, made)
+// Fate is what becomes of a tracked flow.
+type Fate int
+
+const (
+	// Stays leaves it alone.
+	Stays Fate = iota
+	// Cleared lets its next packet meet the present rules.
+	Cleared
+	// Severed clears it and keeps its ports taken. Otherwise the instance, by sending first,
+	// would revive it as an outbound connection, which LXD masquerades from the very port of the forward.
+	Severed
+)
+
+// Judge returns the function that gives each flow its fate.
+func (s ForgetFlows) Judge() func(facts.Flow) Fate {
+	listenOf := func(t state.Translation) spec.Listen { return t.Listen }
+	ended, current := indexByPort(s.Ended, listenOf), indexByPort(s.Current, listenOf)
+	return func(flow facts.Flow) Fate {
+		made := func(t state.Translation) bool { return explains(t, flow) }
+		now := current.near(flow.Protocol, flow.Dialled.Port())
+		forwarded := flow.Protocol == spec.UDP && slices.Contains(s.Local, flow.Dialled.Addr()) &&
+			slices.ContainsFunc(now, func(t state.Translation) bool { return receives(t.Listen, flow) })
+		stale := flow.Translated() && slices.ContainsFunc(ended.near(flow.Protocol, flow.Dialled.Port()), made) && !slices.ContainsFunc(now, made)
+		switch {
+		case forwarded && (stale || !flow.Translated()): // it began before its present forward
+			return Cleared
+		case stale && flow.Open:
+			return Severed
+		case stale:
+			return Cleared
+		}
+		return Stays
 	}
-	// A UDP flow that began before its forward is still going to the host.
-	return flow.Protocol == spec.UDP && slices.Contains(s.Local, flow.Dialled.Addr()) &&
-		slices.ContainsFunc(s.Current, func(t state.Translation) bool { return receives(t.Listen, flow) })
+}
+
+// portIndex finds the few items that may hold a port, so that judging a flow does not cost a pass over all forwards.
+type portIndex[T any] map[portBlock][]T
+
+type portBlock struct {
+	protocol spec.Protocol
+	block    uint16
+}
+
+const portsInBlock = 64
+
+func indexByPort[T any](items []T, listenOf func(T) spec.Listen) portIndex[T] {
+	index := portIndex[T]{}
+	for _, item := range items {
+		listen := listenOf(item)
+		for block := listen.Ports.First / portsInBlock; block <= listen.Ports.Last/portsInBlock; block++ {
+			index[portBlock{listen.Protocol, block}] = append(index[portBlock{listen.Protocol, block}], item)
+		}
+	}
+	return index
+}
+
+func (index portIndex[T]) near(protocol spec.Protocol, port uint16) []T {
+	return index[portBlock{protocol, port / portsInBlock}]
 }
 
 func receives(listen spec.Listen, flow facts.Flow) bool {
@@ -64,51 +113,4 @@ func (p *planner) forgetting(before, after []state.Translation) (ForgetFlows, bo
 	}
 	ended := slices.DeleteFunc(slices.Clone(before), func(t state.Translation) bool { return kept[t] })
 	return ForgetFlows{Ended: ended, Current: after, Local: p.inventory.local}, udp || len(ended) > 0
-}
-
-// Cuts returns the open connections that pass under the committed plan and not under this one.
-func (p Plan) Cuts(committed Plan, flows []facts.Flow) []facts.Flow {
-	var cut []facts.Flow
-	for _, flow := range flows {
-		if _, toInstance := p.inventory.owners[flow.Server.Addr()]; !toInstance || !flow.Open {
-			continue
-		}
-		_, wasForwarded := committed.forwardOf(flow)
-		_, isForwarded := p.forwardOf(flow)
-		if committed.admits(flow) && (!p.admits(flow) || wasForwarded && !isForwarded) {
-			cut = append(cut, flow)
-		}
-	}
-	return cut
-}
-
-func (p Plan) forwardOf(flow facts.Flow) (Forward, bool) {
-	for _, forward := range p.Forwards {
-		if flow.Translated() && slices.ContainsFunc(forward.Translations, func(t state.Translation) bool { return explains(t, flow) }) {
-			return forward, true
-		}
-	}
-	return Forward{}, false
-}
-
-// admits is the filter's verdict on a flow to an instance.
-func (p Plan) admits(flow facts.Flow) bool {
-	client := flow.Client.Addr()
-	if _, instance := p.inventory.owners[client]; instance || slices.Contains(p.inventory.local, client) {
-		return true
-	}
-	if forward, ok := p.forwardOf(flow); ok {
-		return forward.From.Or(p.config.Spec.Allowlist).Admits(client)
-	}
-	governed := false
-	for _, line := range p.Forwards {
-		if !line.From.IsZero() && line.instance.Ref == p.inventory.owners[flow.Server.Addr()] &&
-			line.Listen.Protocol == flow.Protocol && line.TargetPorts.Contains(flow.Server.Port()) {
-			if line.From.Admits(client) {
-				return true
-			}
-			governed = true
-		}
-	}
-	return !governed && p.config.Spec.Allowlist.Admits(client)
 }

@@ -69,6 +69,6 @@ func TestOnlyTheFlowsOfChangedForwardsAreForgotten(t *testing.T) {
 		"tcp 192.0.2.1 198.51.100.10:443",
 	}
 	for _, text := range slices.Concat(forgotten, kept) {
-		assert.Equal(t, slices.Contains(forgotten, text), steps[0].Selects(flow(text)), text)
+		assert.Equal(t, slices.Contains(forgotten, text), steps[0].Judge()(flow(text)) != Stays, text)
 	}
 }

@@ -58,6 +58,9 @@ func (p *planner) recallLXD() {
 	switch remembered := p.memory.LXD; {
 	case p.host.LXD != nil:
 		lxd = *p.host.LXD
+		if remembered != nil && p.memory.BootID == p.host.BootID {
+			lxd = lxd.FilledFrom(*remembered)
+		}
 	case remembered == nil:
 		p.inventory = newInventory(lxd, p.host.Network)
 		return

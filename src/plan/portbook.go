@@ -55,27 +55,38 @@ func (p *planner) foreignTranslations(family rules.Family) []holder {
 			continue
 		}
 		for _, rule := range listing.Chains[chain] {
-			if listen, ok := translatedPorts(family, rule); ok && (!listen.Specific() || slices.Contains(p.inventory.local, listen.Address)) {
-				holders = append(holders, holder{listen: listen, name: fmt.Sprintf("the iptables rule `-t nat -A %s %s`", chain, rule.Text)})
+			for _, listen := range translatedPorts(family, rule) {
+				if !listen.Specific() || slices.Contains(p.inventory.local, listen.Address) {
+					holders = append(holders, holder{listen: listen, name: fmt.Sprintf("the iptables rule `-t nat -A %s %s`", chain, rule.Text)})
+				}
 			}
 		}
 	}
 	return holders
 }
 
-func translatedPorts(family rules.Family, rule rules.Rule) (spec.Listen, bool) {
-	protocol, _ := rule.Option("-p")
-	ports, _ := rule.Option("--dport")
-	listen := spec.Listen{Address: family.Wildcard(), Protocol: spec.Protocol(protocol)}
-	if rule.Target() != "DNAT" || listen.Ports.UnmarshalText([]byte(strings.Replace(ports, ":", "-", 1))) != nil {
-		return listen, false
+func translatedPorts(family rules.Family, rule rules.Rule) []spec.Listen {
+	if target := rule.Target(); target != "DNAT" && target != "REDIRECT" {
+		return nil
 	}
+	protocol, _ := rule.Option("-p")
+	listen := spec.Listen{Address: family.Wildcard(), Protocol: spec.Protocol(protocol)}
 	if destination, ok := rule.Option("-d"); ok {
 		prefix, err := netip.ParsePrefix(destination)
+		if err != nil || !prefix.IsSingleIP() {
+			return nil
+		}
 		listen.Address = prefix.Addr()
-		return listen, err == nil && prefix.IsSingleIP()
 	}
-	return listen, true
+	one, _ := rule.Option("--dport")
+	many, _ := rule.Option("--dports")
+	var listens []spec.Listen
+	for ports := range strings.SplitSeq(one+many, ",") {
+		if listen.Ports.UnmarshalText([]byte(strings.Replace(ports, ":", "-", 1))) == nil {
+			listens = append(listens, listen)
+		}
+	}
+	return listens
 }
 
 // holder returns who, other than our forwards, has one of these ports.

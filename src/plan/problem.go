@@ -34,13 +34,13 @@ func (p Plan) Blocked() bool {
 }
 
 // Refusals returns the blocking problems that the committed config's plan
-// lacks. An item that broke after it was committed holds up no other change.
+// lacks. An item that broke after it was committed holds up no other change; a problem with no option is the host's, and holds up all.
 func (p Plan) Refusals(committed Plan) []Problem {
 	old := make(map[Problem]bool, len(committed.Problems))
 	for _, problem := range committed.Problems {
 		old[problem] = true
 	}
 	return slices.DeleteFunc(slices.Clone(p.Problems), func(problem Problem) bool {
-		return problem.Severity != Blocking || old[problem]
+		return problem.Severity != Blocking || old[problem] && problem.Option != ""
 	})
 }

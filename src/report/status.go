@@ -152,7 +152,10 @@ func (s Status) judge(o engine.Outcome) (Health, string) {
 	if lines := len(o.State.Config.Spec.Forwards); lines > 0 {
 		parts = append(parts, plan.Count(lines, "forward"))
 	}
-	parts = append(parts, s.Allowlist.String())
+	parts = append(parts, s.Allowlist.String()+s.exceptions())
+	if o.State.Config.Tagged().Exposed != o.State.Config.Spec.ExposeController {
+		parts = append(parts, "expose-controller is overridden on this host")
+	}
 	if len(s.Forced) > 0 {
 		parts = append(parts, "forced on this host: "+strings.Join(names(s.Forced), ", "))
 	}
@@ -163,6 +166,26 @@ func (s Status) judge(o engine.Outcome) (Health, string) {
 		return Maintenance, strings.Join(append(parts, "drift: "+plan.Count(len(s.Drift), "change")+" pending"), "; ")
 	}
 	return Active, strings.Join(parts, "; ")
+}
+
+// exceptions keeps the summary from calling a host closed while one of its ports is open.
+func (s Status) exceptions() string {
+	var own, open int
+	for _, forward := range s.Forwards {
+		if forward.From.Restricted() {
+			own++
+		} else if !forward.From.IsZero() && !s.Allowlist.Open {
+			open++
+		}
+	}
+	text := ""
+	if open > 0 {
+		text += ", but " + plan.Count(open, "port") + " open to all"
+	}
+	if own > 0 {
+		text += ", but other sources for " + plan.Count(own, "port")
+	}
+	return text
 }
 
 func (s Status) controllerSummary() string {

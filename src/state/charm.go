@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,8 @@ type Charm struct {
 	Options *spec.Spec `json:"options,omitempty"`
 	// Adopted means that the config is still the one that the command line had applied.
 	Adopted bool `json:"adopted,omitempty"`
+	// Inherited names the application, now gone from this machine, whose config is still in force.
+	Inherited string `json:"inherited,omitempty"`
 	// FoundService means that the service was installed before the charm came.
 	FoundService bool `json:"found-service,omitempty"`
 }
@@ -48,9 +51,14 @@ func (s State) Forced() spec.Values {
 
 // WithoutUnits drops the units that are gone. With the last, the config passes to the command line.
 func (s State) WithoutUnits(gone func(Unit) bool) State {
-	s.Charm.Units = slices.DeleteFunc(slices.Clone(s.Charm.Units), gone)
-	if len(s.Charm.Units) == 0 {
+	before := s.Charm
+	s.Charm.Units = slices.DeleteFunc(slices.Clone(before.Units), gone)
+	switch {
+	case len(s.Charm.Units) == 0:
 		s.Charm = Charm{}
+	case before.Manages() && s.Charm.Units[0].Application() != before.Units[0].Application():
+		// Another application's defaults must no more erase this config than the command line's.
+		s.Charm.Options, s.Charm.Inherited = nil, before.Units[0].Application()
 	}
 	return s
 }
@@ -69,7 +77,7 @@ func (s State) Join(unit Unit, serviceInstalled bool) State {
 // Leave removes a unit. The last one takes the charm's config with it, and leaves the command line's.
 func Leave(unit Unit) Edit {
 	return func(s State) (State, error) {
-		if s.Charm.IsLast(unit) && s.Charm.Manages() && !s.Charm.Adopted {
+		if s.Charm.IsLast(unit) && (s.Charm.Manages() || s.Charm.Inherited != "") && !s.Charm.Adopted {
 			return Reset(s)
 		}
 		return s.WithoutUnits(func(u Unit) bool { return u == unit }), nil
@@ -98,12 +106,12 @@ func FromJuju(unit Unit, options spec.Spec, insistence Insistence) Edit {
 		if undone := s.Undone; undone != nil && undone.Hold && insistence == Routine && undone.Config.Equal(config) {
 			return s, &spec.Error{Cause: "rolled back: " + undone.Reason, Fix: "change the config, or run the retry action"}
 		}
-		adopting := !s.Charm.Manages() && !s.Config.Idle() && insistence != Overrule
+		adopting := !s.Charm.Manages() && !s.Config.Idle() && insistence != Overrule && s.Charm.Inherited == ""
 		if undone := s.Undone; undone != nil && (undone.Hold || insistence != Routine) {
 			s.Undone = nil
 		}
 		s = s.withConfig(config)
-		s.Charm.Options, s.Charm.Adopted = &options, s.Charm.Adopted || adopting
+		s.Charm.Options, s.Charm.Adopted, s.Charm.Inherited = &options, s.Charm.Adopted || adopting, ""
 		return s, nil
 	}
 }
@@ -121,7 +129,7 @@ func (s State) jujuConfig(unit Unit, options spec.Spec, insistence Insistence) (
 	inForce.ExposeController = s.Config.Tagged().Exposed
 	if missing := inForce.ChangedFrom(options); len(missing) > 0 {
 		return spec.Config{}, &spec.Error{
-			Cause: "the hostnet command configured this host, and its config stays in force",
+			Cause: cmp.Or(s.Charm.Inherited, "the hostnet command") + " configured this host, and its config stays in force",
 			Fix: fmt.Sprintf("to keep it: `juju config %s %s`; to replace it: `juju run %s retry force=true`",
 				unit.Application(), missing.Assignments(), unit.Name),
 		}

@@ -94,8 +94,12 @@ func Decode(data []byte) (State, error) {
 		return State{}, fmt.Errorf("it has version %d, and this hostnet reads %d", header.Version, Version)
 	}
 	s := New()
-	return s, json.Unmarshal(data, &s)
+	err := json.Unmarshal(data, &s)
+	return s, err
 }
 
+// NeedsService reports whether anything of ours is in force on the host.
+func (s State) NeedsService() bool { return !s.Config.Idle() || s.Memory.LXD != nil }
+
 // NeedsLXD reports whether there is anything to follow in LXD, or to take out of it.
-func (s State) NeedsLXD() bool { return !s.Config.Idle() || s.Memory.LXD != nil || s.Undone != nil }
+func (s State) NeedsLXD() bool { return s.NeedsService() || s.Undone != nil }

@@ -93,8 +93,8 @@ func TestFamilyWithNoEntryIsDenied(t *testing.T) {
 	rig.CannotReach(t, neighbour, host.At(17070))
 
 	host.Sh("mv /usr/sbin/ip6tables-save /opt")
-	host.Apply("expose-controller=false", "firewall-allowlist=")
 	host.Refuses([]string{allowRemote}, "IPv6 rules can't be loaded")
+	require.Equal(t, 2, host.Try("hostnet", "reset").Code, "a reset that can't see our rules must not forget them")
 }
 
 func TestAllowlistNeverLocksOutTheAdministrator(t *testing.T) {
@@ -136,4 +136,35 @@ func TestLongestAllowlistIsEnforced(t *testing.T) {
 	rig.Reaches(t, remote, host.At(17070), "ctl")
 	rig.CannotReach(t, neighbour, host.At(17070))
 	host.Must("hostnet", "plan", "--exit-code")
+}
+
+func TestInstanceCannotReviveAConnectionWhoseForwardWasRemoved(t *testing.T) {
+	host, remote, _ := setUp(t)
+	listener, err := host.Start("ctl").Listen("tcp", ":9000")
+	require.NoError(t, err)
+	defer listener.Close()
+	host.Apply("expose=9000 -> ctl")
+	client, err := remote.Dial(t.Context(), "tcp", host.At(9000))
+	require.NoError(t, err)
+	defer client.Close()
+	server, err := listener.Accept()
+	require.NoError(t, err)
+	defer server.Close()
+	serverSpeaks := func() error {
+		_, _ = server.Write([]byte("."))
+		_ = client.SetReadDeadline(time.Now().Add(2 * time.Second))
+		_, err := client.Read(make([]byte, 1))
+		return err
+	}
+	require.NoError(t, serverSpeaks())
+	host.Apply("expose=", "firewall-allowlist=none")
+	require.Error(t, serverSpeaks())
+}
+
+func TestSetDoesNotDropAnAllowlistThatTheFileLacks(t *testing.T) {
+	host, _, _ := setUp(t)
+	host.Put("/etc/hostnet/config.yaml", "controller-ssh-port: 2200\n", 0o644)
+	host.Apply(allowRemote)
+	host.Refuses([]string{exposeController}, "firewall-allowlist", "/etc/hostnet/config.yaml")
+	require.Contains(t, host.Apply("firewall-allowlist="), "WARNING")
 }

@@ -165,6 +165,9 @@ func TestBadValueBlocksTheUnitAndTheOldRulesKeepWorking(t *testing.T) {
 
 	unit.Configure(map[string]string{"firewall-allowlist": "198.51.100.0/24, 203.0.113.0/33"})
 	unit.Refreshed().Is("blocked", "firewall-allowlist", `"203.0.113.0/33"`, "from 0 to 32")
+	result, err := unit.RunAction(t.Context(), "expose-controller", "instance=other")
+	require.NoError(t, err)
+	require.True(t, result.Failed, "a blocked unit opens nothing")
 	unit.Configure(map[string]string{"firewall-allowlist": "", "expose": "8443 -> ctl"})
 	unit.Is("blocked", "expose", "8443", "in use by lxd", "choose another")
 
@@ -229,4 +232,19 @@ func TestUnpackedCharmAloneGivesAWorkingCommand(t *testing.T) {
 		charm/bin/hostnet-$(dpkg --print-architecture) install; rm -r charm`)
 	host.Apply(exposeController)
 	rig.Reaches(t, remote, host.At(17070), "ctl")
+}
+
+func TestAnotherApplicationsDefaultsDoNotEraseAConfigAndTheLastUnitCleansUp(t *testing.T) {
+	host, remote, neighbour := setUp(t)
+	host.StartController("ctl")
+	before := host.Snapshot()
+	model := rig.NewModel(t, agent.Options{})
+	first := rig.Deploy(model, charmName, host, exposed)
+	second := rig.Deploy(model, "second", host, nil, agent.Principal("other"))
+	require.NoError(t, first.Remove(t.Context()))
+	second.Refreshed().Is("blocked", "juju config second expose-controller=true")
+	rig.Reaches(t, remote, host.At(17070), "ctl")
+	rig.CannotReach(t, neighbour, host.At(17070))
+	require.NoError(t, second.Remove(t.Context()))
+	require.Equal(t, before, host.Snapshot())
 }

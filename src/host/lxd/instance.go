@@ -29,10 +29,11 @@ func refOf(instance api.Instance) spec.Ref {
 func toInstance(instance api.Instance, state *api.InstanceState, networks []api.Network) facts.Instance {
 	observed := facts.Instance{
 		Ref: refOf(instance), Created: instance.CreatedAt.UTC(),
-		Running:    state != nil && state.StatusCode != api.Stopped,
+		Running:    instance.StatusCode != api.Stopped && (state == nil || state.StatusCode != api.Stopped),
 		Controller: shared.IsTrue(instance.Config[controllerTag]),
 		Mapping:    instance.Config[mapping.Key],
 	}
+	observed.Unread = observed.Running && state == nil
 	insideName := func(device string) string {
 		return cmp.Or(instance.ExpandedDevices[device]["name"], instance.Config["volatile."+device+".name"], device)
 	}
@@ -45,6 +46,8 @@ func toInstance(instance api.Instance, state *api.InstanceState, networks []api.
 			nic.MAC = strings.ToLower(cmp.Or(config["hwaddr"], instance.Config["volatile."+device+".hwaddr"]))
 			if observed.Running {
 				nic.Port = instance.Config["volatile."+device+".host_name"]
+			}
+			if observed.Running && !observed.Unread {
 				nic.Addresses = reportedAddresses(state, nic.MAC)
 			}
 			observed.NICs = append(observed.NICs, nic)

@@ -16,7 +16,7 @@ import (
 // parallelRequests keeps a host with many instances from flooding LXD.
 const parallelRequests = 8
 
-// Observe reads this member's networks and instances. A partial answer is an error.
+// Observe reads this member's networks and instances.
 func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
 	var observed facts.LXD
 	err := dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
@@ -37,7 +37,7 @@ func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
 		})
 		group.Go(func() (err error) {
 			if instances, err = localInstances(server, info.Target); err == nil {
-				states, err = instanceStates(server, instances)
+				states = instanceStates(server, instances)
 			}
 			return err
 		})
@@ -73,8 +73,9 @@ func localInstances(server client.InstanceServer, member string) ([]api.Instance
 	return instances, nil
 }
 
-// instanceStates has nil for each instance that does not run.
-func instanceStates(server client.InstanceServer, instances []api.Instance) ([]*api.InstanceState, error) {
+// instanceStates has nil for each instance that is stopped, or whose state LXD fails to give:
+// one sick instance must not hide the others.
+func instanceStates(server client.InstanceServer, instances []api.Instance) []*api.InstanceState {
 	states := make([]*api.InstanceState, len(instances))
 	var group errgroup.Group
 	group.SetLimit(parallelRequests)
@@ -82,14 +83,16 @@ func instanceStates(server client.InstanceServer, instances []api.Instance) ([]*
 		if instance.StatusCode == api.Stopped {
 			continue
 		}
-		group.Go(func() (err error) {
-			if states[i], _, err = server.UseProject(instance.Project).GetInstanceState(instance.Name); err != nil && !isGone(err) {
-				return fmt.Errorf("read the state of %s: %w", instance.Name, err)
+		group.Go(func() error {
+			state, _, err := server.UseProject(instance.Project).GetInstanceState(instance.Name)
+			if states[i] = state; isGone(err) {
+				states[i] = &api.InstanceState{StatusCode: api.Stopped}
 			}
 			return nil
 		})
 	}
-	return states, group.Wait()
+	_ = group.Wait() // none returns an error
+	return states
 }
 
 func toNetworks(networks []api.Network) []facts.LXDNetwork {

@@ -1,0 +1,130 @@
+package firewall
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// Numbers from the kernel's nfnetlink_conntrack.h and nf_conntrack_tcp.h that the netlink library lacks.
+const (
+	ctaNATSource                          = 6
+	ctaNATV4Min, ctaNATProto, ctaNATV6Min = 1, 3, 4
+	ctaNATPortMin, ctaNATPortMax          = 1, 2
+	statusSeenReply, statusAssured        = 1 << 1, 1 << 2
+	statusConfirmed                       = 1 << 3
+	tcpBeLiberal                          = 0x08
+)
+
+// Lifetimes in seconds, until traffic renews an entry. They are the kernel's own for established flows.
+var lifetimes = map[spec.Protocol]uint32{spec.TCP: 5 * 24 * 3600, spec.UDP: 120}
+
+// Occupy tracks flows as if they had never been translated, which keeps their ports from being reused.
+func Occupy(flows []facts.Flow) error {
+	for _, flow := range flows {
+		if err := create(flow, netip.AddrPort{}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Unbind frees masqueraded connections from the link that they leave by. The kernel drops such a
+// connection when its link or address moves; as plain SNAT to the same address and port, it lives on.
+func Unbind(addresses []netip.Addr) error {
+	for _, family := range conntrackFamilies {
+		entries, err := netlink.ConntrackTableList(netlink.ConntrackTable, family)
+		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+			return fmt.Errorf("list tracked connections: %w", err)
+		}
+		for _, entry := range entries {
+			flow, ok := toFlow(entry)
+			outside := addrPort(entry.Reverse.DstIP, entry.Reverse.DstPort)
+			// A mark or zone is someone's policy, which a new entry would lose.
+			if !ok || !flow.Open || flow.Translated() || outside == flow.Client || !slices.Contains(addresses, outside.Addr()) || entry.Mark != 0 || entry.Zone != 0 {
+				continue
+			}
+			remove := entryRequest(nl.IPCTNL_MSG_CT_DELETE, 0, flow)
+			if _, err := remove.Execute(unix.NETLINK_NETFILTER, 0); err != nil {
+				continue // it has ended meanwhile
+			}
+			if err := create(flow, outside); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// create tracks an established flow, with SNAT to source if that is valid. A packet that gets there first is no error.
+func create(flow facts.Flow, source netip.AddrPort) error {
+	request := entryRequest(nl.IPCTNL_MSG_CT_NEW, unix.NLM_F_CREATE|unix.NLM_F_EXCL, flow)
+	request.AddData(tuple(nl.CTA_TUPLE_REPLY, flow.Protocol, flow.Dialled, flow.Client))
+	request.AddData(nl.NewRtAttr(nl.CTA_TIMEOUT, binary.BigEndian.AppendUint32(nil, lifetimes[flow.Protocol])))
+	request.AddData(nl.NewRtAttr(nl.CTA_STATUS, binary.BigEndian.AppendUint32(nil, statusSeenReply|statusAssured|statusConfirmed)))
+	if flow.Protocol == spec.TCP {
+		info := nested(nl.CTA_PROTOINFO)
+		tcp := info.AddRtAttr(nl.CTA_PROTOINFO_TCP|unix.NLA_F_NESTED, nil)
+		tcp.AddRtAttr(nl.CTA_PROTOINFO_TCP_STATE, []byte{nl.TCP_CONNTRACK_ESTABLISHED})
+		// The new entry has not seen the sequence numbers.
+		tcp.AddRtAttr(nl.CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, []byte{tcpBeLiberal, tcpBeLiberal})
+		tcp.AddRtAttr(nl.CTA_PROTOINFO_TCP_FLAGS_REPLY, []byte{tcpBeLiberal, tcpBeLiberal})
+		request.AddData(info)
+	}
+	if source.IsValid() {
+		nat, kind := nested(ctaNATSource), ctaNATV4Min
+		if source.Addr().Is6() {
+			kind = ctaNATV6Min
+		}
+		nat.AddRtAttr(kind, source.Addr().AsSlice())
+		ports := nat.AddRtAttr(ctaNATProto|unix.NLA_F_NESTED, nil)
+		ports.AddRtAttr(ctaNATPortMin, portBytes(source))
+		ports.AddRtAttr(ctaNATPortMax, portBytes(source))
+		request.AddData(nat)
+	}
+	if _, err := request.Execute(unix.NETLINK_NETFILTER, 0); err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("track %s to %s: %w", flow.Client, flow.Dialled, err)
+	}
+	return nil
+}
+
+func entryRequest(message, flags int, flow facts.Flow) *nl.NetlinkRequest {
+	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|message, flags|unix.NLM_F_ACK)
+	request.AddData(&nl.Nfgenmsg{NfgenFamily: uint8(nl.GetIPFamily(flow.Client.Addr().AsSlice())), Version: nl.NFNETLINK_V0})
+	request.AddData(tuple(nl.CTA_TUPLE_ORIG, flow.Protocol, flow.Client, flow.Dialled))
+	return request
+}
+
+func nested(kind int) *nl.RtAttr { return nl.NewRtAttr(kind|unix.NLA_F_NESTED, nil) }
+
+func portBytes(endpoint netip.AddrPort) []byte {
+	return binary.BigEndian.AppendUint16(nil, endpoint.Port())
+}
+
+func tuple(kind int, protocol spec.Protocol, from, to netip.AddrPort) *nl.RtAttr {
+	source, destination, number := nl.CTA_IP_V4_SRC, nl.CTA_IP_V4_DST, byte(unix.IPPROTO_TCP)
+	if from.Addr().Is6() {
+		source, destination = nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST
+	}
+	if protocol == spec.UDP {
+		number = unix.IPPROTO_UDP
+	}
+	attr := nested(kind)
+	addresses := attr.AddRtAttr(nl.CTA_TUPLE_IP|unix.NLA_F_NESTED, nil)
+	addresses.AddRtAttr(source, from.Addr().AsSlice())
+	addresses.AddRtAttr(destination, to.Addr().AsSlice())
+	ports := attr.AddRtAttr(nl.CTA_TUPLE_PROTO|unix.NLA_F_NESTED, nil)
+	ports.AddRtAttr(nl.CTA_PROTO_NUM, []byte{number})
+	ports.AddRtAttr(nl.CTA_PROTO_SRC_PORT, portBytes(from))
+	ports.AddRtAttr(nl.CTA_PROTO_DST_PORT, portBytes(to))
+	return attr
+}

@@ -1,0 +1,76 @@
+package plan
+
+import (
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// Cuts returns the open connections that pass under the committed plan and not under this one.
+func (p Plan) Cuts(committed Plan, flows []facts.Flow) []facts.Flow {
+	before, after := committed.policy(), p.policy()
+	var cut []facts.Flow
+	for _, flow := range flows {
+		if _, toInstance := p.inventory.owners[flow.Server.Addr()]; !toInstance || !flow.Open {
+			continue
+		}
+		_, wasForwarded := before.forwardOf(flow)
+		_, isForwarded := after.forwardOf(flow)
+		if before.admits(flow) && (!after.admits(flow) || wasForwarded && !isForwarded) {
+			cut = append(cut, flow)
+		}
+	}
+	return cut
+}
+
+// policy gives the verdicts of a plan's rules.
+type policy struct {
+	Plan
+	byHostPort, byTargetPort portIndex[*Forward]
+}
+
+func (p Plan) policy() policy {
+	var all, withSources []*Forward
+	for i := range p.Forwards {
+		if all = append(all, &p.Forwards[i]); !p.Forwards[i].From.IsZero() {
+			withSources = append(withSources, &p.Forwards[i])
+		}
+	}
+	return policy{
+		Plan:         p,
+		byHostPort:   indexByPort(all, func(f *Forward) spec.Listen { return f.Listen }),
+		byTargetPort: indexByPort(withSources, func(f *Forward) spec.Listen { return spec.Listen{Protocol: f.Listen.Protocol, Ports: f.TargetPorts} }),
+	}
+}
+
+func (p policy) forwardOf(flow facts.Flow) (*Forward, bool) {
+	for _, forward := range p.byHostPort.near(flow.Protocol, flow.Dialled.Port()) {
+		if flow.Translated() && slices.ContainsFunc(forward.Translations, func(t state.Translation) bool { return explains(t, flow) }) {
+			return forward, true
+		}
+	}
+	return nil, false
+}
+
+// admits is the filter's verdict on a flow to an instance.
+func (p policy) admits(flow facts.Flow) bool {
+	client := flow.Client.Addr()
+	if _, instance := p.inventory.owners[client]; instance || slices.Contains(p.inventory.local, client) {
+		return true
+	}
+	if forward, ok := p.forwardOf(flow); ok {
+		return forward.From.Or(p.config.Spec.Allowlist).Admits(client)
+	}
+	governed := false
+	for _, line := range p.byTargetPort.near(flow.Protocol, flow.Server.Port()) {
+		if line.TargetPorts.Contains(flow.Server.Port()) && line.instance.Ref == p.inventory.owners[flow.Server.Addr()] {
+			if line.From.Admits(client) {
+				return true
+			}
+			governed = true
+		}
+	}
+	return !governed && p.config.Spec.Allowlist.Admits(client)
+}
