@@ -25,7 +25,11 @@ const (
 
 var kinds = []kind{ethernets, bonds, vlans, bridges, wifis, modems, tunnels, vrfs, nmDevices, "dummy-devices", "virtual-ethernets"}
 
-const networkd = "networkd"
+// The renderers.
+const (
+	networkd       = "networkd"
+	networkManager = "NetworkManager"
+)
 
 // config is all the files, and what netplan makes of them.
 type config struct {

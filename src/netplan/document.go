@@ -43,7 +43,7 @@ func parse(file File) (*document, error) {
 
 	var err error
 	if d.trees, err = decode(body); err != nil {
-		return nil, refuse(fixTheFile, "%s is not valid YAML: %s", d.name, strings.TrimPrefix(err.Error(), "yaml: "))
+		return nil, refuse(fixTheFile, "%s is not valid YAML: %s", d.name, describe(err, body))
 	}
 	if len(d.trees) == 0 {
 		d.trees = []*yaml.Node{{Kind: yaml.DocumentNode, Content: []*yaml.Node{mapping()}}}
@@ -66,6 +66,18 @@ func decode(content string) (trees []*yaml.Node, err error) {
 		}
 		trees = append(trees, tree)
 	}
+}
+
+// describe words a syntax error. The library names no line if it is the first.
+func describe(err error, content string) string {
+	problem := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.HasPrefix(problem, "line ") {
+		return problem
+	}
+	if _, shifted := decode("\n" + content); shifted != nil && strings.HasPrefix(shifted.Error(), "yaml: line ") {
+		return "line 1: " + problem
+	}
+	return problem
 }
 
 func (d *document) root() *yaml.Node { return d.trees[0].Content[0] }

@@ -82,6 +82,9 @@ func (c *config) find(r Request) (*device, error) {
 	case len(likely) > 1:
 		return nil, refuse("give the NIC's MAC, or its netplan id for its name", "%s could be %s or %s in netplan", r.NIC, likely[0].id, likely[1].id)
 	}
+	if c.renderer == networkManager {
+		return nil, refuse(ownNetworkManagerBridge, "no netplan file defines %s, and netplan leaves the host's NICs to NetworkManager", r.NIC)
+	}
 	if unnamed := c.physical(func(d *device) bool {
 		m := d.match()
 		return m.name == "" && (m.mac == "" || nic.MAC == "")

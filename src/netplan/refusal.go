@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	useForwards = "keep mode=nat and forward ports by DNAT (expose, expose-controller), or use mode=routed"
-	ownBridge   = "make a bridge yourself, and name it in bridge-nic"
+	useForwards             = "keep mode=nat and forward ports by DNAT (expose, expose-controller), or use mode=routed"
+	ownBridge               = "make a bridge yourself, and name it in bridge-nic"
+	ownNetworkManagerBridge = "bring your own bridge: make one with NetworkManager (nmcli), and name it in bridge-nic"
 	// infiniBandMAC is the length of an InfiniBand hardware address.
 	infiniBandMAC = 20
 )
@@ -23,6 +24,9 @@ func (r Request) checked() (Request, error) {
 	}
 	if !linkName.MatchString(r.Bridge) || r.Bridge == "renderer" {
 		return r, refuse(`use up to 15 letters, digits, "-", "_" and "."`, "%q can't be a bridge's name", r.Bridge)
+	}
+	if r.Bridge == "lxdbr0" {
+		return r, refuse("choose another bridge-name", "Juju ignores the addresses of a bridge named lxdbr0")
 	}
 	if r.NIC == "lo" {
 		return r, refuseLoopback(r.NIC)
@@ -97,8 +101,10 @@ func (c *config) checkUse(port *device, r Request) error {
 		default: // VLANs and virtual functions work on a port as before
 		}
 	}
-	if c.rendererOf(port) == "NetworkManager" {
+	if renderer := c.rendererOf(port); renderer == networkManager {
 		return refuseNetworkManager(port, r)
+	} else if renderer != networkd {
+		return refuse("write networkd or NetworkManager", "the renderer of %s is %q, which netplan does not know", r.NIC, renderer)
 	}
 	if mode := port.word("activation-mode"); mode != "" {
 		return refuse("remove activation-mode, or "+ownBridge, "%s has activation-mode %s, so it would not come up with its bridge", r.NIC, mode)
@@ -107,8 +113,7 @@ func (c *config) checkUse(port *device, r Request) error {
 }
 
 func refuseNetworkManager(port *device, r Request) error {
-	return refuse("bring your own bridge: make one with NetworkManager (nmcli), and name it in bridge-nic",
-		"%s, defined in %s, is managed by NetworkManager", r.NIC, port.file())
+	return refuse(ownNetworkManagerBridge, "%s, defined in %s, is managed by NetworkManager", r.NIC, port.file())
 }
 
 // checkNames refuses a bridge or a port that netplan would take for another device.
