@@ -40,19 +40,20 @@ type app struct {
 
 // Main runs the command line and returns the exit code.
 func Main(e *engine.Engine, args []string) int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed terminal must not end a change half-way
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGHUP) // a closed pipe or a dropped login must not end a change half-way
 
 	a := &app{engine: e, stdout: os.Stdout, stderr: os.Stderr, format: formatText}
 	root := a.rootCommand()
+	refuseUnknownWords(root)
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
 	if code, silent := errors.AsType[exit](err); silent || err == nil {
 		return int(code)
 	}
 	if !a.started {
-		err = &spec.Error{Cause: err.Error(), Fix: fmt.Sprintf("see `%s --help`", command.CommandPath())}
+		a.format, err = formatIn(args), usageError(command, err)
 	}
 	a.printError(err)
 	return exitCode(err)
@@ -99,9 +100,10 @@ Exit codes: 0 done, 1 failed, 2 bad input or refusal, 3 changes pending, 4 rolle
 	cobra.EnableCommandSorting = false
 	group("On an LXD host",
 		a.installCommand(), a.checkCommand(), a.planCommand(), a.applyCommand(), a.statusCommand(),
-		a.exposeCommand(), a.unexposeCommand(), a.rollbackCommand(), a.resetCommand(), a.daemonCommand())
+		a.exposeCommand(), a.unexposeCommand(), a.confirmCommand(), a.rollbackCommand(), a.resetCommand(),
+		a.moveCommand(), a.netplanCommand(), a.daemonCommand())
 	group("On a client", a.connectCommand(), a.disconnectCommand())
-	root.AddCommand(a.versionCommand(), a.bootCommand(), a.followCommand(), a.dispatchCommand())
+	root.AddCommand(a.versionCommand(), a.bootCommand(), a.guardCommand(), a.followCommand(), a.dispatchCommand())
 	return root
 }
 

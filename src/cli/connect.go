@@ -1,12 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os/exec"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -22,11 +22,12 @@ import (
 type connected struct {
 	Remote     string             `json:"remote,omitempty"`
 	Persistent bool               `json:"persistent"`
+	Holder     int                `json:"holder,omitempty"` // the process that holds it for a command
 	Redirects  []mapping.Redirect `json:"redirects"`
 }
 
 func describeConnection(c connect.Connection) connected {
-	described := connected{Persistent: c.Persistent, Redirects: append([]mapping.Redirect{}, c.Redirects...)}
+	described := connected{Persistent: c.Persistent, Holder: c.Holder, Redirects: append([]mapping.Redirect{}, c.Redirects...)}
 	if c.Remote != nil {
 		described.Remote = c.Remote.Name
 	}
@@ -44,15 +45,59 @@ func (c connected) String() string {
 	return text.String()
 }
 
+// connections is all of this machine's connections.
+type connections struct {
+	Connections []connected `json:"connections"`
+}
+
+func (l connections) String() string {
+	if len(l.Connections) == 0 {
+		return "There are no connections. `hostnet connect --help` shows how to make one.\n"
+	}
+	var text strings.Builder
+	for _, c := range l.Connections {
+		lasts := "until the next boot"
+		if c.Persistent {
+			lasts = "persistent"
+		} else if c.Holder != 0 {
+			lasts = fmt.Sprintf("held by process %d", c.Holder)
+		}
+		fmt.Fprintf(&text, "%s (%s)\n", cmp.Or(c.Remote, "Fixed maps"), lasts)
+		for line := range strings.Lines(c.String()) {
+			text.WriteString("  " + line)
+		}
+	}
+	return text.String()
+}
+
+func (a *app) listConnections() error {
+	all, err := connect.List()
+	if err != nil {
+		return err
+	}
+	listed := connections{Connections: []connected{}}
+	for _, c := range all {
+		listed.Connections = append(listed.Connections, describeConnection(c))
+	}
+	return a.print(listed)
+}
+
+func warn(to io.Writer, trouble error) {
+	if trouble == nil {
+		return
+	}
+	for line := range strings.SplitSeq(trouble.Error(), "\n") {
+		fmt.Fprintln(to, "hostnet: warning:", line)
+	}
+}
+
 // narrate tells how a connection fares.
 func narrate(to io.Writer) connect.Observer {
 	return func(c connect.Connection, trouble error) {
 		for line := range strings.Lines(describeConnection(c).String()) {
 			fmt.Fprint(to, "hostnet: ", line)
 		}
-		if trouble != nil {
-			fmt.Fprintln(to, "hostnet: warning:", trouble)
-		}
+		warn(to, trouble)
 	}
 }
 
@@ -60,7 +105,7 @@ func (a *app) connectCommand() *cobra.Command {
 	var maps, work []string
 	var persist bool
 	command := &cobra.Command{
-		Use:   "connect (REMOTE | --map ADDRESS:PORT=HOST:PORT...) [-- COMMAND...]",
+		Use:   "connect [REMOTE | --map ADDRESS:PORT=HOST:PORT...] [-- COMMAND...]",
 		Short: "Make a controller's own address work on this machine",
 		Long: `Juju dials the address that a controller has inside its container. connect sends
 that traffic, from this machine and its containers, to the host's forwards.
@@ -68,10 +113,12 @@ that traffic, from this machine and its containers, to the host's forwards.
 REMOTE is one of your lxc remotes: its controllers are followed as they come and
 go. --map needs no access to LXD. The connection lasts until "hostnet disconnect"
 or the next boot; with --persist, across boots; with a COMMAND, while that runs.
-Under sudo, the remotes and the COMMAND are the invoking user's.`,
+Under sudo, the remotes and the COMMAND are the invoking user's; sudo -E keeps
+JUJU_DATA and proxy settings. With no arguments, it lists the connections.`,
 		Example: `  sudo hostnet connect my-remote -- juju bootstrap my-cloud
   sudo hostnet connect my-remote --persist
-  sudo hostnet connect --map 10.20.0.10:17070=198.51.100.10:17070 --persist`,
+  sudo hostnet connect --map 10.20.0.10:17070=198.51.100.10:17070 --persist
+  sudo hostnet connect`,
 		ValidArgsFunction: completeRemotes,
 		Args: func(command *cobra.Command, args []string) error {
 			dash := command.ArgsLenAtDash()
@@ -79,6 +126,8 @@ Under sudo, the remotes and the COMMAND are the invoking user's.`,
 				args, work = args[:dash], args[dash:]
 			}
 			switch {
+			case len(args)+len(maps) == 0 && dash < 0 && !persist:
+				return nil
 			case len(args) > 1:
 				return errors.New("name one remote, and put -- before a command")
 			case (len(args) == 1) == (len(maps) > 0):
@@ -92,6 +141,9 @@ Under sudo, the remotes and the COMMAND are the invoking user's.`,
 	command.Flags().StringArrayVar(&maps, "map", nil, "send `ADDRESS:PORT=HOST:PORT`; repeatable")
 	command.Flags().BoolVar(&persist, "persist", false, "keep the connection across reboots")
 	command.RunE = asRoot(func(ctx context.Context, args []string) error {
+		if len(args)+len(maps) == 0 {
+			return a.listConnections()
+		}
 		invoker := connect.FindInvoker()
 		c, err := connectionFor(ctx, invoker, args, maps)
 		switch c.Persistent = persist; {
@@ -102,9 +154,8 @@ Under sudo, the remotes and the COMMAND are the invoking user's.`,
 		}
 		var opened connected
 		err = connect.Open(ctx, c, func(c connect.Connection, trouble error) {
-			if opened = describeConnection(c); trouble != nil {
-				fmt.Fprintln(a.stderr, "hostnet: warning:", trouble)
-			}
+			opened = describeConnection(c)
+			warn(a.stderr, trouble)
 		})
 		if err != nil {
 			return err
@@ -129,7 +180,7 @@ func connectionFor(ctx context.Context, invoker connect.Invoker, args, maps []st
 
 // connectFor runs a command under a connection. Standard output and the exit code are the command's.
 func (a *app) connectFor(ctx context.Context, c connect.Connection, invoker connect.Invoker, argv []string) error {
-	if _, err := exec.LookPath(argv[0]); err != nil {
+	if _, err := invoker.LookPath(argv[0]); err != nil {
 		return &spec.Error{Entry: argv[0], Cause: "no such command", Fix: "sudo changes PATH, so give its whole path"}
 	}
 	work := func() error { return invoker.Run(ctx, argv) }
@@ -144,7 +195,7 @@ func (a *app) connectFor(ctx context.Context, c connect.Connection, invoker conn
 		return err
 	}
 	if !c.Persistent {
-		fmt.Fprintf(a.stderr, "hostnet: disconnected. Later juju commands need:\n  sudo hostnet connect %s --persist\n", c.Arguments())
+		fmt.Fprint(a.stderr, farewell(c))
 	}
 	if !ran {
 		return nil
@@ -153,6 +204,22 @@ func (a *app) connectFor(ctx context.Context, c connect.Connection, invoker conn
 		return exit(128 + int(status.Signal()))
 	}
 	return exit(failed.ExitCode())
+}
+
+// farewell says what later commands need, now that a held connection has ended.
+func farewell(held connect.Connection) string {
+	remaining, _ := connect.List() // at worst, the advice is needless
+	advice := "disconnected. Later juju commands need"
+	for _, c := range remaining {
+		if c.Holder != 0 || !c.Covers(held) {
+			continue
+		}
+		if c.Persistent {
+			return ""
+		}
+		advice = "an earlier connection stays until the next boot. To keep it"
+	}
+	return fmt.Sprintf("hostnet: %s:\n  sudo hostnet connect %s --persist\n", advice, held.Arguments())
 }
 
 func completeRemotes(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
@@ -192,24 +259,30 @@ func (a *app) disconnectCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			unmapped, err := connect.Unmap(ctx, redirects)
+			if err != nil {
+				return err
+			}
 			closed, err := connect.Close(ctx, func(c connect.Connection) bool {
 				if c.Remote != nil && len(args) > 0 {
 					return c.Remote.Name == strings.TrimSuffix(args[0], ":")
 				}
-				mapped := c.Remote == nil && slices.ContainsFunc(redirects, func(r mapping.Redirect) bool { return slices.Contains(c.Redirects, r) })
-				return mapped || len(args)+len(maps) == 0
+				return len(args)+len(maps) == 0
 			})
 			if err != nil {
 				return err
 			}
 			result := disconnected{Ended: []string{}}
+			for _, redirect := range unmapped {
+				result.Ended = append(result.Ended, redirect.String())
+			}
 			for _, c := range closed {
 				result.Ended = append(result.Ended, c.String())
 			}
 			return a.print(result)
 		}),
 	}
-	command.Flags().StringArrayVar(&maps, "map", nil, "end the connection that has this `ADDRESS:PORT=HOST:PORT`")
+	command.Flags().StringArrayVar(&maps, "map", nil, "end only this `ADDRESS:PORT=HOST:PORT`; repeatable")
 	return command
 }
 

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"lxd-hostnet/src/host/file"
 	"lxd-hostnet/src/host/lxd"
@@ -67,6 +68,27 @@ func (c Connection) Arguments() string {
 		return spec.ShellWord(c.Remote.Name)
 	}
 	return mapping.Flags(c.Redirects)
+}
+
+// Covers reports whether c does all that other does.
+func (c Connection) Covers(other Connection) bool {
+	if other.Remote != nil {
+		return c.Remote != nil && c.Remote.URL == other.Remote.URL && c.Remote.Project == other.Remote.Project
+	}
+	return !slices.ContainsFunc(other.Redirects, func(r mapping.Redirect) bool { return !slices.Contains(c.Redirects, r) })
+}
+
+// abandoned reports whether the holder was killed before it could clean up.
+func (c Connection) abandoned() bool {
+	return c.Holder != 0 && errors.Is(syscall.Kill(c.Holder, 0), syscall.ESRCH)
+}
+
+// fixed reports whether the connection is maps that no command holds.
+func (c Connection) fixed() bool { return c.Remote == nil && c.Holder == 0 }
+
+// displaces reports whether c is fixed maps, of which one is for the address and port that r is for.
+func (c Connection) displaces(r mapping.Redirect) bool {
+	return c.fixed() && slices.ContainsFunc(c.Redirects, func(own mapping.Redirect) bool { return own.From == r.From })
 }
 
 func (c Connection) path() string {

@@ -7,10 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/news"
 )
 
-// refreshInterval catches what no event announces: a flushed firewall, or a remote whose events we may not see.
+// refreshInterval catches what no event announces: a flushed firewall, a bridge's new port, or a remote whose events we may not see.
 const refreshInterval = 5 * time.Second
 
 // Observer hears how a connection fares, each time that changes. Trouble is nil when there is none.
@@ -33,6 +34,7 @@ func (c *Connection) follow(ctx context.Context, observe Observer) {
 	wake := news.NewBell()
 	var watching sync.WaitGroup
 	defer watching.Wait()
+	watching.Go(func() { news.Keep(ctx, link.WatchAddresses, wake) }) // a new bridge gets an address
 	if remote := c.Remote; remote != nil {
 		watching.Go(func() { news.Keep(ctx, remote.Dialer().Watch, wake) })
 	}

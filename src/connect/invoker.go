@@ -10,7 +10,9 @@ import (
 	"os/signal"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"lxd-hostnet/src/host/lxd"
@@ -49,9 +51,41 @@ func (i Invoker) Remotes() ([]lxd.Remote, error) {
 	return lxd.Remotes(filepath.Join(i.Home, "snap/lxd/common/config"), filepath.Join(i.Home, ".config/lxc"))
 }
 
+// path is the invoker's PATH, with the usual folders that sudo drops. Nothing that runs as root is looked up in it.
+func (i Invoker) path() []string {
+	dirs := filepath.SplitList(os.Getenv("PATH"))
+	if i.user == nil {
+		return dirs
+	}
+	for _, dir := range []string{filepath.Join(i.Home, ".local/bin"), filepath.Join(i.Home, "bin"), "/snap/bin"} {
+		if !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// LookPath finds a command on the invoker's PATH.
+func (i Invoker) LookPath(name string) (string, error) {
+	found, err := exec.LookPath(name)
+	if err == nil || strings.Contains(name, "/") {
+		return found, err
+	}
+	for _, dir := range slices.DeleteFunc(i.path(), func(dir string) bool { return !filepath.IsAbs(dir) }) {
+		if found, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return found, nil
+		}
+	}
+	return "", err
+}
+
 // Run runs a command as the invoker, on our terminal, and passes on the signals that only we would get.
 func (i Invoker) Run(ctx context.Context, argv []string) error {
-	command := exec.CommandContext(context.WithoutCancel(ctx), argv[0], argv[1:]...)
+	program, err := i.LookPath(argv[0])
+	if err != nil {
+		return err
+	}
+	command := exec.CommandContext(context.WithoutCancel(ctx), program, argv[1:]...)
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if i.user != nil {
 		credential, err := credentialOf(i.user)
@@ -59,7 +93,8 @@ func (i Invoker) Run(ctx context.Context, argv []string) error {
 			return err
 		}
 		command.SysProcAttr = &syscall.SysProcAttr{Credential: credential}
-		command.Env = append(os.Environ(), "HOME="+i.Home, "USER="+i.user.Username, "LOGNAME="+i.user.Username)
+		command.Env = append(os.Environ(), "HOME="+i.Home, "USER="+i.user.Username, "LOGNAME="+i.user.Username,
+			"PATH="+strings.Join(i.path(), ":"))
 	}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGHUP)

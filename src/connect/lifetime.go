@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"syscall"
 
 	"lxd-hostnet/src/host/service"
+	"lxd-hostnet/src/mapping"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
@@ -46,11 +46,17 @@ func (c *Connection) start(ctx context.Context, observe Observer) error {
 	if err := errors.Join(c.load(ctx), c.save()); err != nil {
 		return errors.Join(err, c.close(context.WithoutCancel(ctx)))
 	}
-	observe(*c, errors.Join(skipped...))
+	// The maps that it replaces go last, so that no moment is without one.
+	_, err = unmap(ctx, func(other Connection, r mapping.Redirect) bool { return other.ID != c.ID && c.displaces(r) })
+	if err != nil {
+		return errors.Join(err, c.close(context.WithoutCancel(ctx)))
+	}
+	observe(*c, errors.Join(append(skipped, probe(ctx, c.Redirects))...))
 	return nil
 }
 
 // replaceEarlier takes over from the same connection made before. Its rules stay, so no traffic is lost.
+// What replaces something persistent is persistent.
 func (c *Connection) replaceEarlier(ctx context.Context) error {
 	connections, err := List()
 	for _, other := range connections {
@@ -59,11 +65,13 @@ func (c *Connection) replaceEarlier(ctx context.Context) error {
 				c.Tables = append(c.Tables, id) // whichever connection ends last removes it
 			}
 		}
-		if other.ID == c.ID {
+		if other.ID == c.ID || other.fixed() && slices.ContainsFunc(other.Redirects, c.displaces) {
 			c.Persistent = c.Persistent || other.Persistent
+		}
+		if other.ID == c.ID {
 			err = errors.Join(err, service.Remove(ctx, other.unit()), other.forget())
-		} else if other.Holder != 0 && errors.Is(syscall.Kill(other.Holder, 0), syscall.ESRCH) {
-			err = errors.Join(err, other.close(ctx)) // its holder was killed before it could clean up
+		} else if other.abandoned() {
+			err = errors.Join(err, other.close(ctx))
 		}
 	}
 	return err
@@ -77,20 +85,27 @@ func Open(ctx context.Context, c Connection, observe Observer) error {
 			Fix:   "hold the connection for a command instead, as in `hostnet connect REMOTE -- bash`",
 		}
 	}
-	if err := c.start(ctx, observe); err != nil || !service.Available() {
+	if err := c.start(ctx, observe); err != nil {
 		return err
 	}
-	_, err := followerBinary.Install()
-	if err == nil {
-		_, err = service.Write(ctx, c.unit())
-	}
-	if err == nil {
-		err = c.unit().Start(ctx, false)
-	}
-	if err != nil {
+	if err := c.serve(ctx); err != nil {
 		return errors.Join(err, c.close(context.WithoutCancel(ctx)))
 	}
 	return nil
+}
+
+// serve starts the unit that follows the connection, where there is systemd.
+func (c Connection) serve(ctx context.Context) error {
+	if !service.Available() {
+		return nil
+	}
+	if _, err := followerBinary.Install(); err != nil {
+		return err
+	}
+	if _, err := service.Write(ctx, c.unit()); err != nil {
+		return err
+	}
+	return c.unit().Start(ctx, false)
 }
 
 // Hold keeps a connection in force while work runs.

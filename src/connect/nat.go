@@ -18,7 +18,7 @@ import (
 func natOf(family rules.Family) rules.TableID { return rules.TableID{Family: family, Name: rules.NAT} }
 
 // table is one connection's chains, so that connections need no lock and can't disturb each other.
-func (c Connection) table(family rules.Family) *rules.Table {
+func (c Connection) table(family rules.Family, bridges []string) *rules.Table {
 	owner := rules.Client(c.ID)
 	table, dnat, snat := rules.NewTable(natOf(family), owner), owner.Chain("DNAT"), owner.Chain("SNAT")
 	for _, r := range c.Redirects {
@@ -30,19 +30,29 @@ func (c Connection) table(family rules.Family) *rules.Table {
 		table.Add(snat, rules.ToAddress(r.To.Addr()),
 			fmt.Sprintf("-p tcp -m conntrack --ctstate DNAT --ctorigdst %s --ctorigdstport %d -j MASQUERADE", r.From.Addr(), r.From.Port()))
 	}
-	if !table.Empty() {
-		table.Hook("OUTPUT", dnat)
-		table.Hook("PREROUTING", dnat)
-		table.Hook("POSTROUTING", snat)
+	if table.Empty() {
+		return table
+	}
+	table.Hook("OUTPUT", dnat)
+	table.Hook("POSTROUTING", snat)
+	if guests := owner.Chain("GUESTS"); len(bridges) > 0 {
+		for _, bridge := range bridges {
+			table.Add(guests, "-i", bridge, "-j", dnat)
+		}
+		table.Hook("PREROUTING", guests)
 	}
 	return table
 }
 
 // load puts the connection's redirects in force, and notes the tables that this creates.
 func (c *Connection) load(ctx context.Context) error {
+	bridges, err := observeGuestBridges()
+	if err != nil {
+		return err
+	}
 	changed := false
 	for _, family := range link.Families() {
-		want := c.table(family)
+		want := c.table(family, bridges)
 		dump, err := firewall.Read(ctx, family)
 		if err != nil && !want.Empty() {
 			return err

@@ -52,8 +52,12 @@ func Decode(text string) (Mapping, error) {
 		return Mapping{}, fmt.Errorf("%s has more than %d addresses or ports", Key, most)
 	case slices.ContainsFunc(slices.Concat(m.Addresses, m.Hosts), func(a netip.Addr) bool { return !Dialable(a) }):
 		return Mapping{}, fmt.Errorf("%s holds an address that no other machine could have", Key)
-	case slices.ContainsFunc(m.Ports, func(p Port) bool { return p.Instance == 0 || p.Host == 0 }):
+	case slices.ContainsFunc(m.Ports, func(p Port) bool { return p.Host == 0 }):
 		return Mapping{}, fmt.Errorf("%s holds port 0", Key)
+	case slices.ContainsFunc(m.Ports, func(p Port) bool {
+		return p.Instance != spec.ControllerLoginPort && p.Instance != spec.ControllerAPIPort
+	}):
+		return Mapping{}, fmt.Errorf("%s holds an instance port other than %d and %d", Key, spec.ControllerLoginPort, spec.ControllerAPIPort)
 	}
 	return m, nil
 }

@@ -42,6 +42,8 @@ func TestMappingThatAClientMustNotFollowIsRefused(t *testing.T) {
 		{"fd42::10", "fd42::10%eth0", "no other machine"},
 		{`"ports"`, `"hosts":[""],"ports"`, "no other machine"},
 		{"2222", "0", "port 0"},
+		{`"instance":22`, `"instance":443`, "other than 22 and 17070"},
+		{"}]}", `},{"instance":0,"host":1}]}`, "other than 22 and 17070"},
 		{`"fd42::10"`, strings.Repeat(`"fd42::10",`, 63) + `"fd42::10"`, "more than 64"},
 		{"}]}", "", mapping.Key},
 	} {
@@ -64,6 +66,7 @@ func FuzzDecode(f *testing.F) {
 		require.Equal(t, m.Encode(), again.Encode())
 		for _, r := range m.Redirects(addrs("192.0.2.1 2001:db8::1")) {
 			require.True(t, r.From.Addr().IsGlobalUnicast() && r.To.Addr().IsGlobalUnicast(), r)
+			require.Contains(t, []uint16{22, 17070}, r.From.Port())
 			require.Equal(t, r.From.Addr().Is4(), r.To.Addr().Is4(), r)
 		}
 	})

@@ -59,8 +59,8 @@ func iptablesRecipe(redirects []mapping.Redirect) Recipe {
 		if redirect.From.Addr().Is6() {
 			command = "ip6tables"
 		}
-		// PREROUTING serves the client's own containers.
-		for _, chain := range []string{"OUTPUT", "PREROUTING"} {
+		// PREROUTING serves the client's own containers, and must not relay for its neighbours.
+		for _, chain := range []string{"OUTPUT", "PREROUTING -i lxdbr0"} {
 			rule := fmt.Sprintf("%s -d %s -p tcp --dport %d -j DNAT --to-destination %s", chain, redirect.From.Addr(), redirect.From.Port(), redirect.To)
 			add, remove = append(add, command+" -t nat -I "+rule), append(remove, command+" -t nat -D "+rule)
 		}

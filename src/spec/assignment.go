@@ -1,11 +1,12 @@
 package spec
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 )
 
-// ParseAssignments reads KEY=VALUE arguments.
+// ParseAssignments reads KEY=VALUE arguments. An option can't be given two values.
 func ParseAssignments(assignments []string) (Values, error) {
 	values := Values{}
 	for _, assignment := range assignments {
@@ -17,9 +18,22 @@ func ParseAssignments(assignments []string) (Values, error) {
 		if err != nil {
 			return nil, err
 		}
+		if earlier, repeated := values[name]; repeated && earlier != value {
+			return nil, setTwice(name, earlier, value)
+		}
 		values[name] = value
 	}
 	return values, nil
+}
+
+var listSeparators = map[Name]string{Expose: "; ", ExposeAddress: ",", FirewallAllowlist: ","}
+
+func setTwice(name Name, first, second string) *Error {
+	fix := "keep one"
+	if separator, isList := listSeparators[name]; isList {
+		fix = "set it once, to a list: " + ShellWord(string(name)+"="+Shorten(first)+separator+Shorten(second))
+	}
+	return &Error{Option: name, Cause: fmt.Sprintf("set twice, to %q and %q", Shorten(first), Shorten(second)), Fix: fix}
 }
 
 var assignmentStart = regexp.MustCompile(`(^|\s)[A-Za-z][A-Za-z_-]*=`)

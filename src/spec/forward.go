@@ -118,8 +118,13 @@ var (
 
 func parseForward(line string) (Forward, *Error) {
 	sides := arrow.Split(line, -1)
-	if len(sides) != 2 {
-		return Forward{}, &Error{Cause: "a forward has one ->, and forwards are split by lines or ;", Fix: forwardForm}
+	switch {
+	case len(sides) > 2:
+		return Forward{}, &Error{Cause: "has more than one arrow", Fix: "put a semicolon or a new line between forwards, as in '8080 -> web:80; 8443 -> web:443'"}
+	case len(sides) == 1 && strings.HasSuffix(strings.TrimSpace(line), "-"):
+		return Forward{}, &Error{Cause: "ends in half an arrow", Fix: "in a shell, quote the value, as in 'expose=8080 -> web:80'"}
+	case len(sides) == 1:
+		return Forward{}, &Error{Cause: "has no arrow", Fix: forwardForm}
 	}
 	var forward Forward
 	var err *Error

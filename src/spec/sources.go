@@ -106,6 +106,12 @@ func parseSources(text string) (Sources, *Error) {
 		if prefixes[i], err = parsePrefix(entry); err != nil {
 			return Sources{}, err
 		}
+		if addr := prefixes[i].Addr(); addr.IsUnspecified() && prefixes[i].IsSingleIP() {
+			return Sources{}, &Error{
+				Entry: entry, Cause: "no client has this address, so it admits nobody",
+				Fix: fmt.Sprintf("write %s/0 for everyone of that IP version, or any", addr),
+			}
+		}
 	}
 	return Sources{kind: sourcesListed, prefixes: Disjoint(prefixes)}, nil
 }

@@ -50,6 +50,7 @@ var rightValues = map[spec.Name][]spelling{
 	spec.FirewallAllowlist: {
 		{"None", "none"},
 		{"ANY", "any"},
+		{"::/0 0.0.0.0/0", "0.0.0.0/0,::/0"},
 		{"2001:DB8::/32 203.0.113.7/32", "203.0.113.7,2001:db8::/32"},
 		{"10.1.2.3;10.0.0.0/8,10.0.0.0/16", "10.0.0.0/8"},
 		{"\ufeff192.0.2.1\u00a0# office\r\n# 192.0.2.2\r192.0.2.3\u200b,", "192.0.2.1,192.0.2.3"},
@@ -78,7 +79,9 @@ var wrongValues = map[spec.Name][]struct{ typed, entry, fix string }{
 	spec.ControllerSSHPort: {{"65536", "", "1 to 65535"}, {"-1", "", "1 to 65535"}, {"17070", "", "choose another"}},
 	spec.Expose: {
 		{"80 -> a; 8080:80", "8080:80", "8080 -> web:80"},
-		{"80 -> a, 81 -> b", "", "8080 -> web:80"},
+		{"80 -> a, 81 -> b", "", "a semicolon or a new line"},
+		{"8080-", "", "quote the value"},
+		{"80 -> web from 0.0.0.0", "0.0.0.0", "0.0.0.0/0"},
 		{"0 -> web", "", "1 to 65535"},
 		{"80 -> web:65536", "", "1 to 65535"},
 		{"90-80 -> web", "", "write 80-90"},
@@ -97,6 +100,9 @@ var wrongValues = map[spec.Name][]struct{ typed, entry, fix string }{
 	spec.ExposeAddress: {{"eno1,lo", "lo", "another"}, {"::1", "", "another"}, {"eth+", "", "eno1"}, {"10.0.0.256", "", "203.0.113.7"}},
 	spec.FirewallAllowlist: {
 		{"192.0.2.1, 203.0.113.7/24", "203.0.113.7/24", "203.0.113.7 or 203.0.113.0/24"},
+		{"0.0.0.0", "", "0.0.0.0/0 for everyone of that IP version, or any"},
+		{"0.0.0.0/32", "", "0.0.0.0/0"},
+		{"192.0.2.1, ::", "::", "::/0"},
 		{"192.0.2.0/33", "", "0 to 32"},
 		{"2001:db8::/129", "", "0 to 128"},
 		{"010.0.0.1", "", "203.0.113.7"},
@@ -188,6 +194,21 @@ func TestAssignmentLineValuesRunToTheNextKey(t *testing.T) {
 
 	_, err = spec.ParseAssignmentLine("expose-controller")
 	assert.Contains(t, refusal(t, err).Fix, "OPTION=VALUE")
+}
+
+func TestOptionCannotBeSetToTwoValues(t *testing.T) {
+	for line, fix := range map[string]string{
+		"firewall-allowlist=192.0.2.1 Firewall_Allowlist=192.0.2.2": "firewall-allowlist=192.0.2.1,192.0.2.2",
+		"expose=80 -> a expose=81 -> b":                             "'expose=80 -> a; 81 -> b'",
+		"expose-controller=true expose-controller=false":            "keep one",
+	} {
+		_, err := spec.ParseAssignmentLine(line)
+		assert.Contains(t, refusal(t, err).Fix, fix)
+		assert.True(t, strings.HasPrefix(line, string(refusal(t, err).Option)+"="), err)
+	}
+	values, err := spec.ParseAssignments([]string{"expose=80 -> a", "expose=80 -> a"})
+	require.NoError(t, err)
+	assert.Equal(t, spec.Values{spec.Expose: "80 -> a"}, values)
 }
 
 func TestShellWordKeepsTextAsText(t *testing.T) {

@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"lxd-hostnet/src/mapping"
+	"lxd-hostnet/src/report"
 	"lxd-hostnet/tests/rig"
 )
 
@@ -80,6 +83,10 @@ func TestPersistentConnectFollowsANewControllerAndSurvivesAReboot(t *testing.T) 
 	workstation.Must(asUser("sudo hostnet connect cloud --persist")...)
 	rig.Reaches(t, workstation, rig.At(old.IPv4, 17070), "old")
 	rig.CannotReach(t, workstation, rig.At(old.IPv4, 80))
+	require.Contains(t, workstation.Must("hostnet", "connect"), "cloud (persistent)\n  "+old.IPv4.String())
+	held := workstation.Try(asUser("sudo hostnet connect cloud -- true")...)
+	require.Zero(t, held.Code, held)
+	require.NotRegexp(t, "disconnected|--persist|warning", held.Stderr)
 
 	host.Sh("lxc delete -f old; lxc init -q guest new -c user.juju-is-controller=true; lxc config device override new eth0 ipv4.address=%s; lxc start new", bridgeAddress(host, 253))
 	api := rig.At(host.Find("new").IPv4, 17070)
@@ -119,4 +126,90 @@ func TestMapServesTheClientsOwnContainersAndLeavesItsForwardsAlone(t *testing.T)
 	client.Must("hostnet", "connect", "--map", api+"="+host.At(17070))
 	client.Restart()
 	rig.CannotReach(t, client, api)
+}
+
+func TestClientDoesNotRelayForItsNeighbours(t *testing.T) {
+	host, _, _ := setUp(t)
+	client, stranger := rig.NewHost(t), rig.NewNeighbour(t)
+	ctl, machine := host.StartController("ctl"), client.Start("machine")
+	host.Apply(exposeController, "firewall-allowlist="+client.IPv4.String())
+	api := rig.At(ctl.IPv4, 17070)
+	stranger.Sh("ip route replace %s via %s", ctl.IPv4, client.IPv4)
+	// Routers masquerade, and a redirect to the stranger's own link would end the relay.
+	client.Sh("iptables -t nat -A POSTROUTING -d %s -j MASQUERADE; sysctl -w net.ipv4.conf.{all,eth0}.send_redirects=0", host.IPv4)
+	relay := "PREROUTING -p tcp -d " + ctl.IPv4.String() + " -j DNAT --to-destination " + host.IPv4.String()
+	client.Sh("iptables -t nat -I %s", relay)
+	rig.Reaches(t, stranger, api, "ctl")
+	client.Sh("iptables -t nat -D %s", relay)
+	rig.CannotReach(t, machine, api)
+
+	recipes := rig.JSON[report.Exposure](host, "hostnet", "expose-controller").Client
+	for _, recipe := range []report.Recipe{recipes.IPTables, recipes.Connect} {
+		client.Sh("%s", strings.Join(recipe.Now, "\n"))
+		rig.Reaches(t, machine, api, "ctl")
+		rig.CannotReach(t, stranger, api, host.At(17070))
+		client.Sh("%s", strings.Join(recipe.Undo, "\n"))
+	}
+
+	client.Sh("%s", recipes.Connect.Now[0])
+	client.Sh("lxc network create later ipv6.address=none; lxc launch -q guest late -n later")
+	late := client.Find("late")
+	rig.SoonReaches(t, late, api, "ctl")
+	client.Sh("ip link add overlay type vxlan id 7 dstport 4789; ip link set overlay master later")
+	rig.SoonCannotReach(t, late, api)
+	rig.Reaches(t, machine, api, "ctl")
+
+	refused := stranger.Try("bash", "-c", recipes.Connect.Now[0])
+	require.Zero(t, refused.Code, refused)
+	require.Contains(t, refused.Stderr, "firewall-allowlist admits "+stranger.IPv4.String())
+}
+
+func TestMapsAreListedReplacedAndEndedOneByOne(t *testing.T) {
+	host, _, _ := setUp(t)
+	client := rig.NewRemote(t)
+	host.Start("one")
+	host.Start("two")
+	host.Apply("expose=8001 -> one:80; 8002 -> two:80")
+	const a, b = "10.99.0.1:17070", "10.99.0.1:22"
+	one, two := "="+host.At(8001), "="+host.At(8002)
+	listed := func() (maps []string) {
+		type listing struct {
+			Connections []struct{ Redirects []mapping.Redirect }
+		}
+		for _, c := range rig.JSON[listing](client, "hostnet", "connect").Connections {
+			for _, redirect := range c.Redirects {
+				maps = append(maps, redirect.String())
+			}
+		}
+		return maps
+	}
+	before := client.Snapshot()
+	require.Empty(t, listed())
+
+	require.Empty(t, client.Try("hostnet", "connect", "--persist", "--map", a+one, "--map", b+one).Stderr)
+	client.Must("hostnet", "connect", "--map", a+two)
+	require.ElementsMatch(t, []string{a + two, b + one}, listed())
+	rig.Reaches(t, client, a, "two")
+	require.Contains(t, client.Must("hostnet", "connect", "--map", a+one, "--", "labnet", "dial", a), "one ")
+	client.Restart()
+	rig.SoonReaches(t, client, a, "two")
+	rig.SoonReaches(t, client, b, "one")
+
+	client.Must("hostnet", "connect", "--map", a+two, "--map", b+two)
+	client.Must("hostnet", "disconnect", "--map", b+two)
+	require.Equal(t, []string{a + two}, listed())
+	rig.Reaches(t, client, a, "two")
+	rig.CannotReach(t, client, b)
+	client.Must("hostnet", "disconnect", "--map", a+two)
+	rig.CannotReach(t, client, a)
+	require.Equal(t, before, client.Snapshot())
+
+	client.Put("/etc/sudoers.d/ubuntu", "ubuntu ALL=(ALL) NOPASSWD: ALL\n", 0o440)
+	client.Put("/snap/bin/outer", "#!/bin/sh\nexec middle\n", 0o755)
+	client.Put("/home/ubuntu/bin/middle", "#!/bin/sh\nexec inner\n", 0o755)
+	client.Put("/home/ubuntu/.local/bin/inner", "#!/bin/sh\ntrap 'echo $JUJU_DATA; exit' HUP; sudo sh -c \"kill -HUP $PPID\"; for i in $(seq 100); do sleep 0.1; done\n", 0o755)
+	for _, name := range []string{"outer", "middle", "inner"} {
+		got := client.Must(asUser("JUJU_DATA=/data sudo --preserve-env=JUJU_DATA hostnet connect --map " + a + one + " -- " + name)...)
+		require.Equal(t, "/data\n", got, "%s is found, and gets the hang-up", name)
+	}
 }
