@@ -20,6 +20,19 @@ unexpose-controller:
       type: string
       description: Stop forwarding only this [PROJECT/]INSTANCE.
   additionalProperties: false
+move-instances:
+  description: |
+    Move instances to the mode's network, which replugs their NIC and changes
+    their address. A network of ours that is then unused is removed.
+  params:
+    instances:
+      type: string
+      description: The [PROJECT/]INSTANCEs to move, split by commas or spaces. Empty means all.
+    force:
+      type: boolean
+      default: false
+      description: Move Juju controllers too, whose agents know only their present address.
+  additionalProperties: false
 plan:
   description: Show what a config would change, and which connections it would cut. Nothing is changed.
   params:

@@ -1,4 +1,32 @@
 options:
+  mode:
+    type: string
+    default: auto
+    description: |
+      The network that new instances join: "nat" (LXD's network as it is),
+      "bridge" or "macvlan". "auto" is bridge if bridge-nic is set, else nat.
+      Existing instances stay where they are until the move-instances action.
+  bridge-nic:
+    type: string
+    default: ""
+    description: |
+      The uplink, for bridge and macvlan: a name, a MAC, a CIDR that holds one
+      of its addresses, or "auto" for the default route's. A list means the
+      first that this host has. An existing bridge, or a port of one, means
+      that bridge, used as it is. Instances' own MACs appear on this network,
+      which many providers forbid.
+  bridge-name:
+    type: string
+    default: hostnetbr0
+    description: The name of the bridge that the charm creates.
+  bridge-type:
+    type: string
+    default: linux
+    description: The kind of bridge that the charm creates, "linux" or "ovs".
+  profile:
+    type: string
+    default: default
+    description: The [PROJECT/]PROFILEs whose NIC the mode sets.
   expose-controller:
     type: boolean
     default: false
@@ -38,3 +66,7 @@ options:
       or lines, with "#" comments; or "none". An IP version with no entry is
       denied. Empty filters nothing. The host's own services, such as SSH, are
       never filtered.
+  rollback-timeout:
+    type: int
+    default: 60
+    description: Seconds before a change to the uplink that has not been proven is undone, from 10 to 3600.

@@ -3,7 +3,8 @@ display-name: LXD host networking
 summary: Makes LXD containers and Juju controllers reachable from outside their host
 description: |
   A subordinate for machines that run LXD containers. It forwards ports to
-  containers and to Juju controllers, and limits who may connect. With every
+  containers and to Juju controllers, or bridges the host's uplink, and limits
+  who may connect. A change that cuts the host off is rolled back. With every
   option at its default, it changes no networking.
 subordinate: true
 requires:

@@ -13,10 +13,11 @@ import (
 
 // params is the parameters of all actions. Juju has checked that each got only its own.
 type params struct {
-	Instance string `json:"instance"`
-	Allow    string `json:"allow"`
-	Config   string `json:"config"`
-	Force    bool   `json:"force"`
+	Instance  string `json:"instance"`
+	Instances string `json:"instances"`
+	Allow     string `json:"allow"`
+	Config    string `json:"config"`
+	Force     bool   `json:"force"`
 }
 
 type action func(c *charm, ctx context.Context, p params) (results, error)
@@ -24,6 +25,7 @@ type action func(c *charm, ctx context.Context, p params) (results, error)
 var actions = map[string]action{
 	"expose-controller":   (*charm).exposeController,
 	"unexpose-controller": (*charm).unexposeController,
+	"move-instances":      (*charm).moveInstances,
 	"plan":                (*charm).plan,
 	"show-network":        (*charm).showNetwork,
 	"retry":               (*charm).retry,
@@ -70,10 +72,8 @@ func (c *charm) override(ctx context.Context, p params, exposed bool) (report.Ap
 	if err != nil {
 		return report.Applied{}, err
 	}
-	if acting, err := c.join(ctx); err != nil {
+	if err := c.mustAct(ctx); err != nil {
 		return report.Applied{}, err
-	} else if acting != c.unit {
-		return report.Applied{}, standingBy(acting)
 	}
 	if _, err := c.reconcile(ctx, state.Routine); err != nil && exposed {
 		return report.Applied{}, fmt.Errorf("nothing was exposed, since Juju's config, and so its allowlist, is not in force: %w", err)
@@ -84,6 +84,27 @@ func (c *charm) override(ctx context.Context, p params, exposed bool) (report.Ap
 	}
 	_, _ = c.reconcile(ctx, state.Routine) // for the unit's status and ports; the status says what it finds
 	return report.NewApplied(outcome, engine.Service(ctx)), nil
+}
+
+func (c *charm) mustAct(ctx context.Context) error {
+	acting, err := c.join(ctx)
+	if err == nil && acting != c.unit {
+		return standingBy(acting)
+	}
+	return err
+}
+
+func (c *charm) moveInstances(ctx context.Context, p params) (results, error) {
+	names, err := spec.ParseInstances(p.Instances)
+	if err = errors.Join(err, c.mustAct(ctx)); err != nil {
+		return nil, err
+	}
+	outcome, err := c.engine.MoveInstances(ctx, names, p.Force)
+	if err != nil {
+		return nil, err
+	}
+	_, _ = c.reconcile(ctx, state.Routine) // a config that they were in the way of can now be applied
+	return appliedResults(report.NewApplied(outcome, engine.Service(ctx))), nil
 }
 
 func (c *charm) plan(ctx context.Context, p params) (results, error) {

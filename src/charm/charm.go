@@ -4,6 +4,7 @@ package charm
 import (
 	"context"
 	"log/slog"
+	"net/netip"
 	"strings"
 
 	"lxd-hostnet/src/engine"
@@ -17,6 +18,7 @@ type charm struct {
 	juju   *juju.Context
 	engine *engine.Engine
 	unit   state.Unit
+	steps  []string
 }
 
 // Dispatch runs one hook or action. It fails only when Juju's own tools do:
@@ -24,10 +26,21 @@ type charm struct {
 func Dispatch(ctx context.Context, unit *juju.Context, e *engine.Engine) error {
 	c := &charm{juju: unit, engine: e, unit: state.Unit{Name: unit.Unit, Dir: unit.CharmDir}}
 	e.Progress = func(step plan.Step, undoing bool) {
+		// Hook tools may stall while the network is down, so the log is kept for afterwards.
 		if undoing {
-			c.log(ctx, slog.LevelWarn, "undo: "+step.String())
+			c.steps = append(c.steps, "undo: "+step.String())
 		} else {
-			c.log(ctx, slog.LevelInfo, step.String())
+			c.steps = append(c.steps, step.String())
+		}
+	}
+	defer func() {
+		if len(c.steps) > 0 {
+			c.log(ctx, slog.LevelInfo, strings.Join(c.steps, "; "))
+		}
+	}()
+	for _, address := range unit.APIAddresses {
+		if controller, err := netip.ParseAddrPort(address); err == nil {
+			e.Witnesses.Services = append(e.Witnesses.Services, controller)
 		}
 	}
 	if unit.Kind == juju.Action {

@@ -81,6 +81,9 @@ func (c *charm) apply(ctx context.Context, edit state.Edit) (report.Applied, err
 		return report.Applied{}, errors.Join(err, c.block(ctx, err))
 	}
 	applied := report.NewApplied(outcome, engine.ServiceRunning)
+	for _, note := range applied.Notes {
+		c.log(ctx, slog.LevelInfo, note)
+	}
 	for _, problem := range applied.Status.Problems {
 		c.log(ctx, slog.LevelWarn, problem.String())
 	}
@@ -130,6 +133,9 @@ func (c *charm) remove(ctx context.Context) {
 	})
 	if err == nil && uninstall && !outcome.State.NeedsService() {
 		err = engine.Uninstall(ctx)
+	}
+	if remains := outcome.Remains(); err == nil && remains != "" {
+		c.log(ctx, slog.LevelWarn, remains)
 	}
 	if err != nil {
 		c.log(ctx, slog.LevelError, "the host was not cleaned up, so hostnet stays installed; finish with `hostnet reset`: "+err.Error())

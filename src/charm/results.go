@@ -36,7 +36,7 @@ func planResults(planned report.Plan) results {
 
 func appliedResults(applied report.Applied) results {
 	found := newResults(applied.Status.Headline(), applied)
-	found["changes"] = strconv.Itoa(len(applied.Changes))
+	found["report"], found["changes"] = applied.String(), strconv.Itoa(len(applied.Changes))
 	return found
 }
 

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"lxd-hostnet/src/connect"
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/report"
+	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
 
@@ -46,11 +48,64 @@ func (a *app) applyCommand() *cobra.Command {
 		Long:  "Apply a config, whole or not at all, and store it for the daemon to keep to.\n\n" + configHelp,
 		Example: `  sudo hostnet apply --set expose-controller=true --set firewall-allowlist=203.0.113.0/24
   sudo hostnet apply --set 'expose=8080 -> web:80; 5514/udp -> logs from 198.51.100.0/24'
+  sudo hostnet apply --set bridge-nic=auto --confirm
   sudo hostnet apply -c config.yaml`,
 		Args: cobra.NoArgs,
 	}
 	flags.addTo(command)
-	return a.changeCommand(command, func([]string) (state.Edit, error) { return a.hostEdit(&flags) }, plainly)
+	confirm := command.Flags().Bool("confirm", false, "undo the change unless \"hostnet confirm\" is run within rollback-timeout")
+	return a.changeCommand(command, func([]string) (state.Edit, error) {
+		if *confirm {
+			a.engine.Witnesses.Person = func(within time.Duration) {
+				fmt.Fprintf(a.stderr, "Now log in anew, and run `sudo hostnet confirm` within %.0f seconds. Otherwise the change is undone.\n", within.Seconds())
+			}
+		}
+		return a.hostEdit(&flags)
+	}, plainly)
+}
+
+func (a *app) confirmCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "confirm",
+		Short:   "Keep the change that `apply --confirm` is waiting on",
+		Long:    "Keep the change that \"hostnet apply --confirm\" is waiting on. Run it from a new\nlogin: that is what shows that the host can still be reached.",
+		Example: "  ssh my-host sudo hostnet confirm",
+		Args:    cobra.NoArgs,
+		RunE: asRoot(func(context.Context, []string) error {
+			if waiting, err := a.engine.Store.Confirm(); err != nil {
+				return err
+			} else if !waiting {
+				return &spec.Error{Cause: "no change is waiting to be confirmed", Fix: "`hostnet status` says whether one was rolled back"}
+			}
+			return a.print(message{"Confirmed."})
+		}),
+	}
+}
+
+func (a *app) moveCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "move-instances [[PROJECT/]INSTANCE...]",
+		Short: "Move instances to the mode's network",
+		Long: `A change of mode leaves existing instances where they are. This moves the named
+ones, or all, which replugs their NIC and changes their address. A network of
+ours that is then unused is removed.`,
+		Example:           "  sudo hostnet move-instances web db\n  sudo hostnet move-instances",
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	force := command.Flags().Bool("force", false, "move Juju controllers too, whose agents know only their present address")
+	command.RunE = asRoot(func(ctx context.Context, args []string) error {
+		names, err := spec.ParseInstances(strings.Join(args, " "))
+		if err != nil {
+			return err
+		}
+		a.showProgress()
+		outcome, err := a.engine.MoveInstances(ctx, names, *force)
+		if err != nil {
+			return err
+		}
+		return a.print(report.NewApplied(outcome, engine.Service(ctx)))
+	})
+	return command
 }
 
 func (a *app) rollbackCommand() *cobra.Command {
@@ -109,18 +164,24 @@ func (a *app) resetCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "reset",
 		Short:   "Remove all that is ours",
-		Long:    "Remove all that is ours: rules, sets, keys in LXD, connections, the services and\ntheir binary, and the stored state. Your config file stays.",
+		Long:    "Remove all that is ours: rules, sets, keys in LXD, connections, the services and\ntheir binary, and the stored state. Your config file stays. So does a network that\ninstances still use, with its allowlist, until they are moved.",
 		Example: "  sudo hostnet reset",
 		Args:    cobra.NoArgs,
 	}
 	force := addForce(command)
 	command.RunE = asRoot(func(ctx context.Context, _ []string) error {
 		a.showProgress()
-		if _, err := a.engine.Remove(ctx, state.ByHand(state.Reset, *force)); err != nil {
+		outcome, err := a.engine.Remove(ctx, state.ByHand(state.Reset, *force))
+		if err != nil {
 			return err
 		}
-		_, err := connect.Close(ctx, func(connect.Connection) bool { return true })
-		if err := errors.Join(err, engine.Uninstall(ctx)); err != nil {
+		if _, err := connect.Close(ctx, func(connect.Connection) bool { return true }); err != nil {
+			return err
+		}
+		if remains := outcome.Remains(); remains != "" {
+			return a.print(message{remains})
+		}
+		if err := engine.Uninstall(ctx); err != nil {
 			return err
 		}
 		return a.print(message{"Nothing of hostnet's is left on this machine."})

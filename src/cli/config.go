@@ -51,10 +51,10 @@ func (c *configFlags) edit(charmManages bool) (state.Edit, error) {
 			return nil, err
 		}
 	}
-	options, err := spec.Parse(values.With(changes))
 	if values == nil {
-		return state.SetOptions(nil, changes), err
+		return state.SetOptions(nil, changes), spec.Validate(changes)
 	}
+	options, err := spec.Parse(values.With(changes))
 	if _, named := values.With(changes)[spec.FirewallAllowlist]; !named && c.path == "" && len(changes) > 0 {
 		return keepingClosed(state.SetOptions(&options, nil)), err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -55,12 +56,27 @@ func (a *app) daemonCommand() *cobra.Command {
 }
 
 func (a *app) bootCommand() *cobra.Command {
+	command := &cobra.Command{Use: "boot", Short: "Restore what must precede the network, or LXD (what the boot units run)", Hidden: true, Args: cobra.NoArgs}
+	early := command.Flags().Bool("before-network", false, "see to the network's files, not to the filter")
+	command.RunE = asRoot(func(ctx context.Context, _ []string) error {
+		if a.showProgress(); *early {
+			return a.engine.PrepareNetwork(ctx)
+		}
+		return a.engine.Boot(ctx)
+	})
+	return command
+}
+
+func (a *app) guardCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "boot", Short: "Load the filter without calling LXD (what hostnet-filter.service runs)", Hidden: true, Args: cobra.NoArgs,
-		RunE: asRoot(func(ctx context.Context, _ []string) error {
+		Use: "guard PID", Short: "Undo that process's change unless it is committed in time", Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: asRoot(func(ctx context.Context, args []string) error {
+			caller, err := strconv.Atoi(args[0])
+			if err != nil {
+				return err
+			}
 			a.showProgress()
-			_, err := a.engine.Restore(ctx)
-			return err
+			return a.engine.Guard(ctx, caller)
 		}),
 	}
 }

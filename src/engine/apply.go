@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,114 +9,140 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
-	"lxd-hostnet/src/txn"
 )
 
-// rounds bounds how often one apply plans again for instances that change under it.
-const rounds = 3
+// rounds bounds how often one apply plans again: for what follows from its own steps, and for instances that change under it.
+const rounds = 5
 
 // Apply makes an edit. New config takes effect whole or not at all.
 func (e *Engine) Apply(ctx context.Context, edit state.Edit) (Outcome, error) {
-	return e.apply(ctx, edit, always)
+	return e.locked(ctx, always, func(unfinished error) (Outcome, error) { return e.apply(ctx, edit, unfinished) })
 }
 
-// Reconcile brings the host back to the committed config.
+func (e *Engine) apply(ctx context.Context, edit state.Edit, unfinished error) (Outcome, error) {
+	o, err := e.Preview(ctx, edit)
+	switch {
+	case err != nil:
+	case len(o.Refusals) > 0:
+		err = &Refused{o.Refusals}
+	case !o.Reconfigures && !o.Plan.Relinks:
+		o.repairing = true
+		err = errors.Join(e.repair(ctx, &o), unfinished)
+	case unfinished != nil:
+		err = unfinished
+	default:
+		err = e.applyChange(ctx, &o)
+	}
+	return o, err
+}
+
+// Reconcile brings the host back to the committed config, as far as that takes no change to the uplink.
 func (e *Engine) Reconcile(ctx context.Context) (Outcome, error) {
-	return e.apply(ctx, state.Keep, state.State.NeedsLXD)
+	return e.reconcile(ctx, state.State.NeedsLXD)
 }
 
 // Restore is Reconcile from LXD's last answer, without calling it. After a reboot, that loads the filter and no forward.
-func (e *Engine) Restore(ctx context.Context) (Outcome, error) {
-	return e.apply(ctx, state.Keep, never)
+func (e *Engine) Restore(ctx context.Context) (Outcome, error) { return e.reconcile(ctx, never) }
+
+func (e *Engine) reconcile(ctx context.Context, asks asksLXD) (Outcome, error) {
+	return e.locked(ctx, asks, func(unfinished error) (o Outcome, err error) {
+		if o.committed, err = e.State(); err != nil {
+			return o, err
+		}
+		o.State, o.repairing = o.committed, true
+		if err = e.observe(ctx, &o, facts.Need{LXD: asks(o.State)}); err == nil {
+			err = e.repair(ctx, &o)
+		}
+		return o, errors.Join(err, unfinished)
+	})
 }
 
-func (e *Engine) apply(ctx context.Context, edit state.Edit, asks asksLXD) (Outcome, error) {
+// locked runs work under the lock, once any change whose process died has been finished or undone. Work hears if that failed.
+func (e *Engine) locked(ctx context.Context, asks asksLXD, work func(unfinished error) (Outcome, error)) (Outcome, error) {
 	unlock, err := e.Store.Lock(ctx)
 	if err != nil {
 		return Outcome{}, err
 	}
 	defer unlock()
-	unfinished := e.recoverChange(ctx, asks)
+	return work(errors.Join(e.Store.Tidy(), e.undo(ctx, state.Undone{Reason: "the change was interrupted"}, asks)))
+}
 
-	o, err := e.preview(ctx, edit, asks)
-	switch {
-	case err != nil:
-	case len(o.Refusals) > 0:
-		err = &Refused{o.Refusals}
-	case !o.Reconfigures:
-		err = errors.Join(e.repair(ctx, &o), unfinished)
-	case unfinished != nil:
-		err = unfinished
-	default:
-		err = e.change(ctx, &o, asks)
-	}
-	return o, err
+// runner is what differs between a change and a repair.
+type runner interface {
+	skips(plan.Step) bool
+	prepare(context.Context) error
+	run(context.Context, plan.Step) error
 }
 
 // repair undoes nothing when a step fails: what it had mended is closer to the config than what it found.
-// It also goes on when the disk is full, since a missing filter is the greater harm.
 func (e *Engine) repair(ctx context.Context, o *Outcome) error {
-	err := e.converge(ctx, o, func() error {
-		o.State.Memory.Originals = o.State.Memory.Originals.With(o.Plan.Memory.Originals)
-		_ = e.Store.Save(o.State)
-		return nil
-	})
-	return errors.Join(err, e.Store.Save(o.State))
+	return errors.Join(e.converge(ctx, o, repairer{e, o}), e.Store.Save(o.State))
 }
 
-// change applies new config under a journal.
-func (e *Engine) change(ctx context.Context, o *Outcome, asks asksLXD) error {
-	journal := txn.Journal{BootID: o.Facts.BootID, Config: o.State.Config}
-	if err := e.Store.Begin(journal); err != nil {
-		return err
-	}
-	err := e.converge(ctx, o, func() error {
-		journal.Undo = slices.Concat(o.Plan.Undo, journal.Undo)
-		return e.Store.Extend(journal)
-	})
-	if err == nil {
-		err = e.Store.Commit(o.State)
-	}
-	if err != nil {
-		why := state.Undone{Reason: err.Error(), Hold: ctx.Err() == nil}
-		return errors.Join(&RolledBack{err}, e.undo(context.WithoutCancel(ctx), why, asks))
-	}
-	return errors.Join(e.Store.Tidy(), e.Store.Save(o.State))
+type repairer struct {
+	*Engine
+	outcome *Outcome
+}
+
+func (repairer) skips(plan.Step) bool { return false }
+
+// prepare goes on when the disk is full, since a missing filter is the greater harm.
+func (r repairer) prepare(context.Context) error {
+	memory := &r.outcome.State.Memory
+	memory.Originals = memory.Originals.With(r.outcome.Plan.Memory.Originals)
+	_ = r.Store.Save(r.outcome.State)
+	return nil
+}
+
+func (r repairer) run(ctx context.Context, step plan.Step) error {
+	return r.Engine.run(ctx, step, false)
 }
 
 // converge runs the plan and reads the host back, until nothing is left to do.
-func (e *Engine) converge(ctx context.Context, o *Outcome, beforeSteps func() error) error {
-	var failed []plan.Step
+func (e *Engine) converge(ctx context.Context, o *Outcome, r runner) error {
 	for range rounds {
-		steps := slices.DeleteFunc(slices.Clone(o.Plan.Steps), func(step plan.Step) bool { return includes(failed, step) })
+		steps := slices.DeleteFunc(slices.Clone(o.Plan.Steps), func(step plan.Step) bool { return r.skips(step) || includes(o.failed, step) })
 		if len(steps) == 0 {
 			o.State.Memory = o.Plan.Memory
 			return nil
 		}
-		if err := beforeSteps(); err != nil {
+		if err := r.prepare(ctx); err != nil {
 			return err
 		}
 		for _, step := range steps {
-			switch err := e.run(ctx, step, false); {
+			switch err := r.run(ctx, step); {
 			case err == nil:
 				o.Done = append(o.Done, step)
 			case plan.Optional(step):
-				failed, o.Failures = append(failed, step), append(o.Failures, err)
+				o.failed, o.Failures = append(o.failed, step), append(o.Failures, err)
 			default:
 				return err
 			}
 		}
-		o.State.Memory = o.Plan.Memory
-		silence := o.Facts.LXDError // an LXD that did not answer is not waited for a second time
-		if err := e.observe(ctx, o, facts.Need{LXD: o.Facts.LXD != nil}); err != nil {
-			return fmt.Errorf("read the host back: %w", err)
+		if err := e.readBack(ctx, o); err != nil {
+			return err
 		}
-		o.Facts.LXDError = cmp.Or(o.Facts.LXDError, silence)
 	}
 	for _, step := range o.Plan.Steps {
 		if !plan.Optional(step) && includes(o.Done, step) {
 			return fmt.Errorf("%s: it ran, but the host does not show it", step)
+		}
+	}
+	return nil
+}
+
+func (e *Engine) readBack(ctx context.Context, o *Outcome) error {
+	before, silence := o.Plan, o.Facts.LXDError // an LXD that did not answer is not waited for a second time
+	o.State.Memory = before.Memory
+	if err := e.observe(ctx, o, facts.Need{LXD: o.Facts.LXD != nil, Silence: silence}); err != nil {
+		return fmt.Errorf("read the host back: %w", err)
+	}
+	// The second half of a switch between modes can be judged only once the first is made.
+	for _, problem := range o.Plan.Refusals(before) {
+		if before.Relinks && (problem.Option == spec.BridgeNIC || problem.Option == spec.ModeOption) {
+			return errors.New(problem.String())
 		}
 	}
 	return nil

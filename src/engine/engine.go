@@ -25,7 +25,8 @@ type Engine struct {
 	Host  Host
 	Store txn.Store
 	// Progress, if set, hears of each step before it runs.
-	Progress func(step plan.Step, undoing bool)
+	Progress  func(step plan.Step, undoing bool)
+	Witnesses Witnesses
 }
 
 // New returns the engine of this machine.
@@ -41,11 +42,16 @@ type Outcome struct {
 	Reconfigures bool
 	Refusals     []plan.Problem
 	Cuts         []facts.Flow
-	Done         []plan.Step
+	Notes        []string
+	// Changing means that another process is in the middle of a change.
+	Changing bool
+	Done     []plan.Step
 	// Failures is the errors of optional steps.
 	Failures []error
 
 	committed state.State
+	repairing bool
+	failed    []plan.Step
 }
 
 // Before is the options that were committed when the request began.
@@ -79,25 +85,14 @@ func (e *Engine) State() (state.State, error) {
 
 // Amend changes the state alone, and returns the result.
 func (e *Engine) Amend(ctx context.Context, amend func(state.State) state.State) (state.State, error) {
-	unlock, err := e.Store.Lock(ctx)
-	if err != nil {
-		return state.State{}, err
-	}
-	defer unlock()
-	if err := e.Store.Tidy(); err != nil {
-		return state.State{}, err
-	}
-	current, err := e.State()
-	if err != nil {
-		return current, err
-	}
-	amended := amend(current)
-	return amended, e.Store.Save(amended)
-}
-
-// Preview plans an edit and changes nothing. It takes no lock, so it answers during a change too.
-func (e *Engine) Preview(ctx context.Context, edit state.Edit) (Outcome, error) {
-	return e.preview(ctx, edit, always)
+	o, err := e.locked(ctx, never, func(error) (o Outcome, err error) {
+		if o.State, err = e.State(); err != nil {
+			return o, err
+		}
+		o.State = amend(o.State)
+		return o, e.Store.Save(o.State)
+	})
+	return o.State, err
 }
 
 // asksLXD decides whether an observation includes LXD. Asking starts an LXD that is installed but idle.
@@ -106,19 +101,25 @@ type asksLXD func(state.State) bool
 func always(state.State) bool { return true }
 func never(state.State) bool  { return false }
 
-func (e *Engine) preview(ctx context.Context, edit state.Edit, asks asksLXD) (o Outcome, err error) {
+// Preview plans an edit and changes nothing. It takes no lock, so it answers during a change too.
+func (e *Engine) Preview(ctx context.Context, edit state.Edit) (o Outcome, err error) {
 	if o.committed, err = e.State(); err != nil {
 		return o, err
 	}
 	if o.State, err = edit(o.committed); err != nil {
 		return o, err
 	}
-	o.Reconfigures = !o.State.Config.Equal(o.committed.Config)
-	if err := e.observe(ctx, &o, facts.Need{LXD: asks(o.State), Detail: o.Reconfigures}); err != nil || !o.Reconfigures {
+	o.Reconfigures, o.Changing = !o.State.Config.Equal(o.committed.Config), e.Store.Changing()
+	if err := e.observe(ctx, &o, facts.Need{LXD: true, Detail: o.Reconfigures}); err != nil {
 		return o, err
 	}
-	before := plan.Build(o.committed, o.committed.Config, o.Facts)
-	o.Refusals, o.Cuts = o.Plan.Refusals(before), o.Plan.Cuts(before, o.Facts.Flows)
+	if o.Reconfigures || o.Plan.Relinks {
+		o.Notes = o.Plan.Notes
+	}
+	if o.Reconfigures {
+		before := plan.Build(o.committed, o.committed.Config, o.Facts)
+		o.Refusals, o.Cuts = o.Plan.Refusals(before), o.Plan.Cuts(before, o.Facts.Flows)
+	}
 	return o, nil
 }
 
@@ -127,12 +128,21 @@ func (e *Engine) observe(ctx context.Context, o *Outcome, need facts.Need) (err 
 	if o.Facts, err = e.Host.Observe(ctx, need); err != nil {
 		return err
 	}
-	o.Plan = plan.Build(o.State, o.committed.Config, o.Facts)
-	if o.Plan.Blocked() && !need.Detail {
-		need.Detail = true // a problem should name the program that holds a port
-		return e.observe(ctx, o, need)
+	o.plan()
+	// A problem should name the program that holds a port.
+	more := facts.Need{LXD: o.Facts.LXD != nil, Silence: o.Facts.LXDError, Setup: need.Setup || o.Plan.NeedsSetup, Detail: need.Detail || o.Plan.Blocked()}
+	if more.Setup != need.Setup || more.Detail != need.Detail {
+		return e.observe(ctx, o, more)
 	}
 	return nil
+}
+
+func (o *Outcome) plan() {
+	if o.repairing {
+		o.Plan = plan.Repair(o.State, o.Facts)
+	} else {
+		o.Plan = plan.Build(o.State, o.committed.Config, o.Facts)
+	}
 }
 
 // IsRefusal reports whether err is the operator's to mend: bad input, or a change that was not started.

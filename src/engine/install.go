@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 
-	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/service"
-	"lxd-hostnet/src/state"
 )
 
 const installedBinary service.Binary = "/usr/local/lib/hostnet/hostnet"
@@ -32,7 +31,7 @@ WantedBy=multi-user.target
 
 var filterUnit = service.Unit{Name: "hostnet-filter.service", Text: `[Unit]
 Description=Load hostnet's allowlist before any LXD instance starts
-After=nftables.service ufw.service netfilter-persistent.service
+After=nftables.service ufw.service netfilter-persistent.service hostnet-undo.service
 Before=lxd.service lxd-containers.service snap.lxd.daemon.service snap.lxd.activate.service
 
 [Service]
@@ -43,6 +42,31 @@ ExecStart=` + string(installedBinary) + ` boot
 [Install]
 WantedBy=multi-user.target
 `}
+
+var networkUnit = service.Unit{Name: "hostnet-undo.service", Text: `[Unit]
+Description=Undo an uncommitted change of hostnet's before the network starts
+DefaultDependencies=no
+After=local-fs.target cloud-init-local.service
+Before=network-pre.target systemd-networkd.service shutdown.target
+Wants=network-pre.target
+Conflicts=shutdown.target
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+TimeoutStartSec=60
+ExecStart=` + string(installedBinary) + ` boot --before-network
+
+[Install]
+WantedBy=multi-user.target
+`}
+
+var units = []service.Unit{daemonUnit, filterUnit, networkUnit}
+
+// installedAsThis reports whether the services are in place, and run this very binary, which alone is sure to read its journal.
+func installedAsThis() bool {
+	return installedBinary.IsThis() && !slices.ContainsFunc(units, func(unit service.Unit) bool { return !unit.Installed() })
+}
 
 // ServiceState is how far the daemon is in place.
 type ServiceState string
@@ -82,7 +106,7 @@ func Install(ctx context.Context) error {
 	if err := os.Symlink(string(installedBinary), commandLink); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	newUnits, err := service.Write(ctx, filterUnit, daemonUnit)
+	newUnits, err := service.Write(ctx, units...)
 	if err != nil {
 		return err
 	}
@@ -91,7 +115,7 @@ func Install(ctx context.Context) error {
 
 // Uninstall takes back Install.
 func Uninstall(ctx context.Context) error {
-	if err := service.Remove(ctx, daemonUnit, filterUnit); err != nil {
+	if err := service.Remove(ctx, units...); err != nil {
 		return err
 	}
 	if target, _ := os.Readlink(commandLink); target == string(installedBinary) {
@@ -100,28 +124,4 @@ func Uninstall(ctx context.Context) error {
 		}
 	}
 	return installedBinary.Remove()
-}
-
-// leftovers says what a removal could not take away, and how to finish. It is nil if nothing is left.
-func (o Outcome) leftovers() error {
-	if o.State.Memory.LXD == nil || !o.State.Config.Idle() {
-		return nil
-	}
-	cause := errors.Join(append(o.Failures, o.Facts.LXDError)...)
-	return fmt.Errorf("our keys are still on LXD's instances: %w; run `hostnet reset` once LXD answers", cause)
-}
-
-// Remove applies an edit that gives the host back. What an uninstalled LXD held has gone with it.
-func (e *Engine) Remove(ctx context.Context, edit state.Edit) (Outcome, error) {
-	o, err := e.Apply(ctx, edit)
-	if err == nil && o.State.Config.Idle() && errors.Is(o.Facts.LXDError, facts.ErrNoLXD) {
-		o.State, err = e.Amend(ctx, func(s state.State) state.State {
-			s.Memory.LXD, s.Memory.BootID = nil, ""
-			return s
-		})
-	}
-	if err != nil {
-		return o, err
-	}
-	return o, o.leftovers()
 }

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 
@@ -29,19 +28,22 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 		f.Firewall, err = firewall.Observe(ctx, link.Families())
 		firewallRead <- err
 	}()
-	if need.LXD {
+	if f.LXDError = need.Silence; need.LXD {
 		f.LXD, f.LXDError = localLXD.Observe(ctx)
 	}
 	// Links are read after LXD, so that every port and bridge that it named is among them.
-	var errs [6]error
-	f.Network, errs[0] = link.Observe()
+	var errs [7]error
+	f.Network, errs[0] = link.Observe(ctx)
 	f.Listeners, errs[1] = socket.Listeners(need.Detail || f.LXDError != nil)
 	f.Ephemeral, errs[2] = socket.Ephemeral()
 	f.BootID, errs[3] = bootID()
 	if need.Detail {
 		f.Flows, errs[4] = firewall.Flows()
 	}
-	errs[5] = <-firewallRead
+	if need.Setup {
+		f.Setup, errs[5] = observeSetup(ctx)
+	}
+	errs[6] = <-firewallRead
 	return f, errors.Join(errs[:]...)
 }
 
@@ -67,8 +69,18 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 		return link.SetHairpin(step.Port, step.On)
 	case plan.SetInstanceKey:
 		return localLXD.SetInstanceKey(ctx, step.Instance, step.Key, step.Value)
+	case plan.EditProfile:
+		return localLXD.EditProfile(ctx, step.Profile, step.Device, step.NIC, step.Switch)
+	case plan.Unpin:
+		return localLXD.Unpin(ctx, step.Instance, step.Device)
+	case plan.SetSwitch:
+		return link.SetSwitch(step.Switch, step.On)
+	case plan.LoadBridgeNetfilter:
+		return link.LoadBridgeNetfilter(ctx)
+	case plan.GuardTags:
+		return firewall.GuardTags(ctx, step.On)
 	}
-	return fmt.Errorf("no way to run a %T", step)
+	return runUplinkStep(ctx, step)
 }
 
 func forgetFlows(judge func(facts.Flow) plan.Fate) error {

@@ -4,23 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/txn"
 )
 
-// recoverChange finishes or undoes a change whose process died.
-func (e *Engine) recoverChange(ctx context.Context, asks asksLXD) error {
-	if err := e.Store.Tidy(); err != nil {
+// undoPasses is how often a journal is run again while any of its steps fails.
+const undoPasses = 3
+
+// Guard undoes the caller's change unless it is committed in time. It takes no lock, and needs no LXD.
+func (e *Engine) Guard(ctx context.Context, caller int) error {
+	verdict, err := e.Store.Watch(ctx, caller)
+	if verdict == txn.Settled {
 		return err
 	}
-	return e.undo(ctx, state.Undone{Reason: "the change was interrupted"}, asks)
+	why := state.Undone{Reason: "the change was interrupted"}
+	if verdict == txn.Overdue {
+		why.Reason = "the change was not committed within rollback-timeout"
+	}
+	return errors.Join(err, e.undo(context.WithoutCancel(ctx), why, never))
 }
 
-// undo runs the journal of the open change, if there is one. A step that fails holds up no other.
+// undo runs the journal of the open change, if there is one.
 func (e *Engine) undo(ctx context.Context, why state.Undone, asks asksLXD) error {
+	unlock, err := e.Store.LockUndo(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	journal, err := e.Store.Claim()
 	if journal == nil {
 		return err
@@ -29,30 +43,38 @@ func (e *Engine) undo(ctx context.Context, why state.Undone, asks asksLXD) error
 	if err != nil {
 		return err
 	}
+	steps := slices.DeleteFunc(slices.Clone(journal.Undo), func(step plan.Step) bool {
+		// A reboot has undone the rest, and repair sees to LXD once that may be asked.
+		return boot != journal.BootID && !plan.Lasting(step) || plan.InLXD(step) && !asks(state.State{Config: journal.Config})
+	})
+	ctx = context.WithoutCancel(ctx) // half an undo is worse than a slow exit
+	for range undoPasses {
+		if err = e.undoPass(ctx, steps); err == nil {
+			break
+		}
+	}
+	why.Config, why.Hold = journal.Config, why.Hold || journal.Guard != nil
+	if boot != journal.BootID {
+		why.Reason = "the host rebooted before the change was committed"
+	}
+	if err != nil {
+		why.Reason += "; " + err.Error()
+	}
+	return errors.Join(err, e.record(why), e.Store.Release(*journal))
+}
+
+// undoPass lets no step that fails hold up another.
+func (e *Engine) undoPass(ctx context.Context, steps []plan.Step) error {
 	var errs []error
-	steps := journal.Undo
-	journal.Undo = nil
 	for _, step := range steps {
-		if !plan.InLXD(step) && boot != journal.BootID {
-			continue // the reboot has undone it
-		}
-		// Repair sees to an optional step, so one that can't run now is dropped.
-		if plan.InLXD(step) && !asks(state.State{Config: journal.Config}) {
-			continue
-		}
-		if err := e.run(ctx, step, true); err != nil && !plan.Optional(step) && !errors.Is(err, facts.ErrNoLXD) {
+		if err := e.run(ctx, step, true); err != nil && !plan.Optional(step) && !plan.InLXD(step) {
 			errs = append(errs, fmt.Errorf("could not undo: %w", err))
 		}
 	}
-	why.Config, why.At = journal.Config, time.Now().UTC().Truncate(time.Second)
-	return errors.Join(append(errs, e.Store.Release(*journal), e.record(why))...)
+	return errors.Join(errs...)
 }
 
 func (e *Engine) record(why state.Undone) error {
-	current, err := e.State()
-	if err != nil {
-		return err
-	}
-	current.Undone = &why
-	return e.Store.Save(current)
+	why.At = time.Now().UTC().Truncate(time.Second)
+	return e.Store.NoteUndone(why)
 }

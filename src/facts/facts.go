@@ -3,7 +3,6 @@ package facts
 
 import (
 	"net/netip"
-	"slices"
 
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
@@ -11,8 +10,11 @@ import (
 
 // Need says which of the costly facts to read.
 type Need struct {
-	LXD    bool
-	Detail bool // open connections, and the names of the programs that hold ports
+	LXD bool
+	// Silence is why LXD is not asked, if it failed a moment ago.
+	Silence error
+	Setup   bool
+	Detail  bool // open connections, and the names of the programs that hold ports
 }
 
 // Facts is one reading of the host.
@@ -25,6 +27,7 @@ type Facts struct {
 	Flows     []Flow
 	LXD       *LXD // nil if it was not asked, or did not answer
 	LXDError  error
+	Setup     *Setup // nil unless it was asked for
 }
 
 // Firewall is the packet filter.
@@ -35,7 +38,19 @@ type Firewall struct {
 	Unusable map[rules.Family]error
 	// DropsTables is whether an unused table can be deleted, which takes nftables.
 	DropsTables bool
+	TagGuard    TagGuard
 }
+
+// TagGuard is the state of our nftables table for double-tagged frames.
+type TagGuard int
+
+// Its states.
+const (
+	TagGuardAbsent TagGuard = iota
+	TagGuardIntact
+	TagGuardDamaged
+	TagGuardImpossible // there is no nft command
+)
 
 // Listener is a socket on which the host serves.
 type Listener struct {
@@ -54,53 +69,3 @@ type Flow struct {
 
 // Translated reports whether DNAT sent the flow elsewhere.
 func (f Flow) Translated() bool { return f.Dialled != f.Server }
-
-// Network is the host's links and addresses.
-type Network struct {
-	Links []Link
-	// Primary is the source address of each family's default route, IPv4 first.
-	Primary    []netip.Addr
-	Families   []rules.Family // those that the kernel has
-	Forwarding map[rules.Family]bool
-	// BridgeNetfilter is whether the frames of every bridge pass through iptables.
-	BridgeNetfilter bool
-}
-
-// LinkKind is a link's driver, as `ip -d link` names it.
-type LinkKind string
-
-// The kinds that planning tells apart.
-const (
-	Bridge LinkKind = "bridge"
-)
-
-// Link is a network interface.
-type Link struct {
-	Name      string
-	Kind      LinkKind
-	Master    string
-	Hairpin   bool           // as a bridge's port
-	Addresses []netip.Prefix // the address with its subnet's length; no loopback or link-local ones
-}
-
-// Link finds a link by name.
-func (n Network) Link(name string) (Link, bool) {
-	at := slices.IndexFunc(n.Links, func(l Link) bool { return l.Name == name })
-	if at < 0 {
-		return Link{}, false
-	}
-	return n.Links[at], true
-}
-
-// Addresses lists the host's addresses, the primary ones first.
-func (n Network) Addresses() []netip.Addr {
-	addresses := slices.Clone(n.Primary)
-	for _, link := range n.Links {
-		for _, prefix := range link.Addresses {
-			if !slices.Contains(addresses, prefix.Addr()) {
-				addresses = append(addresses, prefix.Addr())
-			}
-		}
-	}
-	return addresses
-}

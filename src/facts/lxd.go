@@ -14,6 +14,8 @@ var ErrNoLXD = errors.New("LXD is not installed")
 
 // LXD is what LXD has on this host. The last answer is stored, so the tags are a stored format.
 type LXD struct {
+	Clustered bool         `json:"clustered,omitempty"`
+	Profiles  []Profile    `json:"profiles,omitempty"`
 	Networks  []LXDNetwork `json:"networks,omitempty"`
 	Instances []Instance   `json:"instances,omitempty"` // oldest first
 	Forwards  []LXDForward `json:"forwards,omitempty"`
@@ -44,6 +46,10 @@ type Instance struct {
 	// Unread means that LXD failed to give its state, so its NICs lack their addresses.
 	Unread  bool   `json:"-"`
 	Mapping string `json:"mapping,omitempty"` // what we published on it
+
+	Profiles []spec.Ref        `json:"profiles,omitempty"`
+	Own      map[string]Device `json:"own,omitempty"`  // the NICs that it does not inherit
+	Pins     map[string]Device `json:"pins,omitempty"` // those of them that we gave it, as we gave them
 }
 
 // ID stays the same through a rename, and differs for a new instance of the same name.
@@ -52,21 +58,24 @@ func (i Instance) ID() string { return i.Ref.Project + "@" + i.Created.UTC().For
 // NICType is how a NIC reaches the network, as LXD names it.
 type NICType string
 
-// The types whose traffic passes through the host.
+// The types that planning tells apart.
 const (
 	Bridged NICType = "bridged"
 	Routed  NICType = "routed"
 	P2P     NICType = "p2p"
+	Macvlan NICType = "macvlan"
 )
 
 // NIC is a network device of an instance.
 type NIC struct {
-	Device string       `json:"device"`
-	Type   NICType      `json:"type"`
-	Parent string       `json:"parent,omitempty"`
-	Port   string       `json:"port,omitempty"` // its end on the host, while it runs
-	MAC    string       `json:"mac,omitempty"`
-	Static []netip.Addr `json:"static,omitempty"` // what LXD assigns to it
+	Device string  `json:"device"`
+	Type   NICType `json:"type"`
+	Parent string  `json:"parent,omitempty"`
+	Port   string  `json:"port,omitempty"` // its end on the host, while it runs
+	// HostName is the name that it asks for that end.
+	HostName string       `json:"host-name,omitempty"`
+	MAC      string       `json:"mac,omitempty"`
+	Static   []netip.Addr `json:"static,omitempty"` // what LXD assigns to it
 	// Addresses is what the instance says that it has, which may be anything.
 	Addresses []netip.Addr `json:"addresses,omitempty"`
 }

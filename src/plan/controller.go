@@ -20,7 +20,7 @@ type Controller struct {
 }
 
 // exposure says whether an instance is a controller, and how it is exposed.
-func (p *planner) exposure(instance facts.Instance) (exposure spec.Exposure, isController bool) {
+func (p Plan) exposure(instance facts.Instance) (exposure spec.Exposure, isController bool) {
 	for ref, named := range p.config.Override.Named {
 		if found, ok := p.inventory.Find(ref); ok && found.Ref == instance.Ref {
 			if instance.Controller {

@@ -8,13 +8,29 @@ import (
 
 // stepKinds names each step in the journal. The names are a stored format.
 var stepKinds = map[string]Step{
-	"load-set":         LoadSet{},
-	"destroy-set":      DestroySet{},
-	"load-table":       LoadTable{},
-	"drop-table":       DropTable{},
-	"forget-flows":     ForgetFlows{},
-	"set-hairpin":      SetHairpin{},
-	"set-instance-key": SetInstanceKey{},
+	"load-set":          LoadSet{},
+	"destroy-set":       DestroySet{},
+	"load-table":        LoadTable{},
+	"drop-table":        DropTable{},
+	"forget-flows":      ForgetFlows{},
+	"set-hairpin":       SetHairpin{},
+	"set-instance-key":  SetInstanceKey{},
+	"edit-profile":      EditProfile{},
+	"unpin":             Unpin{},
+	"install":           Install{},
+	"write-file":        WriteFile{},
+	"generate":          Generate{},
+	"create-bridge":     CreateBridge{},
+	"delete-bridge":     DeleteBridge{},
+	"pause-networkd":    PauseNetworkd{},
+	"hand-over":         HandOver{},
+	"move-uplink":       MoveUplink{},
+	"prove":             Prove{},
+	"set-macvlan":       SetMacvlan{},
+	"route-macvlan":     RouteMacvlan{},
+	"set-switch":        SetSwitch{},
+	"load-br-netfilter": LoadBridgeNetfilter{},
+	"guard-tags":        GuardTags{},
 }
 
 // Kind is a step's stable name.

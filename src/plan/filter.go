@@ -16,6 +16,7 @@ import (
 var (
 	filterArrivals   = rules.Host.Chain("FORWARD")
 	filterDepartures = rules.Host.Chain("FROM-OUTSIDE")
+	filterBridged    = rules.Host.Chain("BRIDGED")
 	filterGuard      = rules.Host.Chain("GUARD")
 	filterForwarded  = rules.Host.Chain("BY-FORWARD")
 	filterDirect     = rules.Host.Chain("BY-PORT")
@@ -25,6 +26,18 @@ var (
 )
 
 const replies = "-m conntrack --ctdir REPLY -j RETURN"
+
+// linkUpkeep is what an instance needs to be on a link at all: DHCP, multicast queries and neighbour discovery.
+var linkUpkeep = map[rules.Family][]string{
+	rules.IPv4: {"-p udp -m udp --sport 67 --dport 68", "-p 2" /* IGMP */},
+	rules.IPv6: {
+		"-p udp -m udp --sport 547 --dport 546",
+		"-p ipv6-icmp -m icmp6 --icmpv6-type 130",
+		"-p ipv6-icmp -m icmp6 --icmpv6-type 134",
+		"-p ipv6-icmp -m icmp6 --icmpv6-type 135",
+		"-p ipv6-icmp -m icmp6 --icmpv6-type 136",
+	},
+}
 
 // filters reports whether anyone is to be kept from any instance.
 func (p Plan) filters() bool {
@@ -41,7 +54,13 @@ func (f firewall) filterTable() *rules.Table {
 	table.Hook("FORWARD", filterArrivals)
 	table.Add(filterArrivals, replies)
 	f.sortArrivals(table, filterArrivals, "-j RETURN", "-g "+filterDepartures)
-	f.sortDepartures(table, filterDepartures, "-g "+filterGuard)
+	f.sortDepartures(table, filterDepartures, "-g "+filterGuard, "-g "+filterBridged)
+	if len(f.shared) > 0 {
+		for _, match := range linkUpkeep[f.family] {
+			table.Add(filterBridged, match, "-j RETURN")
+		}
+		table.Add(filterBridged, "-g", filterGuard)
+	}
 
 	// Errors about an admitted connection, such as "too big", come from routers that are on no list.
 	table.Add(filterGuard, "-p", f.icmp(), "-m conntrack --ctstate RELATED -j RETURN")

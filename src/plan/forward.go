@@ -84,6 +84,9 @@ func (p *planner) obstacle(f Forward, ports portBook) *spec.Error {
 			Fix:   "connect to its own address, or give it a bridged NIC",
 		}
 	}
+	if nics := f.instance.NICs; len(nics) > 0 && nics[0].Type == facts.Bridged && !p.guards(nics[0], ports.private) {
+		return &spec.Error{Cause: fmt.Sprintf("replies from %s, on the OVS bridge %s, would bypass the host", f.Target, nics[0].Parent), Fix: "connect to its own address"}
+	}
 	if f.Listen.Protocol == spec.TCP && p.isController(f.instance) && slices.ContainsFunc(databasePorts, f.TargetPorts.Contains) {
 		return &spec.Error{Cause: "that would publish a Juju controller's database", Fix: "leave out ports 17666 and 37017"}
 	}
@@ -117,7 +120,10 @@ func (p *planner) exposedAddresses() []netip.Addr {
 	for _, selector := range p.config.Spec.ExposeAddress {
 		for _, link := range p.host.Links {
 			for _, prefix := range link.Addresses {
-				if selector.Selects(link.Name, prefix.Addr()) && !slices.Contains(addresses, prefix.Addr()) {
+				// A NIC's name keeps its meaning once the NIC is bridged.
+				names := append(p.host.Ports(link.Name), link.Name)
+				selected := slices.ContainsFunc(names, func(name string) bool { return selector.Selects(name, prefix.Addr()) })
+				if selected && !slices.Contains(addresses, prefix.Addr()) {
 					addresses = append(addresses, prefix.Addr())
 				}
 			}

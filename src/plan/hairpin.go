@@ -11,7 +11,7 @@ import (
 func (p *planner) planHairpins() {
 	wanted := map[string]bool{}
 	for _, forward := range p.Forwards {
-		if len(forward.Translations) > 0 && p.host.BridgeNetfilter {
+		if len(forward.Translations) > 0 && (p.host.BridgeNetfilter || slices.Contains(p.shared, forward.instance.NICs[0].Parent)) {
 			wanted[forward.instance.NICs[0].Port] = true
 		}
 	}

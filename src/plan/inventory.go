@@ -57,7 +57,7 @@ func (inv inventory) plausible(nic facts.NIC) []netip.Addr {
 		switch {
 		case slices.Contains(inv.local, addr):
 			return true
-		case nic.Type == facts.Bridged:
+		case nic.Type == facts.Bridged || nic.Type == facts.Macvlan:
 			return !inv.subnet(nic, addr).IsValid()
 		}
 		return nic.Type != facts.Routed || !slices.Contains(nic.Static, addr)

@@ -105,8 +105,9 @@ func (f firewall) addHairpins(table *rules.Table) {
 				continue
 			}
 			target, subnet := netip.PrefixFrom(t.Target, t.Target.BitLen()), f.inventory.subnet(forward.instance.NICs[0], t.Target)
-			if !subnet.IsValid() {
-				subnet = target // a routed NIC has only itself for a neighbour
+			if !subnet.IsValid() || slices.Contains(f.shared, forward.instance.NICs[0].Parent) {
+				// A routed NIC has no neighbours, and on a shared bridge, replies to them pass through iptables.
+				subnet = target
 			}
 			if targets[subnet] == nil {
 				subnets = append(subnets, subnet)

@@ -3,6 +3,7 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 
 	"lxd-hostnet/src/facts"
@@ -17,6 +18,16 @@ type Plan struct {
 	Undo     []Step
 	Problems []Problem
 
+	// Notes is what the operator should know before making the change.
+	Notes []string
+	// Relinks means that the Steps change links or routes, and so need the guard.
+	Relinks bool
+	// NeedsSetup means that this plan is incomplete: build it again, from facts with their Setup.
+	NeedsSetup bool
+	// Staying says which networks of an earlier mode stay, and for whom.
+	Staying []string
+
+	Attachment  Attachment
 	Forwards    []Forward
 	Controllers []Controller
 	// Waiting means that the config needs LXD, which did not answer.
@@ -34,21 +45,48 @@ type planner struct {
 	committed spec.Config
 	memory    state.Memory
 	host      facts.Facts
+	repairing bool
+
+	links  relinking
+	shared []string // the sharedBridges
 }
 
 // Build plans for wanted, on a host where committed is in force.
 func Build(wanted state.State, committed spec.Config, host facts.Facts) Plan {
-	p := &planner{committed: committed, memory: wanted.Memory, host: host}
-	p.config = wanted.Config
-	p.Waiting = host.LXD == nil && !p.config.Idle()
-	p.recallLXD()
+	return planFor(&planner{committed: committed, host: host}, wanted)
+}
 
+// Repair is Build for the committed config, with nobody watching: it leaves the uplink alone.
+func Repair(committed state.State, host facts.Facts) Plan {
+	return planFor(&planner{committed: committed.Config, host: host, repairing: true}, committed)
+}
+
+func planFor(p *planner, wanted state.State) Plan {
+	p.config, p.memory = wanted.Config, wanted.Memory
+	p.Waiting = p.host.LXD == nil && !p.config.Idle()
+	p.recallLXD()
+	p.decideMode()
+	p.shared = p.sharedBridges()
 	p.resolveForwards()
 	p.checkFilter()
+
 	p.planFirewall()
+	p.planProfileReturns()
+	p.planLinks()
+	p.planBridgeFilter()
+	p.planMacvlanPath()
 	p.planHairpins()
 	p.planMappings()
+	p.planProfileSwitches()
+	p.planUnpins()
+
+	p.noteBorrowedBridges()
+	p.checkPlacement()
 	return p.Plan
+}
+
+func (p *planner) note(format string, args ...any) {
+	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
 }
 
 // recallLXD falls back on LXD's last answer: silence is not "no instances".
@@ -70,7 +108,7 @@ func (p *planner) recallLXD() {
 		lxd = remembered.AfterReboot()
 	}
 	p.inventory = newInventory(lxd, p.host.Network)
-	if !p.config.Idle() || slices.ContainsFunc(lxd.Instances, func(i facts.Instance) bool { return i.Mapping != "" }) {
+	if !p.config.Idle() || lxd.Marked() {
 		p.Memory.LXD, p.Memory.BootID = &lxd, p.host.BootID
 	}
 }

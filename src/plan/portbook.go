@@ -24,10 +24,11 @@ type portBook struct {
 	*planner
 	holders   []holder
 	committed map[spec.Listen]bool
+	private   []string // the inventory's, worked out once
 }
 
 func (p *planner) newPortBook() portBook {
-	book := portBook{planner: p, committed: map[spec.Listen]bool{}}
+	book := portBook{planner: p, committed: map[spec.Listen]bool{}, private: p.inventory.private()}
 	for _, forward := range p.committed.Spec.Forwards {
 		book.committed[forward.Listen] = true
 	}

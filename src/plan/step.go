@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"strings"
 
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
@@ -22,19 +23,44 @@ const (
 	Harmless    Risk = "none"
 	EditsLXD    Risk = "edits an LXD object"
 	Connections Risk = "may cut connections to instances"
+	// Uplink steps run only under the guard.
+	Uplink Risk = "changes the host's uplink"
 )
 
 // Optional reports whether a step concerns one instance, which may stop or
 // vanish at any moment. Its failure undoes nothing, and the daemon tries again.
 func Optional(step Step) bool {
 	switch step.(type) {
-	case SetHairpin, SetInstanceKey:
+	case SetHairpin, SetInstanceKey, Unpin, RouteMacvlan:
+		return true
+	}
+	return Deferred(step)
+}
+
+// Deferred reports whether a step waits for the commit: no instance may be created on a network that can still be rolled back.
+func Deferred(step Step) bool {
+	edit, is := step.(EditProfile)
+	return is && edit.Switch != nil
+}
+
+// OnDisk reports whether a step is about the files that the next boot's network is built from.
+func OnDisk(step Step) bool {
+	switch step := step.(type) {
+	case WriteFile:
+		return !strings.HasPrefix(step.Path, "/run/")
+	case Generate:
 		return true
 	}
 	return false
 }
 
-// InLXD reports whether a step changes LXD's database, which outlives a reboot.
+// Lasting reports whether what a step undoes outlives a reboot.
+func Lasting(step Step) bool {
+	remove, is := step.(DeleteBridge)
+	return OnDisk(step) || InLXD(step) || is && remove.Kind == spec.OVS
+}
+
+// InLXD reports whether a step changes LXD's database.
 func InLXD(step Step) bool { return step.Risk() == EditsLXD }
 
 // LoadSet makes an ipset hold exactly these members.
@@ -103,28 +129,3 @@ func (s SetHairpin) String() string {
 
 // Risk implements Step.
 func (SetHairpin) Risk() Risk { return Harmless }
-
-// SetInstanceKey sets one config key of an instance. An empty value removes it.
-type SetInstanceKey struct {
-	Instance spec.Ref `json:"instance"`
-	Key      string   `json:"key"`
-	Value    string   `json:"value"`
-}
-
-func (s SetInstanceKey) String() string {
-	if s.Value == "" {
-		return fmt.Sprintf("remove %s from the instance %s", s.Key, s.Instance)
-	}
-	return fmt.Sprintf("set %s on the instance %s", s.Key, s.Instance)
-}
-
-// Risk implements Step.
-func (SetInstanceKey) Risk() Risk { return EditsLXD }
-
-// Count spells a number of things.
-func Count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

@@ -66,6 +66,7 @@ type Plan struct {
 	Changes  []Step         `json:"changes"`
 	Forwards []Forward      `json:"forwards"`
 	Cuts     []facts.Flow   `json:"cuts"`
+	Notes    []string       `json:"notes"`
 	Problems []plan.Problem `json:"problems"`
 }
 
@@ -73,7 +74,7 @@ type Plan struct {
 func NewPlan(o engine.Outcome) Plan {
 	return Plan{
 		Pending: o.Reconfigures || len(o.Plan.Steps) > 0, Refused: len(o.Refusals) > 0, Waiting: o.Plan.Waiting,
-		Options: optionChanges(o), Changes: steps(o.Plan.Steps), Forwards: forwards(o), Cuts: listOf(o.Cuts), Problems: problems(o),
+		Options: optionChanges(o), Changes: steps(o.Plan.Steps), Forwards: forwards(o), Cuts: listOf(o.Cuts), Notes: listOf(o.Notes), Problems: problems(o),
 	}
 }
 
@@ -100,9 +101,10 @@ func (p Plan) String() string {
 		out.section("Options", rowsOf(p.Options, OptionChange.row))
 		out.section("Changes", rowsOf(p.Changes, Step.row))
 		out.section("Forwards afterwards", rowsOf(p.Forwards, func(f Forward) string {
-			return fmt.Sprintf("%s\t-> %s:%s\t%s", cmp.Or(f.Listen, "direct"), f.Instance, f.TargetPorts, cmp.Or(brief(f.Targets), string(f.State)))
+			return fmt.Sprintf("%s\t-> %s:%s\t%s", cmp.Or(f.Listen, "direct"), f.Instance, f.TargetPorts, cmp.Or(plan.Brief(f.Targets), string(f.State)))
 		}))
 		out.section("Open connections that it would cut", rowsOf(p.Cuts, flowRow))
+		out.section("Notes", p.Notes)
 	}
 	out.section("Problems", rowsOf(p.Problems, problemRow))
 	return out.String()
@@ -121,12 +123,13 @@ type Applied struct {
 	Options []OptionChange `json:"options"`
 	Changes []Step         `json:"changes"`
 	Cuts    []facts.Flow   `json:"cuts"`
+	Notes   []string       `json:"notes"`
 	Status  Status         `json:"status"`
 }
 
 // NewApplied describes an apply.
 func NewApplied(o engine.Outcome, service engine.ServiceState) Applied {
-	return Applied{Options: optionChanges(o), Changes: steps(o.Done), Cuts: listOf(o.Cuts), Status: NewStatus(o, service)}
+	return Applied{Options: optionChanges(o), Changes: steps(o.Done), Cuts: listOf(o.Cuts), Notes: listOf(o.Notes), Status: NewStatus(o, service)}
 }
 
 // String leaves out the changes, which were shown as they ran.
@@ -138,6 +141,7 @@ func (a Applied) String() string {
 	out.line("%s", a.Status.Headline())
 	out.section("Options changed", rowsOf(a.Options, OptionChange.row))
 	out.section("Connections that were cut", rowsOf(a.Cuts, flowRow))
+	out.section("Notes", a.Notes)
 	out.section("Problems", rowsOf(a.Status.Problems, problemRow))
 	return out.String()
 }

@@ -7,6 +7,7 @@ import (
 
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/mapping"
+	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 )
 
@@ -53,7 +54,7 @@ func (c Controller) row() string {
 	case len(c.Addresses) == 0:
 		return c.Instance.String() + "\texposed, but not forwarded now"
 	}
-	row := fmt.Sprintf("%s\t%s", c.Instance, brief(c.Addresses))
+	row := fmt.Sprintf("%s\t%s", c.Instance, plan.Brief(c.Addresses))
 	if c.API.IsValid() {
 		row += "\tAPI at " + c.API.String()
 	}

@@ -29,7 +29,9 @@ const (
 type Status struct {
 	Health      Health              `json:"health"`
 	Summary     string              `json:"summary"`
-	Mode        string              `json:"mode"`
+	Mode        spec.Mode           `json:"mode"`
+	Network     string              `json:"network"` // the mode with its links, in words
+	Changing    bool                `json:"changing"`
 	Service     engine.ServiceState `json:"service"`
 	ManagedBy   string              `json:"managed-by,omitempty"` // a Juju unit
 	Forced      spec.Values         `json:"forced,omitempty"`
@@ -80,7 +82,7 @@ type RolledBack struct {
 func NewStatus(o engine.Outcome, service engine.ServiceState) Status {
 	allowlist := o.State.Config.Spec.Allowlist
 	status := Status{
-		Mode: "nat", Service: service, Forced: o.State.Forced(),
+		Mode: o.Plan.Attachment.Mode, Network: o.Plan.Attachment.String(), Changing: o.Changing, Service: service, Forced: o.State.Forced(),
 		Allowlist:   Allowlist{Open: !allowlist.Restricted(), Sources: listOf(allowlist.Prefixes())},
 		Controllers: controllers(o), Forwards: forwards(o), Problems: problems(o), Drift: steps(o.Plan.Steps),
 	}
@@ -139,13 +141,16 @@ func forwards(o engine.Outcome) []Forward {
 }
 
 func (s Status) judge(o engine.Outcome) (Health, string) {
+	if s.Changing {
+		return Maintenance, "a change is under way, and not committed yet"
+	}
 	if at := slices.IndexFunc(s.Problems, func(p plan.Problem) bool { return p.Severity == plan.Blocking }); at >= 0 {
-		return Blocked, s.Problems[at].String() + andMore(len(s.Problems)-1)
+		return Blocked, s.Problems[at].String() + plan.AndMore(len(s.Problems)-1)
 	}
 	if o.Plan.Waiting {
 		return Waiting, fmt.Sprintf("waiting for LXD: %v", o.Facts.LXDError)
 	}
-	parts := []string{s.Mode}
+	parts := []string{s.Network}
 	if o.State.Config.ExposesControllers() {
 		parts = append(parts, s.controllerSummary())
 	}
@@ -156,13 +161,16 @@ func (s Status) judge(o engine.Outcome) (Health, string) {
 	if o.State.Config.Tagged().Exposed != o.State.Config.Spec.ExposeController {
 		parts = append(parts, "expose-controller is overridden on this host")
 	}
+	if s.RolledBack != nil {
+		parts = append(parts, "the last change was rolled back")
+	}
 	if len(s.Forced) > 0 {
 		parts = append(parts, "forced on this host: "+strings.Join(names(s.Forced), ", "))
 	}
 	if len(s.Problems) > 0 {
-		parts = append(parts, "warning: "+s.Problems[0].Cause+andMore(len(s.Problems)-1))
+		parts = append(parts, "warning: "+s.Problems[0].Cause+plan.AndMore(len(s.Problems)-1))
 	}
-	if slices.ContainsFunc(o.Plan.Steps, func(step plan.Step) bool { return !plan.Optional(step) }) {
+	if slices.ContainsFunc(o.Plan.Steps, func(step plan.Step) bool { return !plan.Optional(step) || plan.Deferred(step) }) {
 		return Maintenance, strings.Join(append(parts, "drift: "+plan.Count(len(s.Drift), "change")+" pending"), "; ")
 	}
 	return Active, strings.Join(parts, "; ")
@@ -212,13 +220,6 @@ func (a Allowlist) String() string {
 		return "no outside source allowed"
 	}
 	return plan.Count(len(a.Sources), "source") + " allowed"
-}
-
-func andMore(others int) string {
-	if others == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" (and %d more)", others)
 }
 
 func names(values spec.Values) []string {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"lxd-hostnet/src/plan"
-	"lxd-hostnet/src/spec"
 )
 
 // page is text in sections, with columns aligned.
@@ -42,23 +41,17 @@ func rowsOf[T any](items []T, row func(T) string) []string {
 
 func problemRow(problem plan.Problem) string { return fmt.Sprintf("%s: %s", problem.Severity, problem) }
 
-// brief lists the first few of many.
-func brief[T fmt.Stringer](items []T) string {
-	const shown = 8
-	return spec.Join(items[:min(len(items), shown)], ", ") + andMore(max(len(items)-shown, 0))
-}
-
 // Headline is the status in one line.
 func (s Status) Headline() string { return fmt.Sprintf("%s: %s", s.Health, s.Summary) }
 
 func (s Status) String() string {
 	var p page
 	p.line("%s", s.Headline())
-	host := []string{"mode:\t" + s.Mode, "service:\t" + string(s.Service)}
+	host := []string{"mode:\t" + s.Network, "service:\t" + string(s.Service)}
 	if s.ManagedBy != "" {
 		host = append(host, "managed by:\t"+s.ManagedBy)
 	}
-	host = append(host, "allowlist:\t"+cmp.Or(brief(s.Allowlist.Sources), s.Allowlist.String()))
+	host = append(host, "allowlist:\t"+cmp.Or(plan.Brief(s.Allowlist.Sources), s.Allowlist.String()))
 	if s.RolledBack != nil {
 		host = append(host, fmt.Sprintf("rolled back:\tat %s: %s", s.RolledBack.At.Format(time.DateTime+" MST"), s.RolledBack.Reason))
 	}
@@ -76,7 +69,7 @@ func (s Status) forwardRow(f Forward) string {
 	from := "allowlist"
 	switch {
 	case len(f.From.Prefixes()) > 0:
-		from = brief(f.From.Prefixes())
+		from = plan.Brief(f.From.Prefixes())
 	case !f.From.IsZero():
 		from = f.From.String()
 	case s.Allowlist.Open:
@@ -85,5 +78,5 @@ func (s Status) forwardRow(f Forward) string {
 	if f.Listen == "" {
 		return fmt.Sprintf("direct\t%s:%s/%s\tits own\t%s\t-\t-", f.Instance, f.TargetPorts, f.Protocol, from)
 	}
-	return fmt.Sprintf("%s\t%s:%s\t%s\t%s\t%d\t%d", f.Listen, f.Instance, f.TargetPorts, cmp.Or(brief(f.Targets), string(f.State)), from, f.Accepted, f.Refused)
+	return fmt.Sprintf("%s\t%s:%s\t%s\t%s\t%d\t%d", f.Listen, f.Instance, f.TargetPorts, cmp.Or(plan.Brief(f.Targets), string(f.State)), from, f.Accepted, f.Refused)
 }

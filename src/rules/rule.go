@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -82,6 +83,9 @@ func (r Rule) Target() string {
 	return target
 }
 
+// Whether iptables names these protocols depends on its release, and on /etc/protocols.
+var protocolNumbers = map[string]string{"-p igmp": "-p 2", "-p ipv6-icmp": "-p 58", "-p icmpv6": "-p 58"}
+
 // meaning is the same for two spellings of a rule: releases of iptables differ in
 // the order of options, in quoting, and in which -m they print.
 func meaning(text string) string {
@@ -101,6 +105,9 @@ func meaning(text string) string {
 		}
 	}
 	options = slices.DeleteFunc(options, func(option string) bool { return strings.HasPrefix(option, "-m ") })
+	for i, option := range options {
+		options[i] = cmp.Or(protocolNumbers[option], option)
+	}
 	slices.Sort(options)
 	return strings.Join(options, " ")
 }

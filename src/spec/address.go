@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -71,25 +70,6 @@ var linkName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_.-]{0,14}$`)
 
 // IsLinkName reports whether name can stand for a link in rules and files, unquoted.
 func IsLinkName(name string) bool { return linkName.MatchString(name) }
-
-func parseSelectors(text string) ([]Selector, *Error) {
-	var selectors []Selector
-	for _, entry := range splitList(text) {
-		selector, err := parseSelector(entry)
-		if err != nil {
-			return nil, err
-		}
-		if len(selectors) == maxSelectors {
-			return nil, &Error{Cause: fmt.Sprintf("more than %d entries", maxSelectors), Fix: "merge addresses into CIDRs"}
-		}
-		if !slices.Contains(selectors, selector) {
-			selectors = append(selectors, selector)
-		}
-	}
-	return selectors, nil
-}
-
-const maxSelectors = 1000
 
 func parseSelector(entry string) (Selector, *Error) {
 	if strings.EqualFold(entry, "lo") {

@@ -64,7 +64,21 @@ func (c Config) ExposesControllers() bool {
 
 // Idle reports whether the config asks for no change to the host.
 func (c Config) Idle() bool {
-	return !c.ExposesControllers() && len(c.Spec.Forwards) == 0 && !c.Spec.Allowlist.Restricted()
+	return !c.ExposesControllers() && len(c.Spec.Forwards) == 0 && !c.Spec.Allowlist.Restricted() && c.Spec.EffectiveMode() == NAT
+}
+
+// Guarding returns the part of the config that says who may reach instances directly.
+// It stays, after a removal, for as long as instances stay on a network of ours.
+func (c Config) Guarding() Config {
+	s := Default()
+	s.Allowlist = c.Spec.Allowlist
+	for _, forward := range c.Spec.Forwards {
+		if forward.Listen = (Listen{Protocol: forward.Listen.Protocol}); !forward.From.IsZero() {
+			s.Forwards = append(s.Forwards, forward)
+		}
+	}
+	s, _ = s.With(nil) // drops repeats; what was valid still is
+	return Config{Spec: s}
 }
 
 // Equal reports whether both ask for the same.

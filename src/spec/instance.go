@@ -48,12 +48,25 @@ var (
 	projectName  = regexp.MustCompile(`^[\pL\pN][\pL\pN._@+-]{0,62}$`)
 )
 
-func parseInstance(text string) (Ref, *Error) {
-	var ref Ref
+func parseRef(text string) (ref Ref) {
 	_ = ref.UnmarshalText([]byte(text)) // never fails
 	if strings.EqualFold(ref.Project, DefaultProject) {
 		ref.Project = DefaultProject
 	}
+	return ref
+}
+
+// ParseInstances reads a list of [PROJECT/]INSTANCE.
+func ParseInstances(text string) ([]Ref, error) {
+	refs, err := parseList(cleanText(text), parseInstance)
+	if err != nil {
+		return nil, err
+	}
+	return refs, nil
+}
+
+func parseInstance(text string) (Ref, *Error) {
+	ref := parseRef(text)
 	if !projectName.MatchString(ref.Project) || !instanceName.MatchString(ref.Name) {
 		return Ref{}, &Error{
 			Cause: fmt.Sprintf("%q is not an instance's name", Shorten(text)),

@@ -13,6 +13,12 @@ type Name string
 
 // The options.
 const (
+	ModeOption        Name = "mode"
+	BridgeNIC         Name = "bridge-nic"
+	BridgeName        Name = "bridge-name"
+	BridgeType        Name = "bridge-type"
+	Profile           Name = "profile"
+	RollbackTimeout   Name = "rollback-timeout"
 	ExposeController  Name = "expose-controller"
 	ControllerSSHPort Name = "controller-ssh-port"
 	Expose            Name = "expose"
@@ -43,6 +49,34 @@ type Option struct {
 // Options lists every option, in the order of the reference page.
 var Options = []Option{
 	{
+		Name: ModeOption, Type: String, Default: string(Auto),
+		parse: func(s *Spec, text string) (err *Error) {
+			s.Mode, err = parseChoice(text, Auto, NAT, Bridge, Macvlan)
+			return
+		},
+		format: func(s Spec) string { return string(s.Mode) },
+	},
+	{
+		Name: BridgeNIC, Type: String,
+		parse:  func(s *Spec, text string) (err *Error) { s.BridgeNIC, err = parseList(text, parseUplink); return },
+		format: func(s Spec) string { return Join(s.BridgeNIC, ",") },
+	},
+	{
+		Name: BridgeName, Type: String, Default: "hostnetbr0",
+		parse:  func(s *Spec, text string) (err *Error) { s.BridgeName, err = parseBridgeName(text); return },
+		format: func(s Spec) string { return s.BridgeName },
+	},
+	{
+		Name: BridgeType, Type: String, Default: string(Linux),
+		parse:  func(s *Spec, text string) (err *Error) { s.BridgeType, err = parseChoice(text, Linux, OVS); return },
+		format: func(s Spec) string { return string(s.BridgeType) },
+	},
+	{
+		Name: Profile, Type: String, Default: "default",
+		parse:  func(s *Spec, text string) (err *Error) { s.Profiles, err = parseProfiles(text); return },
+		format: func(s Spec) string { return Join(s.Profiles, ",") },
+	},
+	{
 		Name: ExposeController, Type: Boolean, Default: "false",
 		parse:  func(s *Spec, text string) (err *Error) { s.ExposeController, err = parseBool(text); return },
 		format: func(s Spec) string { return strconv.FormatBool(s.ExposeController) },
@@ -59,13 +93,18 @@ var Options = []Option{
 	},
 	{
 		Name: ExposeAddress, Type: String,
-		parse:  func(s *Spec, text string) (err *Error) { s.ExposeAddress, err = parseSelectors(text); return },
+		parse:  func(s *Spec, text string) (err *Error) { s.ExposeAddress, err = parseList(text, parseSelector); return },
 		format: func(s Spec) string { return Join(s.ExposeAddress, ",") },
 	},
 	{
 		Name: FirewallAllowlist, Type: String,
 		parse:  func(s *Spec, text string) (err *Error) { s.Allowlist, err = parseSources(text); return },
 		format: func(s Spec) string { return s.Allowlist.String() },
+	},
+	{
+		Name: RollbackTimeout, Type: Int, Default: "60",
+		parse:  func(s *Spec, text string) (err *Error) { s.RollbackTimeout, err = parseTimeout(text); return },
+		format: func(s Spec) string { return strconv.Itoa(int(s.RollbackTimeout.Seconds())) },
 	},
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 )
 
 // Limits on input. Each is refused at once when passed.
@@ -17,6 +18,13 @@ const (
 
 // Spec is what the operator asked for.
 type Spec struct {
+	Mode            Mode
+	BridgeNIC       []Uplink
+	BridgeName      string
+	BridgeType      BridgeKind
+	Profiles        []Ref
+	RollbackTimeout time.Duration
+
 	ExposeController  bool
 	ControllerSSHPort uint16 // 0 forwards no SSH
 	Forwards          []Forward
@@ -46,16 +54,43 @@ func Default() Spec {
 
 // Parse validates every option, and reports one Error for each that is bad.
 func Parse(values Values) (Spec, error) {
+	if err := checkInput(values); err != nil {
+		return Spec{}, err
+	}
+	return parseWhole(values)
+}
+
+// Validate checks some options by themselves, without judging how they go with the others.
+func Validate(values Values) error {
+	if err := checkInput(values); err != nil {
+		return err
+	}
+	_, err := parse(values)
+	return err
+}
+
+func checkInput(values Values) error {
 	size := 0
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if !known(name) {
-			return Spec{}, unknownOption(string(name))
+			return unknownOption(string(name))
 		}
 		if size += len(values[name]); size > MaxConfigBytes {
-			return Spec{}, tooLarge(name)
+			return tooLarge(name)
 		}
 	}
-	return parse(values)
+	return nil
+}
+
+func parseWhole(values Values) (Spec, error) {
+	s, err := parse(values)
+	if err != nil {
+		return Spec{}, err
+	}
+	if err := s.checkMode(); err != nil {
+		return Spec{}, err
+	}
+	return s, nil
 }
 
 func parse(values Values) (Spec, error) {
@@ -98,11 +133,11 @@ func (s Spec) Equal(other Spec) bool { return len(s.ChangedFrom(other)) == 0 }
 
 // With returns s with some options replaced.
 func (s Spec) With(changes Values) (Spec, error) {
-	if _, err := Parse(changes); err != nil {
+	if err := checkInput(changes); err != nil {
 		return Spec{}, err
 	}
 	// The size limit is for input: the normal spelling of a valid value may be longer.
-	return parse(s.Values().With(changes))
+	return parseWhole(s.Values().With(changes))
 }
 
 func tooLarge(option Name) *Error {

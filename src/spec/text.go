@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -37,6 +38,26 @@ func splitList(text string) []string {
 	return strings.FieldsFunc(stripComments(text), func(r rune) bool {
 		return r == ',' || r == ';' || r == ' ' || r == '\n'
 	})
+}
+
+// parseList reads a short list, and drops repeats.
+func parseList[T comparable](text string, parseEntry func(string) (T, *Error)) ([]T, *Error) {
+	const most = 1000
+	entries := splitList(text)
+	if len(entries) > most {
+		return nil, &Error{Cause: fmt.Sprintf("%d entries, and the limit is %d", len(entries), most), Fix: "list fewer"}
+	}
+	var items []T
+	for _, entry := range entries {
+		item, err := parseEntry(entry)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(items, item) {
+			items = append(items, item)
+		}
+	}
+	return items, nil
 }
 
 // Join spells a list.

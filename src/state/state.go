@@ -43,6 +43,9 @@ type Memory struct {
 	Controllers map[string]Allocation `json:"controllers,omitempty"` // by the instance's ID
 	// Translations is the DNAT in force, so that its flows can be found once it has changed.
 	Translations []Translation `json:"translations,omitempty"`
+	Uplink       Uplink        `json:"uplink,omitzero"`
+	Bridge       *Bridge       `json:"bridge,omitempty"`
+	Macvlan      string        `json:"macvlan,omitempty"` // the parent of the host's macvlan link
 	Originals    Originals     `json:"originals,omitzero"`
 }
 
@@ -50,11 +53,12 @@ type Memory struct {
 type Originals struct {
 	Hairpins []string        `json:"hairpins,omitempty"` // bridge ports that had hairpin mode off
 	Tables   []rules.TableID `json:"tables,omitempty"`   // tables that did not exist
+	Switches []facts.Switch  `json:"switches,omitempty"` // kernel settings that were off
 }
 
 // With returns both lists together.
 func (o Originals) With(more Originals) Originals {
-	return Originals{Hairpins: union(o.Hairpins, more.Hairpins), Tables: union(o.Tables, more.Tables)}
+	return Originals{Hairpins: union(o.Hairpins, more.Hairpins), Tables: union(o.Tables, more.Tables), Switches: union(o.Switches, more.Switches)}
 }
 
 func union[T comparable](a, b []T) []T {
@@ -99,7 +103,9 @@ func Decode(data []byte) (State, error) {
 }
 
 // NeedsService reports whether anything of ours is in force on the host.
-func (s State) NeedsService() bool { return !s.Config.Idle() || s.Memory.LXD != nil }
+func (s State) NeedsService() bool {
+	return !s.Config.Idle() || s.Memory.LXD != nil || s.Memory.Bridge != nil || s.Memory.Macvlan != ""
+}
 
 // NeedsLXD reports whether there is anything to follow in LXD, or to take out of it.
 func (s State) NeedsLXD() bool { return s.NeedsService() || s.Undone != nil }

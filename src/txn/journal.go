@@ -38,6 +38,7 @@ type Journal struct {
 	BootID  string      `json:"boot-id"`
 	Config  spec.Config `json:"config"` // the one being tried
 	Undo    plan.Steps  `json:"undo"`
+	Guard   *Guard      `json:"guard,omitempty"`
 }
 
 func (s Store) path(p phase) string { return filepath.Join(s.Dir, string(p)) }
@@ -54,13 +55,11 @@ func (s Store) Begin(journal Journal) error {
 }
 
 // Extend replaces the journal of the open change.
-func (s Store) Extend(journal Journal) error { return s.writeJournal(open, journal) }
-
-func (s Store) writeJournal(p phase, journal Journal) error {
+func (s Store) Extend(journal Journal) error {
 	journal.Version = journalVersion
 	data, err := json.Marshal(journal)
 	if err == nil {
-		_, err = file.Ensure(filepath.Join(s.path(p), journalFile), data, 0o600)
+		_, err = file.Ensure(filepath.Join(s.path(open), journalFile), data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("write the journal: %w", err)
@@ -68,10 +67,11 @@ func (s Store) writeJournal(p phase, journal Journal) error {
 	return nil
 }
 
-// Changing reports whether a change is open.
+// Changing reports whether a change is being made or undone.
 func (s Store) Changing() bool {
-	_, err := os.Stat(s.path(open))
-	return err == nil
+	_, openErr := os.Stat(s.path(open))
+	_, undoErr := os.Stat(s.path(undoing))
+	return openErr == nil || undoErr == nil
 }
 
 // Commit closes the open change and makes st the committed state, in one rename.
@@ -94,11 +94,23 @@ func (s Store) Commit(st state.State) error {
 
 // Tidy puts away a committed change.
 func (s Store) Tidy() error {
-	err := os.Rename(filepath.Join(s.path(committed), stateFile), s.StatePath())
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Rename(filepath.Join(s.path(committed), stateFile), s.StatePath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	if journal, _ := s.readJournal(committed); journal != nil {
+		return errors.Join(s.DropSpares(journal.Undo), s.discard(committed))
+	}
 	return s.discard(committed)
+}
+
+// DropSpares removes the copies that were kept for undoing these steps.
+func (Store) DropSpares(steps []plan.Step) (err error) {
+	for _, step := range steps {
+		if write, is := step.(plan.WriteFile); is {
+			err = errors.Join(err, file.DropSpare(write.Path))
+		}
+	}
+	return err
 }
 
 // Claim takes the open change for undoing, or resumes an undo. It returns nil if there is neither.
@@ -106,10 +118,18 @@ func (s Store) Claim() (*Journal, error) {
 	if err := os.Rename(s.path(open), s.path(undoing)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	path := filepath.Join(s.path(undoing), journalFile)
+	journal, err := s.readJournal(undoing)
+	if journal == nil && err == nil {
+		return nil, s.discard(undoing) // no step ran, since none runs before the journal is written
+	}
+	return journal, err
+}
+
+func (s Store) readJournal(p phase) (*Journal, error) {
+	path := filepath.Join(s.path(p), journalFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, s.discard(undoing) // no step ran, since none runs before the journal is written
+		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -123,12 +143,9 @@ func (s Store) Claim() (*Journal, error) {
 	return &journal, nil
 }
 
-// Release ends an undo. Steps that are left in the journal wait for the next Claim.
+// Release ends an undo.
 func (s Store) Release(journal Journal) error {
-	if len(journal.Undo) > 0 {
-		return s.writeJournal(undoing, journal)
-	}
-	return s.discard(undoing)
+	return errors.Join(s.DropSpares(journal.Undo), s.discard(undoing))
 }
 
 func (s Store) discard(p phase) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"time"
 
@@ -17,15 +18,42 @@ const (
 
 // Lock waits until no other front end is changing the host.
 func (s Store) Lock(ctx context.Context) (unlock func(), err error) {
+	return acquire(ctx, s.LockPath, s.tryLock)
+}
+
+// LockUndo waits until nobody else is undoing a change. The guard takes only this, which a stuck apply does not hold.
+func (s Store) LockUndo(ctx context.Context) (unlock func(), err error) {
+	return acquire(ctx, s.Dir, func() (func(), error) {
+		dir, err := os.Open(s.Dir)
+		if errors.Is(err, fs.ErrNotExist) {
+			return func() {}, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if locked, err := flock(dir); !locked {
+			return nil, errors.Join(err, dir.Close())
+		}
+		return func() { _ = dir.Close() }, nil
+	})
+}
+
+func flock(file *os.File) (locked bool, err error) {
+	if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func acquire(ctx context.Context, name string, try func() (func(), error)) (unlock func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, lockPatience)
 	defer cancel()
 	for {
-		if unlock, err = s.tryLock(); unlock != nil || err != nil {
+		if unlock, err = try(); unlock != nil || err != nil {
 			return unlock, err
 		}
 		select {
 		case <-ctx.Done():
-			return nil, fmt.Errorf("another hostnet is changing this host and still holds %s: %w", s.LockPath, ctx.Err())
+			return nil, fmt.Errorf("another hostnet is changing this host and still holds %s: %w", name, ctx.Err())
 		case <-time.After(lockRetry):
 		}
 	}
@@ -37,18 +65,14 @@ func (s Store) tryLock() (unlock func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	if err == nil && stillNames(s.LockPath, lock) {
+	locked, err := flock(lock)
+	if locked && stillNames(s.LockPath, lock) {
 		return func() {
 			_ = os.Remove(s.LockPath)
 			_ = lock.Close()
 		}, nil
 	}
-	_ = lock.Close()
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		err = nil
-	}
-	return nil, err
+	return nil, errors.Join(err, lock.Close())
 }
 
 // stillNames reports whether path is the open file, which its last holder may have deleted meanwhile.

@@ -3,6 +3,7 @@ package txn
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -27,8 +28,33 @@ const stateFile = "state.json"
 // StatePath is the file that holds the committed state.
 func (s Store) StatePath() string { return filepath.Join(s.Dir, stateFile) }
 
+// notePath holds the news of an undo while the state's disk is too full for it.
+func (s Store) notePath() string { return s.LockPath + ".undone" }
+
+// NoteUndone records that a change was rolled back.
+func (s Store) NoteUndone(undone state.Undone) error {
+	current, err := s.load()
+	if current.Undone = &undone; err != nil || s.Save(current) == nil {
+		return err
+	}
+	data, err := json.Marshal(undone)
+	if err == nil {
+		_, err = file.Ensure(s.notePath(), data, 0o600)
+	}
+	return err
+}
+
 // Load reads the committed state. A host with none has never been touched.
 func (s Store) Load() (state.State, error) {
+	loaded, err := s.load()
+	var undone state.Undone
+	if note, readErr := os.ReadFile(s.notePath()); readErr == nil && json.Unmarshal(note, &undone) == nil {
+		loaded.Undone = &undone
+	}
+	return loaded, err
+}
+
+func (s Store) load() (state.State, error) {
 	// Between a commit and its tidying up, the newer state is still in the journal's folder.
 	for _, path := range []string{filepath.Join(s.path(committed), stateFile), s.StatePath()} {
 		data, err := os.ReadFile(path)
@@ -57,11 +83,13 @@ func (s Store) Save(st state.State) error {
 			return err
 		}
 		file.RemoveEmptyDir(s.Dir)
-		return nil
+		return file.Remove(s.notePath())
 	}
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return err
 	}
-	_, err = file.Ensure(s.StatePath(), data, 0o600)
-	return err
+	if _, err = file.Ensure(s.StatePath(), data, 0o600); err != nil {
+		return err
+	}
+	return file.Remove(s.notePath())
 }

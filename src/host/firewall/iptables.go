@@ -34,9 +34,10 @@ func Observe(ctx context.Context, families []rules.Family) (facts.Firewall, erro
 		group.Go(func() { saved[i], errs[i] = save(ctx, family) })
 	}
 	sets, err := ownSets()
+	tags := tagGuard(ctx)
 	group.Wait()
 
-	observed := facts.Firewall{Rules: rules.Dump{}, Sets: sets, Unusable: map[rules.Family]error{}}
+	observed := facts.Firewall{Rules: rules.Dump{}, Sets: sets, TagGuard: tags, Unusable: map[rules.Family]error{}}
 	for i, family := range families {
 		if errs[i] != nil {
 			observed.Unusable[family] = errs[i]

@@ -2,12 +2,14 @@
 package link
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
-	"strings"
+	"path/filepath"
 
 	"github.com/vishvananda/netlink"
 
@@ -16,7 +18,7 @@ import (
 )
 
 // Observe reads the host's links and addresses.
-func Observe() (facts.Network, error) {
+func Observe(ctx context.Context) (facts.Network, error) {
 	links, err := dump(netlink.LinkList)
 	if err != nil {
 		return facts.Network{}, fmt.Errorf("list links: %w", err)
@@ -25,18 +27,28 @@ func Observe() (facts.Network, error) {
 	if err != nil {
 		return facts.Network{}, fmt.Errorf("list addresses: %w", err)
 	}
-	return facts.Network{
-		Links:           toLinks(links, addresses),
-		Primary:         primaryAddresses(),
+	names := map[int]string{}
+	for _, link := range links {
+		names[link.Attrs().Index] = link.Attrs().Name
+	}
+	network := facts.Network{
+		Links:           toLinks(links, names, addresses),
 		Families:        Families(),
 		BridgeNetfilter: isOn("net/bridge/bridge-nf-call-iptables") || isOn("net/bridge/bridge-nf-call-ip6tables"),
 		Forwarding:      map[rules.Family]bool{rules.IPv4: isOn("net/ipv4/ip_forward"), rules.IPv6: isOn("net/ipv6/conf/all/forwarding")},
-	}, nil
+	}
+	markOVS(ctx, network.Links)
+	network.Switches = readSwitches(network.Links)
+	for _, route := range defaultRoutes() {
+		network.Primary, network.DefaultLink = append(network.Primary, toAddr(route.Src)), cmp.Or(network.DefaultLink, names[route.LinkIndex])
+	}
+	network.Peers, network.Gateways, err = macvlanPeers()
+	return network, err
 }
 
 // Families lists the IP versions that the kernel has.
 func Families() []rules.Family {
-	if _, err := os.Stat("/proc/sys/net/ipv6"); err != nil {
+	if !exists("/proc/sys/net/ipv6") {
 		return []rules.Family{rules.IPv4}
 	}
 	return rules.Families
@@ -52,11 +64,7 @@ func dump[T any](list func() ([]T, error)) (items []T, err error) {
 	return items, err
 }
 
-func toLinks(links []netlink.Link, addresses []netlink.Addr) []facts.Link {
-	names := map[int]string{}
-	for _, link := range links {
-		names[link.Attrs().Index] = link.Attrs().Name
-	}
+func toLinks(links []netlink.Link, names map[int]string, addresses []netlink.Addr) []facts.Link {
 	prefixes := map[int][]netip.Prefix{}
 	for _, address := range addresses {
 		if prefix := toPrefix(address.IPNet); prefix.Addr().IsGlobalUnicast() {
@@ -65,14 +73,26 @@ func toLinks(links []netlink.Link, addresses []netlink.Addr) []facts.Link {
 	}
 	observed := make([]facts.Link, len(links))
 	for i, link := range links {
-		attrs := link.Attrs()
-		observed[i] = facts.Link{
-			Name: attrs.Name, Kind: facts.LinkKind(link.Type()), Master: names[attrs.MasterIndex],
+		attrs, sysfs := link.Attrs(), "/sys/class/net/"+link.Attrs().Name
+		seen := facts.Link{
+			Name: attrs.Name, Kind: facts.LinkKind(link.Type()), Master: names[attrs.MasterIndex], MTU: attrs.MTU,
 			Addresses: prefixes[attrs.Index],
 		}
-		if attrs.MasterIndex != 0 {
-			observed[i].Hairpin = readsOne("/sys/class/net/" + attrs.Name + "/brport/hairpin_mode")
+		if attrs.EncapType == "ether" {
+			seen.MAC = attrs.HardwareAddr.String()
 		}
+		// A veth's "parent" is its other end, and one in another namespace has that namespace's index.
+		if seen.Kind != facts.Veth && attrs.NetNsID < 0 {
+			seen.Parent = names[attrs.ParentIndex]
+		}
+		if attrs.MasterIndex != 0 {
+			seen.Hairpin = readsOne(sysfs + "/brport/hairpin_mode")
+		}
+		if seen.Kind == facts.Physical {
+			driver, _ := os.Readlink(sysfs + "/device/driver")
+			seen.Driver, seen.Wireless = filepath.Base(driver), exists(sysfs+"/wireless") || exists(sysfs+"/phy80211")
+		}
+		observed[i] = seen
 	}
 	return observed
 }
@@ -90,20 +110,20 @@ func toPrefix(network *net.IPNet) netip.Prefix {
 	return netip.PrefixFrom(toAddr(network.IP), bits)
 }
 
-// primaryAddresses asks which source the kernel would use for somewhere far away. No packet is sent.
-func primaryAddresses() []netip.Addr {
-	var primary []netip.Addr
+// defaultRoutes asks how the kernel would reach somewhere far away, in each family. No packet is sent.
+func defaultRoutes() []netlink.Route {
+	var found []netlink.Route
 	for _, far := range []string{"192.0.2.1", "3fff::1"} {
 		if routes, err := netlink.RouteGet(net.ParseIP(far)); err == nil && len(routes) > 0 && toAddr(routes[0].Src).IsGlobalUnicast() {
-			primary = append(primary, toAddr(routes[0].Src))
+			found = append(found, routes[0])
 		}
 	}
-	return primary
+	return found
 }
 
 func isOn(sysctl string) bool { return readsOne("/proc/sys/" + sysctl) }
 
-func readsOne(path string) bool {
-	value, err := os.ReadFile(path)
-	return err == nil && strings.TrimSpace(string(value)) == "1"
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }

@@ -32,6 +32,7 @@ func toInstance(instance api.Instance, state *api.InstanceState, networks []api.
 		Running:    instance.StatusCode != api.Stopped && (state == nil || state.StatusCode != api.Stopped),
 		Controller: shared.IsTrue(instance.Config[controllerTag]),
 		Mapping:    instance.Config[mapping.Key],
+		Own:        nicsOf(instance.Devices), Pins: readNote[map[string]facts.Device](instance.Config, pinsKey),
 	}
 	observed.Unread = observed.Running && state == nil
 	insideName := func(device string) string {
@@ -57,7 +58,7 @@ func toInstance(instance api.Instance, state *api.InstanceState, networks []api.
 }
 
 func toNIC(device string, config map[string]string, networks []api.Network) facts.NIC {
-	nic := facts.NIC{Device: device, Type: facts.NICType(config["nictype"]), Parent: config["parent"]}
+	nic := facts.NIC{Device: device, Type: facts.NICType(config["nictype"]), Parent: config["parent"], HostName: config["host_name"]}
 	if name := config["network"]; name != "" {
 		nic.Type, nic.Parent = "ovn", name // the only type of network that another project can hold
 		for _, network := range networks {

@@ -27,7 +27,12 @@ func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
 		var networks []api.Network
 		var instances []api.Instance
 		var states []*api.InstanceState
+		var profileOwners []string
 		var group errgroup.Group
+		group.Go(func() (err error) {
+			observed.Profiles, profileOwners, err = profiles(server)
+			return err
+		})
 		group.Go(func() (err error) {
 			if networks, err = server.GetNetworks(); err == nil {
 				observed.Networks = toNetworks(networks)
@@ -44,8 +49,10 @@ func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
 		if err := group.Wait(); err != nil {
 			return err
 		}
+		observed.Clustered = server.IsClustered()
 		for i, instance := range instances {
 			observed.Instances = append(observed.Instances, toInstance(instance, states[i], networks))
+			observed.Instances[i].Profiles = profileRefs(instance, profileOwners)
 			observed.Forwards = append(observed.Forwards, proxyForwards(instance)...)
 		}
 		return nil

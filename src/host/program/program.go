@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -39,6 +40,7 @@ func Run(ctx context.Context, stdin io.Reader, name string, args ...string) (str
 	command := exec.CommandContext(ctx, path, args...)
 	command.Stdin, command.Stdout, command.Stderr = stdin, &stdout, &stderr
 	command.Env, command.WaitDelay = append(os.Environ(), "LC_ALL=C"), time.Second
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of the hang-up of a dropped login
 	if err := command.Run(); err != nil {
 		said := cmp.Or(strings.Join(strings.Fields(stderr.String()), " "), "no message")
 		return stdout.String(), fmt.Errorf("%s: %s (%w)", strings.Join(append([]string{name}, args...), " "), said, err)

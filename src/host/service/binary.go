@@ -1,6 +1,7 @@
 package service
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 
@@ -21,6 +22,13 @@ func (b Binary) Install() (changed bool, err error) {
 		return false, err
 	}
 	return file.Ensure(string(b), self, 0o755)
+}
+
+// IsThis reports whether the copy is of the running program.
+func (b Binary) IsThis() bool {
+	self, selfErr := os.ReadFile("/proc/self/exe")
+	copied, copyErr := os.ReadFile(string(b))
+	return selfErr == nil && copyErr == nil && bytes.Equal(self, copied)
 }
 
 // Remove deletes the copy, and its folder if that is then empty.

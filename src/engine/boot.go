@@ -1,0 +1,58 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/netplan"
+	"lxd-hostnet/src/news"
+	"lxd-hostnet/src/plan"
+)
+
+// bridgePatience is how long a boot waits for a bridge that must be filtered before LXD may start.
+const bridgePatience = 20 * time.Second
+
+// PrepareNetwork runs before the network starts. It puts back the files of a change that a reboot
+// caught uncommitted, and leaves the rest of its undo to Boot, when services answer.
+func (e *Engine) PrepareNetwork(ctx context.Context) error {
+	journal, err := e.Store.Claim()
+	if journal != nil {
+		return e.undoPass(ctx, slices.DeleteFunc(journal.Undo, func(step plan.Step) bool { return !plan.OnDisk(step) }))
+	}
+	current, stateErr := e.State()
+	files, filesErr := netplan.Files()
+	if err := errors.Join(err, stateErr, filesErr); err != nil {
+		return err
+	}
+	for _, step := range plan.Reinstate(current, files) {
+		err = errors.Join(err, e.run(ctx, step, false), e.Store.DropSpares([]plan.Step{step}))
+	}
+	return err
+}
+
+// Boot loads the filter before LXD starts, without calling it.
+func (e *Engine) Boot(ctx context.Context) error {
+	last, err := e.State()
+	if err != nil {
+		return err
+	}
+	if _, err = e.Restore(ctx); err != nil {
+		return err
+	}
+	// A bridge's own switches come with the bridge, which networkd may still be making.
+	missing := func(name facts.Switch) bool {
+		_, err := os.Stat(string(name))
+		return err != nil && name != facts.FilterTagged
+	}
+	waiting, cancel := context.WithTimeout(ctx, bridgePatience)
+	defer cancel()
+	for waiting.Err() == nil && slices.ContainsFunc(last.Memory.Originals.Switches, missing) {
+		news.Sleep(waiting, 50*time.Millisecond)
+	}
+	_, err = e.Restore(ctx)
+	return err
+}

@@ -1,0 +1,185 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/txn"
+)
+
+// baselinePatience is how long a probe has to answer before a change, to count after it.
+const baselinePatience = 1500 * time.Millisecond
+
+// Witnesses is who else must vouch for a change to links, beside the gateways and DNS servers.
+type Witnesses struct {
+	// Services must answer afterwards if they did before: the Juju controller, for one.
+	Services []netip.AddrPort
+	// Person, if set, makes any change wait for `hostnet confirm`. It is called when the wait begins.
+	Person func(within time.Duration)
+}
+
+// change is one journalled apply.
+type change struct {
+	*Engine
+	outcome *Outcome
+	journal txn.Journal
+	begun   bool
+	// baseline is the probes that answered before the present round.
+	baseline  []plan.Probe
+	confirmed bool
+	// giveUp is when we undo by ourselves, a little ahead of the guard, since we can say why.
+	giveUp time.Time
+}
+
+// applyChange applies new config, or changes links, whole or not at all.
+func (e *Engine) applyChange(ctx context.Context, o *Outcome) error {
+	c := &change{Engine: e, outcome: o, journal: txn.Journal{BootID: o.Facts.BootID, Config: o.State.Config}}
+	err := e.converge(ctx, o, c)
+	if err == nil && !c.begun {
+		err = c.begin()
+	}
+	if err == nil {
+		err = c.confirm(ctx)
+	}
+	if err == nil {
+		err = e.Store.Commit(o.State)
+	}
+	if err != nil {
+		return c.fail(ctx, err)
+	}
+	if err := errors.Join(e.Store.Tidy(), e.Store.Save(o.State)); err != nil {
+		return err
+	}
+	o.repairing, o.Changing = true, false
+	o.plan()
+	return e.repair(ctx, o) // what was deferred until the commit
+}
+
+func (c *change) fail(ctx context.Context, cause error) error {
+	why := state.Undone{Config: c.journal.Config, Reason: cause.Error(), Hold: ctx.Err() == nil}
+	switch {
+	case c.begun:
+		return errors.Join(&RolledBack{cause}, c.undo(context.WithoutCancel(ctx), why, always))
+	case IsRefusal(cause):
+		return cause
+	}
+	return errors.Join(cause, c.record(why))
+}
+
+func (c *change) begin() error {
+	err := c.Store.Begin(c.journal)
+	c.begun = err == nil
+	return err
+}
+
+func (c *change) skips(step plan.Step) bool { return plan.Deferred(step) }
+
+// prepare writes a round's undo to the journal, before any of its steps runs.
+func (c *change) prepare(ctx context.Context) error {
+	p := c.outcome.Plan
+	if err := c.takeBaseline(ctx); err != nil {
+		return err
+	}
+	c.journal.Undo = slices.Concat(p.Undo, c.journal.Undo)
+	if !c.begun {
+		return c.begin()
+	}
+	return c.Store.Extend(c.journal)
+}
+
+func (c *change) takeBaseline(ctx context.Context) error {
+	p := c.outcome.Plan
+	at := slices.IndexFunc(p.Steps, func(step plan.Step) bool { _, is := step.(plan.Prove); return is })
+	if at < 0 {
+		return nil
+	}
+	probes := slices.Clone(p.Steps[at].(plan.Prove).Probes)
+	for _, service := range c.Witnesses.Services {
+		if p.IsOutside(service.Addr()) {
+			probes = append(probes, plan.Probe{Kind: plan.TCPProbe, Target: service})
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, baselinePatience)
+	defer cancel()
+	if c.baseline, _ = txn.Probe(ctx, probes); len(c.baseline) == 0 && c.Witnesses.Person == nil {
+		return &spec.Error{
+			Cause: "no gateway, DNS server or controller answers now, so nothing could show that the host is still on the network afterwards",
+			Fix:   "run `hostnet apply --confirm`, and confirm from a new login",
+		}
+	}
+	return nil
+}
+
+func (c *change) run(ctx context.Context, step plan.Step) error {
+	if step.Risk() == plan.Uplink {
+		if err := c.arm(ctx); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := c.bounded(ctx)
+	defer cancel()
+	if err := c.Engine.run(ctx, step, false); err != nil {
+		return err
+	}
+	proof, isProof := step.(plan.Prove)
+	if !isProof {
+		return nil
+	}
+	probes := make([]plan.Probe, len(c.baseline))
+	for i, probe := range c.baseline {
+		probes[i] = proof.After(probe)
+	}
+	if _, silent := txn.Probe(ctx, probes); len(silent) > 0 {
+		return fmt.Errorf("%s answered before the change, and not after it", plan.Brief(silent))
+	}
+	if !proof.Final {
+		return nil
+	}
+	return c.confirm(ctx) // here, while a reboot would still forget the trial files
+}
+
+func (c *change) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	if c.journal.Guard == nil {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadline(ctx, c.giveUp)
+}
+
+// arm starts the guard, once.
+func (c *change) arm(ctx context.Context) error {
+	if c.journal.Guard != nil {
+		return nil
+	}
+	timeout := c.outcome.State.Config.Spec.RollbackTimeout
+	c.journal.Guard = &txn.Guard{Caller: os.Getpid(), Deadline: time.Now().Add(timeout)}
+	c.giveUp = c.journal.Guard.Deadline.Add(-min(timeout/5, 5*time.Second))
+	if err := c.Store.Extend(c.journal); err != nil {
+		return err
+	}
+	return txn.StartGuard(ctx, *c.journal.Guard)
+}
+
+func (c *change) confirm(ctx context.Context) error {
+	if c.Witnesses.Person == nil || c.confirmed {
+		return nil
+	}
+	if err := c.arm(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := c.bounded(ctx)
+	defer cancel()
+	c.confirmed = true
+	if err := c.Store.AwaitConfirmation(ctx, func() { c.Witnesses.Person(time.Until(c.giveUp)) }); err != nil {
+		return err
+	}
+	c.giveUp = c.journal.Guard.Deadline // a late confirmation still leaves time to finish
+	return nil
+}

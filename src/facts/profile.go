@@ -1,0 +1,71 @@
+package facts
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"lxd-hostnet/src/spec"
+)
+
+// Device is a NIC's config in LXD, kept whole so that it can be given back whole. Nil is no device.
+type Device map[string]string
+
+// NoDevice masks a profile's device on one instance.
+var NoDevice = Device{"type": "none"}
+
+// Equal reports whether both give an instance the same NIC, or none.
+func (d Device) Equal(other Device) bool {
+	absent := func(d Device) bool { return len(d) == 0 || d["type"] == "none" }
+	return maps.Equal(d, other) || absent(d) && absent(other)
+}
+
+// Network is the link or LXD network that the NIC is attached to.
+func (d Device) Network() string { return cmp.Or(d["parent"], d["network"]) }
+
+// Profile is an LXD profile.
+type Profile struct {
+	Ref  spec.Ref          `json:"name"`
+	NICs map[string]Device `json:"nics,omitempty"`
+	// Bare means that it has no device at all, as before `lxd init`.
+	Bare   bool           `json:"bare,omitempty"`
+	Switch *ProfileSwitch `json:"switch,omitempty"`
+}
+
+// ProfileSwitch is our edit of a profile. It is noted on the profile, in the same write.
+type ProfileSwitch struct {
+	Device   string `json:"device"`
+	Original Device `json:"original"`
+	Ours     Device `json:"ours"`
+}
+
+// FirstNIC names the device that instances see first, or eth0 if the profile has none.
+func (p Profile) FirstNIC() string {
+	if p.Switch != nil {
+		return p.Switch.Device
+	}
+	if len(p.NICs) == 0 {
+		return "eth0"
+	}
+	return slices.MinFunc(slices.Collect(maps.Keys(p.NICs)), func(a, b string) int {
+		return cmp.Or(cmp.Compare(cmp.Or(p.NICs[a]["name"], a), cmp.Or(p.NICs[b]["name"], b)), cmp.Compare(a, b))
+	})
+}
+
+// Inherited returns the device that an instance's profiles give it, and the profile that decides.
+func (l LXD) Inherited(instance Instance, device string) (Device, spec.Ref) {
+	for _, ref := range slices.Backward(instance.Profiles) {
+		for _, profile := range l.Profiles {
+			if nic, ok := profile.NICs[device]; ok && profile.Ref == ref {
+				return nic, ref
+			}
+		}
+	}
+	return nil, spec.Ref{}
+}
+
+// Marked reports whether any object carries a key of ours.
+func (l LXD) Marked() bool {
+	return slices.ContainsFunc(l.Profiles, func(p Profile) bool { return p.Switch != nil }) ||
+		slices.ContainsFunc(l.Instances, func(i Instance) bool { return i.Mapping != "" || len(i.Pins) > 0 })
+}

@@ -1,0 +1,104 @@
+package facts
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"net/netip"
+)
+
+// Setup is how the host's network is configured, in the detail that rebuilding an uplink takes.
+type Setup struct {
+	Layer3   map[string]Layer3  // by link
+	Managers map[string]Manager // by link
+	// Files is netplan's files, networkd's drop-ins and sysctl's settings, by path.
+	Files       map[string]*Content
+	CloudInit   bool
+	PolicyRules []PolicyRule
+	// FirewallText is every rule of every backend, a line each.
+	FirewallText []string
+	OVSRunning   bool
+	Installed    bool // our services, at this binary's version
+}
+
+// Content is a file. A nil one does not exist.
+type Content struct {
+	Data []byte      `json:"data"`
+	Mode fs.FileMode `json:"mode"`
+}
+
+// Same reports whether both have the same bytes, or neither exists.
+func (c *Content) Same(other *Content) bool {
+	return c == nil && other == nil || c != nil && other != nil && bytes.Equal(c.Data, other.Data)
+}
+
+// Manager is who configures a link, and what it has learnt.
+type Manager struct {
+	NetworkFile string // networkd's; empty if it leaves the link alone
+	Other       string // NetworkManager or ifupdown
+	Settled     bool   // networkd has finished with the link
+	Lease       netip.Addr
+	IAID        *uint32 // the per-link part of its DHCP identity
+	DNS         []netip.Addr
+	Domains     []string
+}
+
+// PolicyRule is an `ip rule`, other than the kernel's own.
+type PolicyRule struct {
+	Priority int
+	Links    []string // those that it names
+	ByHand   bool
+}
+
+// Layer3 is the addresses and routes of one link.
+type Layer3 struct {
+	Index     int       `json:"index"` // the link's, as it stands in the Raw messages
+	Addresses []Address `json:"addresses"`
+	Routes    []Route   `json:"routes"`
+}
+
+// Address is one address of a link.
+type Address struct {
+	Prefix netip.Prefix `json:"prefix"`
+	// Raw is the kernel's own description, so that a copy loses no attribute that we don't know.
+	Raw []byte `json:"raw"`
+}
+
+// Route is one route through a link, in any table.
+type Route struct {
+	RouteKey
+	Origin RouteOrigin `json:"origin"`
+	// Shadowed means that an equal route through another link comes first.
+	Shadowed bool   `json:"shadowed,omitempty"`
+	Raw      []byte `json:"raw"`
+}
+
+// RouteKey tells a link's routes apart.
+type RouteKey struct {
+	Table   uint32       `json:"table"`
+	To      netip.Prefix `json:"to"`
+	Gateway netip.Addr   `json:"gateway,omitzero"`
+	Metric  uint32       `json:"metric"`
+}
+
+func (k RouteKey) String() string {
+	const mainTable = 254
+	text := k.To.String()
+	if k.Gateway.IsValid() {
+		text += " via " + k.Gateway.String()
+	}
+	if k.Table != mainTable {
+		text += fmt.Sprintf(" table %d", k.Table)
+	}
+	return text
+}
+
+// RouteOrigin is a route's protocol number.
+type RouteOrigin uint8
+
+// The origins that planning tells apart.
+const (
+	FromKernel RouteOrigin = 2
+	ByHand     RouteOrigin = 3
+	Advertised RouteOrigin = 9
+)

@@ -1,0 +1,142 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"lxd-hostnet/src/spec"
+)
+
+// The two ends of the veth pair that gives a new bridge its carrier.
+const (
+	warmingPort = spec.WarmingLink + "0"
+	warmingPeer = spec.WarmingLink + "1"
+)
+
+// Bridge is a bridge of ours.
+type Bridge struct {
+	Name string
+	Kind spec.BridgeKind
+}
+
+// Create makes the bridge, unless it exists, and brings it up with a NIC's MAC, MTU and sysctls.
+func (b Bridge) Create(ctx context.Context, nic, macText string, mtu int) error {
+	mac, err := net.ParseMAC(macText)
+	if err != nil {
+		return err
+	}
+	if _, err := netlink.LinkByName(b.Name); isGone(err) {
+		if err := b.add(ctx, mac, mtu); err != nil {
+			return err
+		}
+		copySysctls(nic, b.Name)
+	}
+	bridge, err := netlink.LinkByName(b.Name)
+	if err != nil {
+		return err
+	}
+	// Until its MTU has been changed by hand, a bridge takes that of its smallest port.
+	if bridge.Attrs().OperState != netlink.OperUp && b.Kind == spec.Linux {
+		err = netlink.LinkSetMTU(bridge, mtu+1)
+	}
+	defer override(sysctlPath("ipv6/conf", b.Name, "accept_dad"), "0")()
+	if err := errors.Join(err, netlink.LinkSetMTU(bridge, mtu), netlink.LinkSetUp(bridge)); err != nil || b.Kind == spec.OVS {
+		return err
+	}
+	return warm(ctx, bridge, mtu)
+}
+
+func (b Bridge) add(ctx context.Context, mac net.HardwareAddr, mtu int) error {
+	if b.Kind == spec.OVS {
+		// With netplan's tag, a boot that finds it in no file deletes it.
+		return ovs(ctx, "--may-exist", "add-br", b.Name, "--", "set", "Bridge", b.Name, "external-ids:netplan=true", "other-config:hwaddr="+mac.String(),
+			"--", "set", "Interface", b.Name, fmt.Sprintf("mtu_request=%d", mtu))
+	}
+	return netlink.LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: b.Name, HardwareAddr: mac, TxQLen: -1}})
+}
+
+// warm gives the bridge a carrier ahead of its NIC. The kernel announces a carrier up to a second late, and sends nothing until then.
+func warm(ctx context.Context, bridge netlink.Link, mtu int) error {
+	isUp := func() bool {
+		now, err := netlink.LinkByIndex(bridge.Attrs().Index)
+		return err == nil && now.Attrs().OperState == netlink.OperUp
+	}
+	if isUp() {
+		return nil
+	}
+	pair := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: warmingPort, MTU: mtu, TxQLen: -1, MasterIndex: bridge.Attrs().Index}, PeerName: warmingPeer}
+	if err := errors.Join(deleteLink(warmingPort), netlink.LinkAdd(pair)); err != nil {
+		return fmt.Errorf("give %s a first port: %w", bridge.Attrs().Name, err)
+	}
+	for _, name := range []string{warmingPeer, warmingPort} {
+		// The far end is in our own stack, and must answer nothing that the bridge floods to it.
+		_ = write(sysctlPath("ipv6/conf", name, "disable_ipv6"), "1")
+		end, err := netlink.LinkByName(name)
+		if err == nil {
+			err = errors.Join(netlink.LinkSetARPOff(end), netlink.LinkSetUp(end))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if !await(ctx, isUp) {
+		return fmt.Errorf("%s did not come up", bridge.Attrs().Name)
+	}
+	return nil
+}
+
+// await gives the kernel a few seconds to make a condition true.
+func await(ctx context.Context, condition func() bool) bool {
+	for deadline := time.Now().Add(4 * time.Second); !condition(); time.Sleep(5 * time.Millisecond) {
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
+func (b Bridge) attach(ctx context.Context, nic string) error {
+	if b.Kind == spec.OVS {
+		return ovs(ctx, "--may-exist", "add-port", b.Name, nic)
+	}
+	port, portErr := netlink.LinkByName(nic)
+	bridge, bridgeErr := netlink.LinkByName(b.Name)
+	if err := errors.Join(portErr, bridgeErr); err != nil {
+		return err
+	}
+	return netlink.LinkSetMaster(port, bridge)
+}
+
+func (b Bridge) detach(ctx context.Context, nic string) error {
+	if b.Kind == spec.OVS {
+		return ovs(ctx, "--if-exists", "del-port", nic)
+	}
+	port, err := netlink.LinkByName(nic)
+	if err != nil {
+		return err
+	}
+	return netlink.LinkSetNoMaster(port)
+}
+
+// Delete removes the bridge, if it exists.
+func (b Bridge) Delete(ctx context.Context) error {
+	if b.Kind == spec.OVS {
+		return ovs(ctx, "--if-exists", "del-br", b.Name)
+	}
+	return errors.Join(deleteLink(warmingPort), deleteLink(b.Name))
+}
+
+func deleteLink(name string) error {
+	link, err := netlink.LinkByName(name)
+	if isGone(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return netlink.LinkDel(link)
+}

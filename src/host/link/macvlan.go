@@ -1,0 +1,112 @@
+package link
+
+import (
+	"errors"
+	"io/fs"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// The host's macvlan link has no address of its own, and must stay quiet towards all but the instances.
+var macvlanSysctls = [][3]string{
+	{"ipv4/conf", "arp_filter", "1"}, // answer ARP only for those that are routed through it
+	{"ipv4/conf", "arp_ignore", "0"},
+	{"ipv6/conf", "accept_ra", "0"},
+	{"ipv6/conf", "accept_dad", "0"},
+	{"ipv6/conf", "forwarding", "1"}, // proxy_ndp needs it
+	{"ipv6/conf", "proxy_ndp", "1"},
+	{"ipv6/neigh", "proxy_delay", "0"},
+}
+
+// SetMacvlan makes the host's macvlan link on a parent, or removes it if that is empty.
+func SetMacvlan(parentName string) error {
+	if err := deleteLink(spec.MacvlanLink); err != nil || parentName == "" {
+		return err
+	}
+	parent, err := netlink.LinkByName(parentName)
+	if err != nil {
+		return err
+	}
+	link := &netlink.Macvlan{LinkAttrs: netlink.LinkAttrs{Name: spec.MacvlanLink, ParentIndex: parent.Attrs().Index, TxQLen: -1}, Mode: netlink.MACVLAN_MODE_BRIDGE}
+	if err := netlink.LinkAdd(link); err != nil {
+		return err
+	}
+	for _, sysctl := range macvlanSysctls {
+		if err := write(sysctlPath(sysctl[0], spec.MacvlanLink, sysctl[1]), sysctl[2]); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return netlink.LinkSetUp(link)
+}
+
+// macvlanPeers also returns the host's gateways, which must never be among them.
+func macvlanPeers() (peers facts.MacvlanPeers, gateways []netip.Addr, err error) {
+	link, err := netlink.LinkByName(spec.MacvlanLink)
+	if isGone(err) {
+		return peers, nil, nil
+	} else if err != nil {
+		return peers, nil, err
+	}
+	routes, routeErr := dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
+	for _, route := range routes {
+		if to := toPrefix(route.Dst); route.LinkIndex == link.Attrs().Index && to.IsSingleIP() {
+			peers.Instances = append(peers.Instances, to.Addr())
+		} else if route.Gw != nil {
+			gateways = append(gateways, toAddr(route.Gw))
+		}
+	}
+	proxies, proxyErr := netlink.NeighProxyList(link.Attrs().Index, netlink.FAMILY_V6)
+	for _, proxy := range proxies {
+		peers.HostIPv6 = append(peers.HostIPv6, toAddr(proxy.IP))
+	}
+	slices.SortFunc(peers.Instances, netip.Addr.Compare)
+	slices.SortFunc(peers.HostIPv6, netip.Addr.Compare)
+	return peers, gateways, errors.Join(routeErr, proxyErr)
+}
+
+// RouteMacvlan gives the host's macvlan link exactly these routes and proxy entries.
+func RouteMacvlan(want facts.MacvlanPeers) error {
+	link, err := netlink.LinkByName(spec.MacvlanLink)
+	if err != nil {
+		return err
+	}
+	have, gateways, err := macvlanPeers()
+	if err != nil {
+		return err
+	}
+	index := link.Attrs().Index
+	route := func(addr netip.Addr) *netlink.Route {
+		to := &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(addr.BitLen(), addr.BitLen())}
+		return &netlink.Route{LinkIndex: index, Dst: to, Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_STATIC}
+	}
+	proxy := func(addr netip.Addr) *netlink.Neigh {
+		return &netlink.Neigh{LinkIndex: index, Family: netlink.FAMILY_V6, IP: addr.AsSlice(), Flags: netlink.NTF_PROXY}
+	}
+	// A plan made before the link existed did not know the gateways.
+	instances := slices.DeleteFunc(slices.Clone(want.Instances), func(addr netip.Addr) bool { return slices.Contains(gateways, addr) })
+	return errors.Join(
+		adjust(have.Instances, instances, route, netlink.RouteAdd, netlink.RouteDel),
+		adjust(have.HostIPv6, want.HostIPv6, proxy, netlink.NeighSet, netlink.NeighDel))
+}
+
+func adjust[T any](have, want []netip.Addr, entry func(netip.Addr) T, add, remove func(T) error) error {
+	var errs []error
+	for _, addr := range want {
+		if !slices.Contains(have, addr) {
+			errs = append(errs, add(entry(addr)))
+		}
+	}
+	for _, addr := range have {
+		if !slices.Contains(want, addr) {
+			errs = append(errs, remove(entry(addr)))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,113 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"lxd-hostnet/src/facts"
+)
+
+// Join makes a NIC a bridge's port, and gives the bridge the addresses and routes.
+//
+// No packet is lost, because at each moment both directions have a way: the host takes
+// packets for any of its addresses on any link, and a bridge's port can still send by itself.
+func Join(ctx context.Context, nic string, bridge Bridge, layer3 facts.Layer3) error {
+	return move(ctx, nic, bridge.Name, layer3, func(moveRoutes func() error) error {
+		if err := bridge.attach(ctx, nic); err != nil {
+			return fmt.Errorf("put %s in %s: %w", nic, bridge.Name, err)
+		}
+		return errors.Join(moveRoutes(), deleteLink(warmingPort))
+	})
+}
+
+// Leave is the reverse of Join. It also undoes any part of one.
+func Leave(ctx context.Context, nic string, bridge Bridge, layer3 facts.Layer3) error {
+	return move(ctx, bridge.Name, nic, layer3, func(moveRoutes func() error) error {
+		return errors.Join(moveRoutes(), bridge.detach(ctx, nic))
+	})
+}
+
+// move goes on after an error where it can: as an undo, each part that works helps.
+func move(ctx context.Context, fromName, toName string, layer3 facts.Layer3, switchOver func(moveRoutes func() error) error) error {
+	to, err := netlink.LinkByName(toName)
+	if err != nil {
+		return fmt.Errorf("find %s: %w", toName, err)
+	}
+	errs := []error{placeAddresses(ctx, to, layer3.Addresses)}
+	if from, err := netlink.LinkByName(fromName); err == nil {
+		copyNeighbours(from, to)
+	}
+	// Routes with a gateway need the route to that gateway first.
+	routes := slices.Clone(layer3.Routes)
+	slices.SortStableFunc(routes, func(a, b facts.Route) int { return min(a.Gateway.BitLen(), 1) - min(b.Gateway.BitLen(), 1) })
+	var left facts.Layer3
+	err = switchOver(func() error {
+		for _, route := range routes {
+			if route.Origin == facts.FromKernel {
+				continue // it came with its address
+			}
+			if err := putRoute(route, layer3.Index, to.Attrs().Index); err != nil {
+				errs = append(errs, fmt.Errorf("move the route to %s: %w", route.RouteKey, err))
+			}
+		}
+		all, err := Layer3()
+		left = all[fromName]
+		for _, route := range slices.Backward(left.Routes) {
+			errs = append(errs, deleteRoute(route))
+		}
+		return err
+	})
+	if err != nil {
+		return errors.Join(append(errs, err)...)
+	}
+	for _, address := range slices.Backward(left.Addresses) {
+		errs = append(errs, deleteAddress(address))
+	}
+	return errors.Join(errs...)
+}
+
+// placeAddresses skips duplicate address detection, which would stall IPv6 for a second and could only find ourselves.
+func placeAddresses(ctx context.Context, link netlink.Link, addresses []facts.Address) error {
+	defer override(sysctlPath("ipv6/conf", link.Attrs().Name, "accept_dad"), "0")()
+	// The kernel lists IPv6 addresses newest first, and order breaks ties in choosing a source.
+	var ordered []facts.Address
+	for _, address := range addresses {
+		if address.Prefix.Addr().Is4() {
+			ordered = append(ordered, address)
+		} else {
+			ordered = slices.Insert(ordered, 0, address)
+		}
+	}
+	var errs []error
+	for _, address := range ordered {
+		if err := putAddress(address, link.Attrs().Index); err != nil {
+			errs = append(errs, fmt.Errorf("give %s the address %s: %w", link.Attrs().Name, address.Prefix, err))
+		}
+	}
+	await(ctx, func() bool {
+		listed, err := netlink.AddrList(link, netlink.FAMILY_V6)
+		return err == nil && !slices.ContainsFunc(listed, func(a netlink.Addr) bool { return a.Flags&unix.IFA_F_TENTATIVE != 0 })
+	})
+	return errors.Join(errs...)
+}
+
+// copyNeighbours spares the first packets a wait for ARP, whose answer might arrive on the other link. It is best effort.
+func copyNeighbours(from, to netlink.Link) {
+	learnt, _ := dump(func() ([]netlink.Neigh, error) { return netlink.NeighList(from.Attrs().Index, netlink.FAMILY_ALL) })
+	proxied, _ := netlink.NeighProxyList(from.Attrs().Index, netlink.FAMILY_ALL)
+	for _, neighbour := range slices.Concat(learnt, proxied) {
+		usable := len(neighbour.HardwareAddr) > 0 && neighbour.State&(netlink.NUD_NOARP|netlink.NUD_FAILED) == 0
+		if neighbour.IP == nil || !usable && neighbour.Flags&netlink.NTF_PROXY == 0 {
+			continue
+		}
+		if neighbour.LinkIndex = to.Attrs().Index; neighbour.State&netlink.NUD_PERMANENT == 0 {
+			neighbour.State = netlink.NUD_STALE
+		}
+		_ = netlink.NeighSet(&neighbour)
+	}
+}

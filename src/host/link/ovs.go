@@ -1,0 +1,43 @@
+package link
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/program"
+)
+
+const ovsPatience = "--timeout=10"
+
+// OVSRunning reports whether Open vSwitch has its database open.
+func OVSRunning() bool {
+	_, err := os.Stat("/run/openvswitch/db.sock")
+	return err == nil
+}
+
+func ovs(ctx context.Context, args ...string) error {
+	_, err := program.Run(ctx, nil, "ovs-vsctl", append([]string{ovsPatience}, args...)...)
+	return err
+}
+
+// markOVS corrects the links of Open vSwitch: the kernel knows only its datapath, not its bridges.
+// If it does not answer, the links stay as the kernel has them.
+func markOVS(ctx context.Context, links []facts.Link) {
+	if !OVSRunning() {
+		return
+	}
+	bridges, _ := program.Run(ctx, nil, "ovs-vsctl", ovsPatience, "list-br")
+	for _, bridge := range strings.Fields(bridges) {
+		ports, _ := program.Run(ctx, nil, "ovs-vsctl", ovsPatience, "list-ifaces", bridge)
+		for i, link := range links {
+			if link.Name == bridge {
+				links[i].Kind, links[i].Master = facts.OVSBridge, ""
+			} else if slices.Contains(strings.Fields(ports), link.Name) {
+				links[i].Master = bridge
+			}
+		}
+	}
+}

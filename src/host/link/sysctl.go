@@ -1,0 +1,103 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/program"
+)
+
+func sysctlPath(group, link, key string) string {
+	return filepath.Join("/proc/sys/net", group, link, key)
+}
+
+func read(path string) (string, bool) {
+	value, err := os.ReadFile(path)
+	return strings.TrimSpace(string(value)), err == nil
+}
+
+func readsOne(path string) bool {
+	value, _ := read(path)
+	return value == "1"
+}
+
+func write(path, value string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(value)
+	return errors.Join(err, file.Close())
+}
+
+// override sets a sysctl, if it exists, until the returned function is called.
+func override(path, value string) (restore func()) {
+	old, exists := read(path)
+	if !exists || write(path, value) != nil {
+		return func() {}
+	}
+	return func() { _ = write(path, old) }
+}
+
+// copySysctls gives one link another's settings. Some are read-only, or can't be read, and are passed over.
+func copySysctls(from, to string) {
+	for _, group := range []string{"ipv4/conf", "ipv4/neigh", "ipv6/conf", "ipv6/neigh"} {
+		keys, _ := os.ReadDir(sysctlPath(group, from, ""))
+		for _, key := range keys {
+			// These two are old spellings of others, and the kernel logs each use.
+			if key.Name() == "base_reachable_time" || key.Name() == "retrans_time" {
+				continue
+			}
+			want, readable := read(sysctlPath(group, from, key.Name()))
+			if have, _ := read(sysctlPath(group, to, key.Name())); readable && have != want {
+				_ = write(sysctlPath(group, to, key.Name()), want)
+			}
+		}
+	}
+}
+
+// SetSwitch sets a switch. One that has gone with its link is off already.
+func SetSwitch(name facts.Switch, on bool) error {
+	if on {
+		return write(string(name), "1")
+	}
+	if err := write(string(name), "0"); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func readSwitches(links []facts.Link) map[facts.Switch]bool {
+	names := []facts.Switch{facts.FilterTagged}
+	for _, link := range links {
+		if link.Kind == facts.Bridge {
+			names = append(names, facts.FilterSwitches(link.Name)...)
+		}
+	}
+	switches := map[facts.Switch]bool{}
+	for _, name := range names {
+		if value, exists := read(string(name)); exists {
+			switches[name] = value == "1"
+		}
+	}
+	return switches
+}
+
+// LoadBridgeNetfilter loads br_netfilter. The module starts with filtering on for every bridge, so if it was we who loaded it, we turn that off.
+func LoadBridgeNetfilter(ctx context.Context) error {
+	if _, loaded := read(string(facts.FilterTagged)); loaded {
+		return nil
+	}
+	_, err := program.Run(ctx, nil, "modprobe", "br_netfilter")
+	for _, tables := range []string{"iptables", "ip6tables", "arptables"} {
+		if err == nil {
+			err = write("/proc/sys/net/bridge/bridge-nf-call-"+tables, "0")
+		}
+	}
+	return err
+}

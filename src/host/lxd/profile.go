@@ -1,0 +1,187 @@
+package lxd
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	client "github.com/canonical/lxd/client"
+	"github.com/canonical/lxd/shared"
+	"github.com/canonical/lxd/shared/api"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// What we change in LXD is noted on the object itself, in the same write, so no crash can part the two.
+const (
+	switchKey   = "user.hostnet.nic"  // on a profile
+	pinsKey     = "user.hostnet.pins" // on an instance
+	noteVersion = 1
+)
+
+type note[T any] struct {
+	Version int `json:"version"`
+	Value   T   `json:"value"`
+}
+
+// readNote gives the zero value for a note that is missing, damaged or newer: the object is then not ours.
+func readNote[T any](config map[string]string, key string) (value T) {
+	var n note[T]
+	if json.Unmarshal([]byte(config[key]), &n) != nil || n.Version != noteVersion {
+		return value
+	}
+	return n.Value
+}
+
+func writeNote[T any](config map[string]string, key string, value T, keep bool) {
+	data, _ := json.Marshal(note[T]{noteVersion, value}) // plain data always encodes
+	if config[key] = string(data); !keep {
+		delete(config, key)
+	}
+}
+
+func nicsOf(devices map[string]map[string]string) map[string]facts.Device {
+	nics := map[string]facts.Device{}
+	for name, device := range devices {
+		if device["type"] == "nic" || device["type"] == "none" {
+			nics[name] = device
+		}
+	}
+	return nics
+}
+
+// profiles returns the profiles of every project, and the projects that have their own.
+func profiles(server client.InstanceServer) (all []facts.Profile, owners []string, err error) {
+	projects, err := server.GetProjects()
+	if err != nil {
+		return nil, nil, fmt.Errorf("list projects: %w", err)
+	}
+	for _, project := range projects {
+		if project.Name != spec.DefaultProject && !shared.IsTrue(project.Config["features.profiles"]) {
+			continue
+		}
+		listed, err := server.UseProject(project.Name).GetProfiles()
+		if err != nil && !isGone(err) {
+			return nil, nil, fmt.Errorf("list the profiles of %s: %w", project.Name, err)
+		}
+		owners = append(owners, project.Name)
+		for _, profile := range listed {
+			all = append(all, facts.Profile{
+				Ref: spec.Ref{Project: project.Name, Name: profile.Name}, NICs: nicsOf(profile.Devices), Bare: len(profile.Devices) == 0,
+				Switch: readNote[*facts.ProfileSwitch](profile.Config, switchKey),
+			})
+		}
+	}
+	slices.SortFunc(all, func(a, b facts.Profile) int { return a.Ref.Compare(b.Ref) })
+	return all, owners, nil
+}
+
+func profileRefs(instance api.Instance, owners []string) []spec.Ref {
+	project := refOf(instance).Project
+	if !slices.Contains(owners, project) {
+		project = spec.DefaultProject
+	}
+	var refs []spec.Ref
+	for _, name := range instance.Profiles {
+		refs = append(refs, spec.Ref{Project: project, Name: name})
+	}
+	return refs
+}
+
+// EditProfile sets one device of a profile. LXD replugs every instance whose NIC changes,
+// so each is first given the NIC that it has as its own, which LXD sees as no change.
+func (dial Dialer) EditProfile(ctx context.Context, ref spec.Ref, device string, nic facts.Device, switched *facts.ProfileSwitch) error {
+	pinned := map[spec.Ref]bool{}
+	for {
+		var unpinned []spec.Ref
+		var old facts.Device
+		err := dial.talk(ctx, func(ctx context.Context, server client.InstanceServer) error {
+			server = server.UseProject(ref.Project)
+			return retryStale(func() error {
+				profile, etag, err := server.GetProfile(ref.Name)
+				if err != nil {
+					return err
+				}
+				// Looking again just before the write catches an instance created while the others were pinned.
+				if old = profile.Devices[device]; !old.Equal(nic) {
+					unpinned = slices.DeleteFunc(instancesIn(profile.UsedBy), func(instance spec.Ref) bool { return pinned[instance] })
+				}
+				if len(unpinned) > 0 {
+					return nil
+				}
+				setDevice(profile.Devices, device, nic)
+				writeNote(profile.Config, switchKey, switched, switched != nil)
+				operation, err := server.UpdateProfile(ref.Name, profile.Writable(), etag)
+				if err != nil {
+					return err
+				}
+				return operation.WaitContext(ctx)
+			})
+		})
+		if isGone(err) || err == nil && len(unpinned) == 0 {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("edit the profile %s: %w", ref, err)
+		}
+		for _, instance := range unpinned {
+			if err := dial.pin(ctx, instance, device, old); err != nil {
+				return err
+			}
+			pinned[instance] = true
+		}
+	}
+}
+
+func setDevice(devices map[string]map[string]string, name string, device facts.Device) {
+	if devices[name] = maps.Clone(device); device == nil {
+		delete(devices, name)
+	}
+}
+
+func instancesIn(usedBy []string) []spec.Ref {
+	var refs []spec.Ref
+	for _, entry := range usedBy {
+		if parsed, err := url.Parse(entry); err == nil && strings.HasSuffix(path.Dir(parsed.Path), "/instances") {
+			refs = append(refs, spec.Ref{Project: cmp.Or(parsed.Query().Get("project"), spec.DefaultProject), Name: path.Base(parsed.Path)})
+		}
+	}
+	return refs
+}
+
+// pin gives an instance the device as its own, if it inherits just that.
+func (dial Dialer) pin(ctx context.Context, ref spec.Ref, device string, inherited facts.Device) error {
+	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
+		if _, own := instance.Devices[device]; own || !inherited.Equal(instance.ExpandedDevices[device]) {
+			return false
+		}
+		pins := map[string]facts.Device{}
+		maps.Copy(pins, readNote[map[string]facts.Device](instance.Config, pinsKey))
+		if pins[device] = inherited; inherited == nil {
+			pins[device] = facts.NoDevice
+		}
+		setDevice(instance.Devices, device, pins[device])
+		writeNote(instance.Config, pinsKey, pins, true)
+		return true
+	})
+}
+
+// Unpin takes back a pin. A device that someone has edited since is theirs, and stays.
+func (dial Dialer) Unpin(ctx context.Context, ref spec.Ref, device string) error {
+	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
+		pins := readNote[map[string]facts.Device](instance.Config, pinsKey)
+		pin, pinned := pins[device]
+		if pinned && maps.Equal(pin, instance.Devices[device]) {
+			delete(instance.Devices, device)
+		}
+		delete(pins, device)
+		writeNote(instance.Config, pinsKey, pins, len(pins) > 0)
+		return pinned
+	})
+}

@@ -1,0 +1,98 @@
+package netplan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"lxd-hostnet/src/host/file"
+	"lxd-hostnet/src/host/program"
+)
+
+const networkd = "systemd-networkd.service"
+
+func systemctl(ctx context.Context, args ...string) (string, error) {
+	out, err := program.Run(ctx, nil, "systemctl", append(args, networkd)...)
+	return strings.TrimSpace(out), err
+}
+
+// signalNetworkd returns the process that it signalled, or 0 if networkd is not running.
+func signalNetworkd(ctx context.Context, signal syscall.Signal) (int, error) {
+	out, err := systemctl(ctx, "show", "--value", "--property=MainPID")
+	pid, _ := strconv.Atoi(out)
+	if err != nil || pid <= 1 {
+		return 0, err
+	}
+	if err := syscall.Kill(pid, signal); err != nil && !errors.Is(err, syscall.ESRCH) {
+		return 0, err
+	}
+	return pid, nil
+}
+
+// Pause stops networkd where it is, until HandOver.
+func Pause(ctx context.Context) error {
+	_, err := signalNetworkd(ctx, syscall.SIGSTOP)
+	return err
+}
+
+// HandOver has networkd read its files anew, and drop nothing that any link has.
+//
+// Asked to reload or to stop, networkd releases its leases and removes their addresses. So it is killed
+// instead, and its successor is told to keep what it finds. That also spares hand-made routes and rules.
+func HandOver(ctx context.Context) (err error) {
+	dropIns := keepDropIns()
+	defer func() {
+		// networkd has read them by now, and a later restart should behave as the files say.
+		for _, path := range dropIns {
+			err = errors.Join(err, file.Remove(path))
+			file.RemoveEmptyDir(filepath.Dir(path))
+		}
+	}()
+	var unwritten error
+	for _, path := range dropIns {
+		unwritten = errors.Join(unwritten, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte("[Network]\nKeepConfiguration=yes\n"), 0o644))
+	}
+	_, _ = systemctl(ctx, "reset-failed") // or a few changes in a row would hit its start limit
+	old, err := signalNetworkd(ctx, syscall.SIGKILL)
+	if err != nil {
+		return err
+	}
+	return errors.Join(unwritten, awaitSuccessor(ctx, old))
+}
+
+// keepDropIns lists a drop-in for each file that configures a link now, or will.
+func keepDropIns() []string {
+	networks, _ := filepath.Glob("/run/systemd/network/*.network")
+	links, _ := filepath.Glob("/run/systemd/netif/links/*")
+	for _, link := range links {
+		if network := readKeys(link)["NETWORK_FILE"]; network != "" {
+			networks = append(networks, network)
+		}
+	}
+	for i, network := range networks {
+		networks[i] = filepath.Join("/run/systemd/network", filepath.Base(network)+".d", "zz-hostnet-keep.conf")
+	}
+	return networks
+}
+
+func awaitSuccessor(ctx context.Context, old int) error {
+	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		if old != 0 && syscall.Kill(old, 0) == nil {
+			continue
+		}
+		// systemd restarts it by itself. This waits for that, or does it where it is told not to.
+		if _, err := systemctl(ctx, "start"); err != nil {
+			continue
+		}
+		if pid, err := signalNetworkd(ctx, 0); err == nil && pid != 0 && pid != old {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s did not start again", networkd)
+}

@@ -1,0 +1,56 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// Moves returns the steps that move the named instances, or all that we pinned, to their
+// profiles' network, and says which it leaves. A controller moves only if forced.
+func (p Plan) Moves(names []spec.Ref, force bool) (steps []Step, left []string, err error) {
+	instances := p.inventory.Instances
+	if len(names) > 0 {
+		instances = nil
+	}
+	for _, name := range names {
+		instance, found := p.inventory.Find(name)
+		if !found {
+			return nil, nil, &spec.Error{Entry: name.String(), Cause: "no such instance on this host", Fix: "write [PROJECT/]NAME as `lxc list` shows it"}
+		}
+		instances = append(instances, instance)
+	}
+	for _, instance := range instances {
+		moves := p.movesOf(instance)
+		_, isController := p.exposure(instance)
+		var why *spec.Error
+		switch {
+		case len(moves) > 0 && isController && !force:
+			why = &spec.Error{Cause: "it is a controller, and its agents know only its present address", Fix: "force the move if you mean it"}
+		case len(moves) == 0 && len(instance.NICs) > 0 && instance.Own[instance.NICs[0].Device] != nil && instance.NICs[0].Parent != p.Attachment.Parent:
+			why = &spec.Error{Cause: "its NIC is its own, not a profile's", Fix: fmt.Sprintf("remove it with `lxc config device remove %s %s`", instance.Ref.Name, spec.ShellWord(instance.NICs[0].Device))}
+		default:
+			steps = append(steps, moves...)
+			continue
+		}
+		if why.Entry = instance.Ref.String(); len(names) > 0 {
+			return nil, nil, why
+		}
+		left = append(left, why.Error())
+	}
+	return steps, left, nil
+}
+
+func (p Plan) movesOf(instance facts.Instance) []Step {
+	var steps []Step
+	for _, device := range slices.Sorted(maps.Keys(instance.Pins)) {
+		if inherited, _ := p.inventory.Inherited(instance, device); !instance.Pins[device].Equal(inherited) {
+			steps = append(steps, Unpin{instance.Ref, device, cmp.Or(inherited.Network(), "no network")})
+		}
+	}
+	return steps
+}

@@ -1,0 +1,195 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// listed reports whether the profile option names a profile.
+func (p Plan) listed(profile spec.Ref) bool {
+	return slices.ContainsFunc(p.config.Spec.Profiles, profile.EqualFold)
+}
+
+// planProfileReturns gives back the profiles that should not be ours. It comes before
+// any network is removed, so that no instance can be created on one that is going.
+func (p *planner) planProfileReturns() {
+	if p.host.LXD == nil || p.links.held {
+		return
+	}
+	leaving := p.links.dropBridge || p.links.dropMacvlan
+	for _, profile := range p.inventory.Profiles {
+		switched := profile.Switch
+		if switched == nil || p.Attachment.Mode != spec.NAT && p.listed(profile.Ref) && !leaving {
+			continue
+		}
+		now := profile.NICs[switched.Device]
+		back := switched.Original
+		if !now.Equal(switched.Ours) {
+			back = now // someone has set it since, so it is theirs
+		}
+		p.add(p.editProfile(profile, back, nil), EditProfile{Profile: profile.Ref, Device: switched.Device, NIC: now, Switch: switched})
+	}
+}
+
+// planProfileSwitches comes last: the network and its filter must be there for the first instance.
+func (p *planner) planProfileSwitches() {
+	if p.host.LXD == nil || !p.links.ready {
+		return
+	}
+	if p.inventory.Clustered {
+		p.report(Warning, spec.Error{
+			Option: spec.Profile, Cause: "a cluster's profiles serve all its members, so none is switched",
+			Fix: fmt.Sprintf("once every member has %s, give the profile a NIC on it", p.Attachment.Parent),
+		})
+		return
+	}
+	for _, ref := range p.config.Spec.Profiles {
+		at := slices.IndexFunc(p.inventory.Profiles, func(profile facts.Profile) bool { return profile.Ref.EqualFold(ref) })
+		if at < 0 {
+			p.report(Warning, spec.Error{Option: spec.Profile, Entry: ref.String(), Cause: "the profile " + ref.String() + " does not exist", Fix: "it is switched when it does"})
+			continue
+		}
+		p.switchProfile(p.inventory.Profiles[at])
+	}
+	var missed []spec.Ref
+	for _, instance := range p.inventory.Instances {
+		if len(instance.NICs) > 0 && !p.follows(instance) && instance.NICs[0].Parent != p.Attachment.Parent {
+			missed = append(missed, instance.Ref)
+		}
+	}
+	if len(missed) > 0 {
+		p.note("The profile option misses %s, whose NIC is their own or another profile's.", Brief(missed))
+	}
+}
+
+// follows reports whether an instance's first NIC is, or but for our pin would be, that of a listed profile.
+func (p *planner) follows(instance facts.Instance) bool {
+	device := instance.NICs[0].Device
+	_, profile := p.inventory.Inherited(instance, device)
+	_, own := instance.Own[device]
+	_, pinned := instance.Pins[device]
+	return p.listed(profile) && (!own || pinned)
+}
+
+func (p *planner) switchProfile(profile facts.Profile) {
+	if profile.Bare && profile.Ref == (spec.Ref{Project: spec.DefaultProject, Name: "default"}) {
+		// A NIC there now would make `lxd init` fail, or skip its own network.
+		p.report(Warning, spec.Error{Option: spec.Profile, Cause: "LXD is not initialised yet", Fix: "the default profile is switched when it is"})
+		return
+	}
+	device := profile.FirstNIC()
+	now := profile.NICs[device]
+	switched := facts.ProfileSwitch{Device: device, Original: now}
+	if profile.Switch != nil {
+		switched.Original = profile.Switch.Original
+	}
+	switched.Ours = p.attachedNIC(now, device)
+	if !now.Equal(switched.Ours) {
+		p.Steps = append(p.Steps, p.editProfile(profile, switched.Ours, &switched)) // Deferred, so it needs no undo
+	}
+}
+
+// attachedNIC keeps those of a NIC's keys that mean the same on the new network.
+func (p *planner) attachedNIC(nic facts.Device, device string) facts.Device {
+	nicType := facts.Bridged
+	if p.Attachment.Mode == spec.Macvlan {
+		nicType = facts.Macvlan
+	}
+	if facts.NICType(nic["nictype"]) == nicType && nic["parent"] == p.Attachment.Parent {
+		return nic
+	}
+	attached := facts.Device{"type": "nic", "nictype": string(nicType), "parent": p.Attachment.Parent}
+	if nic == nil {
+		attached["name"] = device
+	}
+	for key, value := range nic {
+		bridgedOnly := strings.HasPrefix(key, "limits.") || key == "security.mac_filtering" || key == "queue.tx.length"
+		if key == "name" || key == "boot.priority" || strings.HasPrefix(key, "user.") || bridgedOnly && nicType == facts.Bridged {
+			attached[key] = value
+		}
+	}
+	return attached
+}
+
+func (p *planner) editProfile(profile facts.Profile, nic facts.Device, switched *facts.ProfileSwitch) EditProfile {
+	edit := EditProfile{Profile: profile.Ref, Device: profile.FirstNIC(), NIC: nic, Switch: switched}
+	for _, instance := range p.inventory.Instances {
+		_, own := instance.Own[edit.Device]
+		if !own && slices.Contains(instance.Profiles, profile.Ref) && !nic.Equal(profile.NICs[edit.Device]) {
+			edit.Pins = append(edit.Pins, instance.Ref)
+		}
+	}
+	return edit
+}
+
+// planUnpins removes the pins that hold an instance where its profile would put it anyway.
+func (p *planner) planUnpins() {
+	editing := slices.ContainsFunc(p.Steps, func(step Step) bool { _, is := step.(EditProfile); return is })
+	for _, instance := range p.inventory.Instances {
+		for _, device := range slices.Sorted(maps.Keys(instance.Pins)) {
+			pin := instance.Pins[device]
+			inherited, _ := p.inventory.Inherited(instance, device)
+			if p.host.LXD != nil && !editing && (pin.Equal(inherited) || !pin.Equal(instance.Own[device])) {
+				p.add(Unpin{Instance: instance.Ref, Device: device})
+			}
+		}
+	}
+}
+
+// noteBorrowedBridges lists the instances that we put on a bridge of the operator's, and that stay there when the mode is gone.
+func (p *planner) noteBorrowedBridges() {
+	for _, instance := range p.inventory.Instances {
+		for _, nic := range instance.NICs {
+			ours := p.memory.Bridge != nil && nic.Parent == p.memory.Bridge.Name
+			if !ours && nic.Type == facts.Bridged && nic.Parent != p.Attachment.Parent && p.placed(instance, nic.Device) {
+				p.Staying = append(p.Staying, fmt.Sprintf("%s is still used by %s", nic.Parent, instance.Ref))
+			}
+		}
+	}
+}
+
+// placed reports whether an instance has a NIC by our doing, which its profiles, once given back, would not give it.
+func (p *planner) placed(instance facts.Instance, device string) bool {
+	now, ref := p.inventory.Inherited(instance, device)
+	original := now
+	for _, profile := range p.inventory.Profiles {
+		if profile.Ref == ref && profile.Switch != nil && profile.Switch.Device == device {
+			original = profile.Switch.Original
+		}
+	}
+	if own, ok := instance.Own[device]; ok {
+		return own.Equal(instance.Pins[device]) && !own.Equal(original)
+	}
+	return !now.Equal(original)
+}
+
+// checkPlacement finds instances that the mode has not served.
+func (p *planner) checkPlacement() {
+	if !p.links.ready || p.Relinks {
+		return
+	}
+	private := p.inventory.private()
+	for _, instance := range p.inventory.Instances {
+		if len(instance.NICs) == 0 || !instance.Running {
+			continue
+		}
+		nic := instance.NICs[0]
+		if exposure, is := p.exposure(instance); is && !exposure.Exposed && slices.Contains(private, nic.Parent) {
+			p.report(Warning, spec.Error{
+				Option: spec.ModeOption, Cause: fmt.Sprintf("the controller %s is left behind NAT on %s", instance.Ref, nic.Parent),
+				Fix: "set expose-controller=true; moving it would change the address that its agents know",
+			})
+		}
+		if nic.Parent == p.Attachment.Parent && len(nic.Addresses) == 0 {
+			p.report(Warning, spec.Error{
+				Option: spec.ModeOption, Cause: fmt.Sprintf("%s has no address on %s yet", instance.Ref, nic.Parent),
+				Fix: "if that lasts, the network has no DHCP or drops unknown MACs: " + otherWays,
+			})
+		}
+	}
+}

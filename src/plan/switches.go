@@ -1,0 +1,63 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// inspectedBridges lists the shared bridges whose frames must pass through iptables:
+// for the filter, and for a forward, whose replies would otherwise leave untranslated.
+func (p *planner) inspectedBridges() []string {
+	return slices.DeleteFunc(slices.Clone(p.shared), func(bridge string) bool {
+		_, exists := p.host.Link(bridge)
+		coming := p.links.makeBridge != nil && p.links.makeBridge.bridge.Name == bridge
+		going := p.links.dropBridge && p.memory.Bridge.Name == bridge
+		forwarded := slices.ContainsFunc(p.Forwards, func(f Forward) bool { return len(f.Translations) > 0 && f.instance.NICs[0].Parent == bridge })
+		return !exists && !coming || going || !p.filters() && !forwarded
+	})
+}
+
+// planBridgeFilter uses each bridge's own switches, so that other bridges stay as they are.
+func (p *planner) planBridgeFilter() {
+	bridges := p.inspectedBridges()
+	wanted := map[facts.Switch]bool{}
+	for _, bridge := range bridges {
+		for _, name := range facts.FilterSwitches(bridge) {
+			wanted[name] = true
+		}
+	}
+	if _, loaded := p.host.Switches[facts.FilterTagged]; len(bridges) > 0 && !loaded {
+		p.add(LoadBridgeNetfilter{})
+	}
+	// An instance takes a frame tagged with VLAN 0 as untagged, however many such tags it has.
+	tags := len(bridges) > 0 && p.filters()
+	if tags {
+		wanted[facts.FilterTagged] = true
+		p.note("On a bridged link, the instances of other hosts look like any neighbour: list those that may connect.")
+	}
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		if !p.host.Switches[name] {
+			p.add(SetSwitch{name, true}, SetSwitch{name, false})
+		}
+		if !p.host.Switches[name] || slices.Contains(p.memory.Originals.Switches, name) {
+			p.Memory.Originals.Switches = append(p.Memory.Originals.Switches, name)
+		}
+	}
+	for _, name := range p.memory.Originals.Switches {
+		if !wanted[name] && p.host.Switches[name] {
+			p.add(SetSwitch{name, false}, SetSwitch{name, true})
+			p.Memory.Originals.Switches = append(p.Memory.Originals.Switches, name)
+		}
+	}
+	switch guard := p.host.Firewall.TagGuard; {
+	case tags && guard == facts.TagGuardImpossible:
+		p.report(Blocking, spec.Error{Option: spec.FirewallAllowlist, Cause: "filtering a bridge takes the nft command, which is missing", Fix: "install nftables"})
+	case tags && guard != facts.TagGuardIntact:
+		p.add(GuardTags{true}, GuardTags{guard != facts.TagGuardAbsent})
+	case !tags && (guard == facts.TagGuardIntact || guard == facts.TagGuardDamaged):
+		p.add(GuardTags{false}, GuardTags{true})
+	}
+}

@@ -1,0 +1,29 @@
+package plan
+
+import (
+	"fmt"
+
+	"lxd-hostnet/src/spec"
+)
+
+// Count spells a number of things.
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Brief lists the first few of many.
+func Brief[T fmt.Stringer](items []T) string {
+	const shown = 8
+	return spec.Join(items[:min(len(items), shown)], ", ") + AndMore(max(len(items)-shown, 0))
+}
+
+// AndMore says how many were left out, if any were.
+func AndMore(others int) string {
+	if others == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (and %d more)", others)
+}

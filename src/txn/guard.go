@@ -1,0 +1,143 @@
+package txn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"time"
+
+	"lxd-hostnet/src/host/program"
+)
+
+// Guard is the terms under which another process undoes a change.
+type Guard struct {
+	Caller   int       `json:"caller"` // the process that makes the change
+	Deadline time.Time `json:"deadline"`
+}
+
+// StartGuard starts `hostnet guard` for the open change, and returns once it is watching.
+// As a unit of its own it outlives the caller's login, hook or cgroup.
+func StartGuard(ctx context.Context, guard Guard) error {
+	self, err := os.Executable()
+	if err == nil {
+		caller := strconv.Itoa(guard.Caller)
+		_, err = program.Run(ctx, nil, "systemd-run", "--quiet", "--collect", fmt.Sprintf("--unit=hostnet-guard-%s-%d", caller, guard.Deadline.UnixMilli()),
+			"--description=Undo hostnet's change unless it is committed", "--service-type=notify",
+			"--property=Restart=on-failure", "--property=OOMScoreAdjust=-900", "--property=TimeoutStartSec=20",
+			self, "guard", caller)
+	}
+	if err != nil {
+		return fmt.Errorf("start the guard: %w", err)
+	}
+	return nil
+}
+
+// Verdict is how a guard's watch ends.
+type Verdict int
+
+const (
+	// Settled means that the change was committed or undone by others.
+	Settled Verdict = iota
+	// Abandoned means that its caller died.
+	Abandoned
+	// Overdue means that the deadline passed. The caller has been stopped.
+	Overdue
+)
+
+// undoGrace is how long past the deadline a caller that is undoing its own change is left to it.
+const undoGrace = 20 * time.Second
+
+// Watch waits until the caller's change is settled or must be undone.
+func (s Store) Watch(ctx context.Context, caller int) (Verdict, error) {
+	// This holds the process itself, not its number, which could be reused.
+	process, err := os.FindProcess(caller)
+	if err != nil {
+		return Settled, err
+	}
+	journal, err := s.readJournal(open)
+	if journal == nil && err == nil {
+		journal, err = s.readJournal(undoing)
+	}
+	if ready := notifyReady(); err != nil || ready != nil || journal == nil || journal.Guard == nil || journal.Guard.Caller != caller {
+		return Settled, errors.Join(err, ready)
+	}
+	deadline := time.Now().Add(time.Until(journal.Guard.Deadline)) // from here on, a jump of the clock changes nothing
+	folder, err := os.Stat(s.path(open))
+	if err != nil {
+		folder, err = os.Stat(s.path(undoing))
+	}
+	for ; err == nil && ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		isOpen := s.inPhase(folder, open)
+		switch {
+		case !isOpen && !s.inPhase(folder, undoing):
+			return Settled, nil
+		case isDead(process):
+			return Abandoned, nil
+		case isOpen && time.Now().After(deadline) && os.Rename(s.path(open), s.path(undoing)) == nil, time.Now().After(deadline.Add(undoGrace)):
+			if err := process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
+				return Overdue, err
+			}
+			return Overdue, nil
+		}
+	}
+	return Settled, nil
+}
+
+// inPhase tells our change from a later one by its folder.
+func (s Store) inPhase(folder fs.FileInfo, p phase) bool {
+	now, err := os.Stat(s.path(p))
+	return err == nil && os.SameFile(folder, now)
+}
+
+// isDead counts a process that its parent has not reaped yet.
+func isDead(process *os.Process) bool {
+	_, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", process.Pid))
+	return errors.Is(err, fs.ErrNotExist) || process.Signal(syscall.Signal(0)) != nil
+}
+
+func notifyReady() error {
+	socket := os.Getenv("NOTIFY_SOCKET")
+	if socket == "" {
+		return nil
+	}
+	conn, err := net.Dial("unixgram", socket)
+	if err != nil {
+		return err
+	}
+	_, err = conn.Write([]byte("READY=1"))
+	return errors.Join(err, conn.Close(), os.Unsetenv("NOTIFY_SOCKET"))
+}
+
+// The open change waits for a person while it holds the first of these files. Confirming renames it.
+const (
+	awaitingFile  = "confirm.wait"
+	confirmedFile = "confirm.done"
+)
+
+// AwaitConfirmation waits for Confirm, which it tells the caller to expect, until ctx ends.
+func (s Store) AwaitConfirmation(ctx context.Context, waiting func()) error {
+	if err := os.WriteFile(filepath.Join(s.path(open), awaitingFile), nil, 0o600); err != nil {
+		return err
+	}
+	for waiting(); ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		if _, err := os.Stat(filepath.Join(s.path(open), confirmedFile)); err == nil {
+			return nil
+		}
+	}
+	return errors.New("nobody ran `hostnet confirm` in time")
+}
+
+// Confirm tells a waiting change to go on, and reports whether there was one. It takes no lock, since the change holds that.
+func (s Store) Confirm() (bool, error) {
+	err := os.Rename(filepath.Join(s.path(open), awaitingFile), filepath.Join(s.path(open), confirmedFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
