@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,7 +41,8 @@ func (o Outcome) leftovers() error {
 	for _, problem := range o.Plan.Problems {
 		causes = append(causes, errors.New(problem.String()))
 	}
-	return fmt.Errorf("not all is removed; run `hostnet reset` again once this is mended: %w", errors.Join(causes...))
+	cause := cmp.Or(errors.Join(causes...), errors.New("LXD does not answer"))
+	return fmt.Errorf("not all is removed: %w; run `hostnet reset` again once LXD answers and that is mended", cause)
 }
 
 // Remains says why hostnet stays on a host that it was removed from, and how to finish. It is empty if nothing stays.

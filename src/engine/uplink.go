@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"time"
 
@@ -45,7 +46,7 @@ func runUplinkStep(ctx context.Context, step plan.Step) error {
 	case plan.PauseNetworkd:
 		return netplan.Pause(ctx)
 	case plan.HandOver:
-		return netplan.HandOver(ctx)
+		return handOver(ctx, step)
 	case plan.CreateBridge:
 		return link.Bridge{Name: step.Name, Kind: step.Kind}.Create(ctx, step.NIC, step.MAC, step.MTU)
 	case plan.DeleteBridge:
@@ -74,6 +75,23 @@ func moveUplink(ctx context.Context, step plan.MoveUplink) error {
 		return link.Join(ctx, step.NIC, bridge, step.Layer3)
 	}
 	return link.Leave(ctx, step.NIC, bridge, step.Layer3)
+}
+
+// settlePatience is how long a hand-over waits for networkd. Whether it succeeds is for the proof to judge.
+const settlePatience = 3 * time.Second
+
+func handOver(ctx context.Context, step plan.HandOver) error {
+	if err := netplan.HandOver(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, settlePatience)
+	defer cancel()
+	for ; ctx.Err() == nil; news.Sleep(ctx, 20*time.Millisecond) {
+		if nic, err := net.InterfaceByName(step.Link); err != nil || netplan.Manager(nic.Name, nic.Index).Settled {
+			break
+		}
+	}
+	return link.RestoreMetrics(step.Link, step.Addresses)
 }
 
 func awaitProof(ctx context.Context, proof plan.Prove) error {

@@ -189,7 +189,7 @@ func (p *planner) planMove(move MoveUplink, create CreateBridge, files []WriteFi
 	from, to := move.Ends()
 	proof := p.proof(Prove{From: from, To: to, Layer3: move.Layer3, Manager: p.host.Setup.Managers[from]})
 
-	p.Steps = slices.Concat(p.Steps, trials, []Step{Generate{}}, there, []Step{HandOver{}, proof}, persist, endTrials)
+	p.Steps = slices.Concat(p.Steps, trials, []Step{Generate{}}, there, []Step{HandOver{to, move.Layer3.Addresses}, proof}, persist, endTrials)
 	// The undo puts the addresses back first: that is what makes the host reachable.
-	p.Undo = slices.Concat(back, endTrials, restore, []Step{Generate{}, HandOver{}}, p.Undo)
+	p.Undo = slices.Concat(back, endTrials, restore, []Step{Generate{}, HandOver{from, move.Layer3.Addresses}}, p.Undo)
 }

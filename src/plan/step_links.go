@@ -77,7 +77,11 @@ func (PauseNetworkd) String() string { return "pause systemd-networkd" }
 func (PauseNetworkd) Risk() Risk { return Uplink }
 
 // HandOver starts networkd afresh, and has it adopt what the links have.
-type HandOver struct{}
+type HandOver struct {
+	// Link has these Addresses, whose metrics must stay as they are.
+	Link      string          `json:"link"`
+	Addresses []facts.Address `json:"addresses"`
+}
 
 func (HandOver) String() string { return "hand the links over to systemd-networkd" }
 

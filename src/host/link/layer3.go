@@ -179,6 +179,23 @@ func putAddress(address facts.Address, index int) error {
 		nl.NewRtAttr(unix.IFA_FLAGS, nl.Uint32Attr(m.number(unix.IFA_FLAGS)&settable)))
 }
 
+// RestoreMetrics gives a link's addresses the metrics that they had. systemd 252 zeroes that of an address which it adopts.
+func RestoreMetrics(name string, before []facts.Address) error {
+	all, err := Layer3()
+	for _, address := range all[name].Addresses {
+		at := slices.IndexFunc(before, func(old facts.Address) bool { return old.Prefix == address.Prefix })
+		if at < 0 {
+			continue
+		}
+		old, oldErr := parseMessage(before[at].Raw, unix.SizeofIfAddrmsg)
+		now, nowErr := parseMessage(address.Raw, unix.SizeofIfAddrmsg)
+		if metric := old.number(unix.IFA_RT_PRIORITY); oldErr == nil && nowErr == nil && metric != now.number(unix.IFA_RT_PRIORITY) {
+			err = errors.Join(err, now.send(unix.RTM_NEWADDR, unix.NLM_F_REPLACE, []uint16{unix.IFA_RT_PRIORITY}, nl.NewRtAttr(unix.IFA_RT_PRIORITY, nl.Uint32Attr(metric))))
+		}
+	}
+	return err
+}
+
 func deleteAddress(address facts.Address) error {
 	m, err := parseMessage(address.Raw, unix.SizeofIfAddrmsg)
 	if err == nil {
