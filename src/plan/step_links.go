@@ -123,11 +123,11 @@ type Prove struct {
 	// From had Layer3 and Manager before, and To must have them now. All are zero if nothing moved.
 	From    string        `json:"from,omitempty"`
 	To      string        `json:"to,omitempty"`
-	Layer3  facts.Layer3  `json:"-"`
-	Manager facts.Manager `json:"-"`
-	Probes  []Probe       `json:"-"`
+	Layer3  facts.Layer3  `json:"layer3,omitzero"`
+	Manager facts.Manager `json:"manager,omitzero"`
+	Probes  []Probe       `json:"probes,omitzero"`
 	// Final means that no other change to links follows.
-	Final bool `json:"-"`
+	Final bool `json:"final,omitzero"`
 }
 
 func (Prove) String() string { return "check that the host is on the network as before" }

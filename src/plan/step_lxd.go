@@ -31,7 +31,7 @@ type EditProfile struct {
 	NIC     facts.Device `json:"nic"`
 	// Switch is noted on the profile. Nil gives the profile back.
 	Switch *facts.ProfileSwitch `json:"switch"`
-	Pins   []spec.Ref           `json:"-"` // those expected, for the plan to show
+	Pins   []spec.Ref           `json:"pins,omitzero"` // those expected, for the plan to show
 }
 
 func (s EditProfile) String() string {

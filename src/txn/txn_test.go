@@ -112,9 +112,8 @@ func TestClaimStopsTheCommitAndLastsUntilReleased(t *testing.T) {
 	assert.ErrorIs(t, store.Commit(exposing()), ErrUndone)
 	assert.False(t, isExposing(t, store))
 
-	require.NoError(t, store.Release(*journal))
 	assert.Equal(t, oneStep.Undo, claim(t, store).Undo)
-	require.NoError(t, store.Release(Journal{}))
+	require.NoError(t, store.Release(*journal))
 	assert.NoDirExists(t, store.Dir)
 }
 

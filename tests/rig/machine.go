@@ -210,3 +210,13 @@ func (m *Machine) Faulty(fault string, argv ...string) []string {
 	}
 	return append([]string{"env", "FAULT=" + fault, path}, argv[1:]...)
 }
+
+// Netplan replaces the host's netplan files, by name, and reboots into them.
+func (m *Machine) Netplan(files map[string]string) {
+	m.t.Helper()
+	m.Sh("rm /etc/netplan/*")
+	for name, text := range files {
+		m.Put("/etc/netplan/"+name, text, 0o600)
+	}
+	m.Restart()
+}

@@ -35,3 +35,21 @@ func (m *Machine) Snapshot() string {
 	m.t.Helper()
 	return strings.TrimSpace(m.Must("bash", "-euc", snapshotScript))
 }
+
+// networkScript prints the links, addresses, routes, rules and resolvers, without lifetimes and indexes.
+const networkScript = `
+skip='veth[0-9a-f]\{8\}\|lxdbr0'
+ip -o link | grep -v "$skip" | sed -E 's/^[0-9]+: //; s/@[a-z0-9]+//; s/ link-netnsid [0-9]+//' | sort
+ip -o addr | grep -v "$skip" | awk '{print $2, $4}' | sort
+for family in 4 6; do
+	ip -$family route show table all | grep -v "$skip\|table local" | sed -E 's/ expires [0-9]+sec//' | sort
+	ip -$family rule
+done
+for kind in dns domain; do resolvectl $kind | sed -E 's/^Link [0-9]+ //; s/ fe80::[^ ]+//' | grep ': .' | sort || true; done
+`
+
+// Network describes how the machine is on the network, a fact a line.
+func (m *Machine) Network() string {
+	m.t.Helper()
+	return strings.TrimSpace(m.Must("bash", "-euc", networkScript))
+}
