@@ -89,10 +89,15 @@ func (c *change) prepare(ctx context.Context) error {
 		return err
 	}
 	c.journal.Undo = slices.Concat(p.Undo, c.journal.Undo)
-	if !c.begun {
-		return c.begin()
+	write := c.begin
+	if c.begun {
+		write = func() error { return c.Store.Extend(c.journal) }
 	}
-	return c.Store.Extend(c.journal)
+	// The journal now undoes links whichever step fails, so the guard must watch over the harmless ones too.
+	if err := write(); err != nil || !slices.ContainsFunc(p.Steps, func(step plan.Step) bool { return step.Risk() == plan.Uplink }) {
+		return err
+	}
+	return c.arm(ctx)
 }
 
 func (c *change) takeBaseline(ctx context.Context) error {
@@ -119,11 +124,6 @@ func (c *change) takeBaseline(ctx context.Context) error {
 }
 
 func (c *change) run(ctx context.Context, step plan.Step) error {
-	if step.Risk() == plan.Uplink {
-		if err := c.arm(ctx); err != nil {
-			return err
-		}
-	}
 	ctx, cancel := c.bounded(ctx)
 	defer cancel()
 	if err := c.Engine.run(ctx, step, false); err != nil {
