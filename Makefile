@@ -4,6 +4,7 @@ VERSION      ?= 0.1.0
 PACKAGES     ?= ./...
 TEST_FLAGS   ?=
 TEST_TIMEOUT ?= 40m
+BENCH        ?= .
 
 LINTER_VERSION := v2.15.0
 
@@ -17,7 +18,7 @@ GO      := .cache/go/bin/go
 BUILD   := CGO_ENABLED=0 $(GO) build -trimpath
 AS_ROOT := scripts/as-root
 
-.PHONY: build lab test demo charm lint clean toolchain lab-tools
+.PHONY: build lab test test-faults bench demo charm lint clean toolchain lab-tools
 
 build: toolchain
 	$(BUILD) -ldflags '-s -w -X lxd-hostnet/src/version.Version=$(VERSION)' -o bin/hostnet ./src/cmd/hostnet
@@ -26,6 +27,12 @@ lab: build lab-tools
 
 test: lab-tools
 	$(AS_ROOT) scripts/heartbeat $(GO) test -count=1 -timeout $(TEST_TIMEOUT) $(TEST_FLAGS) $(PACKAGES)
+
+test-faults: lab-tools
+	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '^TestHostSurvives' ./tests/e2e -all-faults $(TEST_FLAGS)
+
+bench: lab-tools
+	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./tests/bench $(TEST_FLAGS)
 
 demo: lab charm
 	$(AS_ROOT) $(GO) run ./tests/demo

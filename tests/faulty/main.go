@@ -1,11 +1,12 @@
 // Command faulty is hostnet with one fault, for tests of what a failure leaves behind.
 //
-// FAULT=KIND:N strikes before step N, counted from 1 and not counting undo steps:
-// "fail" makes the step fail, "kill" ends the process with SIGKILL, and "hang"
-// prints "hanging" and waits. KIND-after strikes once step N has run.
+// FAULT=KIND:N strikes before step N, counted from 1. Undo steps count on from the last step that began.
+// "fail" makes the step fail, "kill" ends the process with SIGKILL, and "hang" prints "hanging"
+// and waits for a line of input. KIND-after strikes once step N has run, and "kill-during" while it runs.
 package main
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,9 @@ import (
 	"lxd-hostnet/src/plan"
 )
 
+// intoStep is far enough for a step that runs a program to be half done.
+const intoStep = 40 * time.Millisecond
+
 type faultyHost struct {
 	engine.Host
 	kind  string
@@ -31,21 +35,39 @@ func (h *faultyHost) Run(ctx context.Context, step plan.Step) error {
 	if h.left--; h.left != 0 {
 		return h.Host.Run(ctx, step)
 	}
+	if h.kind == "kill-during" {
+		time.AfterFunc(intoStep, die)
+		_ = h.Host.Run(ctx, step)
+		die()
+	}
 	if h.after {
 		if err := h.Host.Run(ctx, step); err != nil {
 			return err
 		}
+		return h.strike()
 	}
+	if err := h.strike(); err != nil {
+		return err
+	}
+	return h.Host.Run(ctx, step)
+}
+
+func (h *faultyHost) strike() error {
 	switch h.kind {
 	case "kill":
-		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		die()
 	case "hang":
 		fmt.Println("hanging")
-	default:
-		return errors.New("injected fault")
+		defer time.AfterFunc(5*time.Minute, func() { panic("nothing ended the hang") }).Stop()
+		_, err := bufio.NewReader(os.Stdin).ReadString('\n')
+		return err
 	}
-	time.Sleep(5 * time.Minute)
-	return errors.New("nothing ended the process")
+	return errors.New("injected fault")
+}
+
+func die() {
+	_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	time.Sleep(time.Minute)
 }
 
 func main() {
