@@ -49,6 +49,8 @@ func runUplinkStep(ctx context.Context, step plan.Step) error {
 		return handOver(ctx, step)
 	case plan.CreateBridge:
 		return link.Bridge{Name: step.Name, Kind: step.Kind}.Create(ctx, step.NIC, step.MAC, step.MTU)
+	case plan.FixMTU:
+		return link.FixMTU(step.Bridge, step.MTU)
 	case plan.DeleteBridge:
 		return link.Bridge{Name: step.Name, Kind: step.Kind}.Delete(ctx)
 	case plan.MoveUplink:

@@ -26,7 +26,7 @@ func (p *planner) decideBridging() *spec.Error {
 		return &spec.Error{Cause: fmt.Sprintf("the bridge %s does not exist", want.Parent), Fix: applyAgain}
 	}
 	nic, _ := p.host.Link(want.NIC)
-	bridge := state.Bridge{Name: want.Parent, Kind: p.config.Spec.BridgeType, NIC: nic.Name}
+	bridge := state.Bridge{Name: want.Parent, Kind: p.config.Spec.BridgeType, NIC: nic.Name, MTUBoot: p.host.BootID}
 	for _, check := range []func(facts.Link, *state.Bridge) *spec.Error{p.checkNames, p.checkManager, p.checkStacked, p.checkNamedInRules, p.draftFiles} {
 		if problem := check(nic, &bridge); problem != nil {
 			problem.Entry = cmp.Or(problem.Entry, nic.Name)
@@ -192,4 +192,24 @@ func (p *planner) planMove(move MoveUplink, create CreateBridge, files []WriteFi
 	p.Steps = slices.Concat(p.Steps, trials, []Step{Generate{}}, there, []Step{HandOver{to, move.Layer3.Addresses}, proof}, persist, endTrials)
 	// The undo puts the addresses back first: that is what makes the host reachable.
 	p.Undo = slices.Concat(back, endTrials, restore, []Step{Generate{}, HandOver{from, move.Layer3.Addresses}}, p.Undo)
+}
+
+// planMTU runs once a boot. networkd gives a bridge its MTU in a way that a port with a smaller one can still lower.
+func (p *planner) planMTU() {
+	own := p.Memory.Bridge
+	if own == nil || own.Kind != spec.Linux || own.MTUBoot == p.host.BootID || p.Relinks {
+		return
+	}
+	bridge, _ := p.host.Link(own.Name)
+	nic, _ := p.host.Link(own.NIC)
+	if nic.Master != own.Name {
+		return
+	}
+	mtu := bridge.MTU
+	if slices.ContainsFunc(p.host.Links, func(port facts.Link) bool { return port.Master == own.Name && port.MTU == mtu && mtu < nic.MTU }) {
+		mtu = nic.MTU // such a port was quicker
+	}
+	p.add(FixMTU{own.Name, mtu})
+	fixed := *own
+	fixed.MTUBoot, p.Memory.Bridge = p.host.BootID, &fixed
 }

@@ -81,10 +81,6 @@ func (p *planner) draftFiles(nic facts.Link, bridge *state.Bridge) *spec.Error {
 
 	dropIn, problem := p.dropIn(nic, bridge)
 	p.draftText(bridge, fmt.Sprintf("%s10-netplan-%s.network.d/90-hostnet.conf", networkdEtc, bridge.Name), dropIn)
-	if bridge.Kind == spec.Linux && nic.MTU != 1500 {
-		// A bridge keeps its MTU against a port with a smaller one only if it was set after its creation.
-		p.draftText(bridge, fmt.Sprintf("%s10-netplan-%s.netdev.d/90-hostnet.conf", networkdEtc, bridge.Name), "[NetDev]\nMTUBytes=\n")
-	}
 	p.draftText(bridge, sysctlFile, p.sysctlsFor(nic.Name, bridge.Name))
 	if p.host.Setup.CloudInit {
 		p.draftText(bridge, cloudInitOff, "network: {config: disabled}\n")

@@ -21,6 +21,7 @@ var stepKinds = map[string]Step{
 	"write-file":        WriteFile{},
 	"generate":          Generate{},
 	"create-bridge":     CreateBridge{},
+	"fix-mtu":           FixMTU{},
 	"delete-bridge":     DeleteBridge{},
 	"pause-networkd":    PauseNetworkd{},
 	"hand-over":         HandOver{},

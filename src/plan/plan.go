@@ -73,6 +73,7 @@ func planFor(p *planner, wanted state.State) Plan {
 	p.planFirewall()
 	p.planProfileReturns()
 	p.planLinks()
+	p.planMTU()
 	p.planBridgeFilter()
 	p.planMacvlanPath()
 	p.planHairpins()

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -185,7 +186,9 @@ func (p *planner) checkPlacement() {
 				Fix: "set expose-controller=true; moving it would change the address that its agents know",
 			})
 		}
-		if nic.Parent == p.Attachment.Parent && len(nic.Addresses) == 0 {
+		// An advertisement gets an instance an IPv6 address even where nothing that it sends gets out.
+		leased := func(addr netip.Addr) bool { return addr.Is4() || !slices.ContainsFunc(p.host.Primary, netip.Addr.Is4) }
+		if nic.Parent == p.Attachment.Parent && !slices.ContainsFunc(nic.Addresses, leased) {
 			p.report(Warning, spec.Error{
 				Option: spec.ModeOption, Cause: fmt.Sprintf("%s has no address on %s yet", instance.Ref, nic.Parent),
 				Fix: "if that lasts, the network has no DHCP or drops unknown MACs: " + otherWays,

@@ -31,7 +31,7 @@ const (
 // vanish at any moment. Its failure undoes nothing, and the daemon tries again.
 func Optional(step Step) bool {
 	switch step.(type) {
-	case SetHairpin, SetInstanceKey, Unpin, RouteMacvlan:
+	case SetHairpin, SetInstanceKey, Unpin, RouteMacvlan, FixMTU:
 		return true
 	}
 	return Deferred(step)

@@ -57,6 +57,17 @@ func (s CreateBridge) String() string {
 // Risk implements Step.
 func (CreateBridge) Risk() Risk { return Uplink }
 
+// FixMTU stops a bridge from taking the MTU of its smallest port.
+type FixMTU struct {
+	Bridge string `json:"bridge"`
+	MTU    int    `json:"mtu"`
+}
+
+func (s FixMTU) String() string { return fmt.Sprintf("fix the MTU of %s at %d", s.Bridge, s.MTU) }
+
+// Risk implements Step.
+func (FixMTU) Risk() Risk { return Harmless }
+
 // DeleteBridge removes our bridge.
 type DeleteBridge struct {
 	Name string          `json:"name"`

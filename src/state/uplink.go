@@ -22,6 +22,8 @@ type Bridge struct {
 	ID    string        `json:"id"`
 	Added netplan.Added `json:"added"`
 	Files []FileChange  `json:"files"`
+	// MTUBoot is the boot in which its MTU was last fixed.
+	MTUBoot string `json:"mtu-boot"`
 }
 
 // FileChange is a file as we found it, byte for byte, and as we left it.

@@ -186,6 +186,7 @@ network:
 		if boot {
 			host.Restart()
 			keepsLayer3(t, host, persistent)
+			host.Settled()
 		}
 		requireBridged(t, host)
 		host.Sh("ip link add small mtu 1300 master %s type veth peer name other", ourBridge)
@@ -211,7 +212,7 @@ func TestBridgeTakesTheAdvertisedAddressAndKeepsRenewingItsRoute(t *testing.T) {
 	requireBridged(t, host)
 	require.Equal(t, before, layer3(host))
 	// A route that was only copied would not come back.
-	host.Sh("ip -6 route del default; ip link set %[1]s down; ip link set %[1]s up", ourBridge)
+	host.Sh("ip -6 route del default; networkctl reconfigure %s", ourBridge)
 	online(t, host)
 	host.Restart()
 	requireBridged(t, host)
@@ -290,7 +291,7 @@ func TestLinkThatDropsUnknownMACsIsNotReportedAsWorking(t *testing.T) {
 	t.Cleanup(func() { router.Sh("iptables -t raw -D PREROUTING -m mac --mac-source %s -j DROP", mac) })
 	require.Contains(t, host.Must(rig.Sets("plan", bridgeUplink)...), "MACs will appear on the network")
 	host.Apply(bridgeUplink)
-	host.Sh("lxc init -q guest unheard -c volatile.eth0.hwaddr=%s -c linux.sysctl.net.ipv6.conf.default.disable_ipv6=1 -c linux.sysctl.net.ipv6.conf.all.disable_ipv6=1; lxc start unheard; sleep 2", mac)
+	host.Sh("lxc init -q guest unheard -c volatile.eth0.hwaddr=%s; lxc start unheard; sleep 2", mac)
 	require.Contains(t, host.Must("hostnet", "status"), "unheard has no address on hostnetbr0 yet; if that lasts, the network has no DHCP or drops unknown MACs")
 }
 

@@ -124,6 +124,10 @@ func TestOVSBridgeIsMadeUsedAsItIsAndNeverFiltered(t *testing.T) {
 	host.Sh(`mkdir -p /run/openvswitch; ovsdb-tool create /etc/openvswitch/conf.db 2>/dev/null || true
 		systemctl unmask -q ovsdb-server; systemctl start ovsdb-server
 		systemd-run -q ovs-vswitchd --pidfile --unixctl=/run/openvswitch/vswitchd.ctl`)
+	// The userspace datapath does not finish the checksums that a veth leaves to its hardware.
+	router, fill := rig.Shared(t, "router"), "POSTROUTING -p udp -j CHECKSUM --checksum-fill"
+	router.Sh("iptables -t mangle -A %s", fill)
+	t.Cleanup(func() { router.Sh("iptables -t mangle -D %s", fill) })
 	before := online(t, host)
 	host.Refuses([]string{bridgeUplink, "bridge-type=ovs", allowRemote}, "firewall-allowlist", "ovs")
 

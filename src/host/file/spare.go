@@ -50,7 +50,7 @@ func keepSpare(path string) error {
 // DropSpare ends a change to a file. A drop-in's folder goes with its last file.
 func DropSpare(path string) error {
 	err := errors.Join(Remove(spareOf(path)), Remove(temporary(path)))
-	if dir := filepath.Dir(path); strings.HasSuffix(dir, ".network.d") || strings.HasSuffix(dir, ".netdev.d") {
+	if dir := filepath.Dir(path); strings.HasSuffix(dir, ".network.d") {
 		RemoveEmptyDir(dir)
 	}
 	return err

@@ -15,7 +15,11 @@ import (
 	"lxd-hostnet/src/host/program"
 )
 
-const networkd = "systemd-networkd.service"
+const (
+	networkd       = "systemd-networkd.service"
+	networkdSocket = "systemd-networkd.socket"
+	keepDropIn     = "zz-hostnet-keep.conf"
+)
 
 func systemctl(ctx context.Context, args ...string) (string, error) {
 	out, err := program.Run(ctx, nil, "systemctl", append(args, networkd)...)
@@ -46,19 +50,22 @@ func Pause(ctx context.Context) error {
 // Asked to reload or to stop, networkd releases its leases and removes their addresses. So it is killed
 // instead, and its successor is told to keep what it finds. That also spares hand-made routes and rules.
 func HandOver(ctx context.Context) (err error) {
-	dropIns := keepDropIns()
 	defer func() {
 		// networkd has read them by now, and a later restart should behave as the files say.
-		for _, path := range dropIns {
+		written, _ := filepath.Glob("/run/systemd/network/*.d/" + keepDropIn) // also by a hand-over that was killed
+		for _, path := range written {
 			err = errors.Join(err, file.Remove(path))
 			file.RemoveEmptyDir(filepath.Dir(path))
 		}
 	}()
 	var unwritten error
-	for _, path := range dropIns {
+	for _, path := range keepDropIns() {
 		unwritten = errors.Join(unwritten, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte("[Network]\nKeepConfiguration=yes\n"), 0o644))
 	}
-	_, _ = systemctl(ctx, "reset-failed") // or a few changes in a row would hit its start limit
+	_, _ = systemctl(ctx, "reset-failed", networkdSocket) // or a few changes in a row would hit their start limits
+	// systemd holds networkd's netlink socket, with every event since the pause. A successor that replays
+	// those forgets its link-local address, and never asks for a router. Starting it makes a fresh socket.
+	_, _ = program.Run(ctx, nil, "systemctl", "stop", networkdSocket)
 	old, err := signalNetworkd(ctx, syscall.SIGKILL)
 	if err != nil {
 		return err
@@ -76,7 +83,7 @@ func keepDropIns() []string {
 		}
 	}
 	for i, network := range networks {
-		networks[i] = filepath.Join("/run/systemd/network", filepath.Base(network)+".d", "zz-hostnet-keep.conf")
+		networks[i] = filepath.Join("/run/systemd/network", filepath.Base(network)+".d", keepDropIn)
 	}
 	return networks
 }

@@ -5,6 +5,11 @@
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs -o mode=755 tmpfs /run
+# Nodes need tun for Open vSwitch's userspace datapath. It is 0666 wherever udev runs; this copy is the lab's alone.
+if [ -e /dev/net/tun ]; then
+	mknod -m 666 /run/tun c 10 200
+	mount --bind /run/tun /dev/net/tun
+fi
 mount --bind "$1" /etc/subuid
 mount --bind "$1" /etc/subgid
 shift
