@@ -18,10 +18,10 @@ const rounds = 5
 
 // Apply makes an edit. New config takes effect whole or not at all.
 func (e *Engine) Apply(ctx context.Context, edit state.Edit) (Outcome, error) {
-	return e.locked(ctx, always, func(unfinished error) (Outcome, error) { return e.apply(ctx, edit, unfinished) })
+	return e.locked(ctx, always, func(unfinished error) (Outcome, error) { return e.apply(ctx, edit, e.Permit, unfinished) })
 }
 
-func (e *Engine) apply(ctx context.Context, edit state.Edit, unfinished error) (Outcome, error) {
+func (e *Engine) apply(ctx context.Context, edit state.Edit, permit func(Outcome) error, unfinished error) (Outcome, error) {
 	o, err := e.Preview(ctx, edit)
 	switch {
 	case err != nil:
@@ -33,7 +33,12 @@ func (e *Engine) apply(ctx context.Context, edit state.Edit, unfinished error) (
 	case unfinished != nil:
 		err = unfinished
 	default:
-		err = e.applyChange(ctx, &o)
+		if o.Plan.Relinks && permit != nil {
+			err = permit(o)
+		}
+		if err == nil {
+			err = e.applyChange(ctx, &o)
+		}
 	}
 	return o, err
 }

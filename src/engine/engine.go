@@ -27,6 +27,8 @@ type Engine struct {
 	// Progress, if set, hears of each step before it runs.
 	Progress  func(step plan.Step, undoing bool)
 	Witnesses Witnesses
+	// Permit, if set, is asked before links are changed. Its error ends the apply, with nothing changed. A removal does not ask.
+	Permit func(Outcome) error
 }
 
 // New returns the engine of this machine.

@@ -25,7 +25,7 @@ func (e *Engine) Remove(ctx context.Context, edit state.Edit) (Outcome, error) {
 		if wanted.Config.Idle() && errors.Is(o.Facts.LXDError, facts.ErrNoLXD) {
 			wanted.Memory.LXD, wanted.Memory.BootID = nil, "" // what an uninstalled LXD held has gone with it
 		}
-		if o, err = e.apply(ctx, func(state.State) (state.State, error) { return wanted, nil }, unfinished); err != nil {
+		if o, err = e.apply(ctx, func(state.State) (state.State, error) { return wanted, nil }, nil, unfinished); err != nil {
 			return o, err
 		}
 		return o, o.leftovers()

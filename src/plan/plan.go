@@ -4,6 +4,7 @@ package plan
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"lxd-hostnet/src/facts"
@@ -27,7 +28,9 @@ type Plan struct {
 	// Staying says which networks of an earlier mode stay, and for whom.
 	Staying []string
 
-	Attachment  Attachment
+	Attachment Attachment
+	// Subnet is the one that peers should route to this host, if it has or will have one.
+	Subnet      netip.Prefix
 	Forwards    []Forward
 	Controllers []Controller
 	// Waiting means that the config needs LXD, which did not answer.

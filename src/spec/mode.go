@@ -19,6 +19,8 @@ const (
 	NAT     Mode = "nat"
 	Bridge  Mode = "bridge"
 	Macvlan Mode = "macvlan"
+	Routed  Mode = "routed"
+	Fan     Mode = "fan"
 )
 
 // BridgeKind is the driver of the bridge that we create.

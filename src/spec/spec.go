@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 )
@@ -24,6 +25,7 @@ type Spec struct {
 	BridgeType      BridgeKind
 	Profiles        []Ref
 	RollbackTimeout time.Duration
+	RoutedPool      netip.Prefix
 
 	ExposeController  bool
 	ControllerSSHPort uint16 // 0 forwards no SSH

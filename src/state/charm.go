@@ -17,6 +17,7 @@ type Charm struct {
 	Options *spec.Spec `json:"options,omitempty"`
 	// Adopted means that the config is still the one that the command line had applied.
 	Adopted bool `json:"adopted,omitempty"`
+	Mesh    Mesh `json:"mesh,omitzero"`
 	// Inherited names the application, now gone from this machine, whose config is still in force.
 	Inherited string `json:"inherited,omitempty"`
 	// FoundService means that the service was installed before the charm came.
