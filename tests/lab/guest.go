@@ -91,10 +91,12 @@ func (n *Node) Guest(ctx context.Context, project, name string) (*Guest, error) 
 	if err != nil {
 		return nil, err
 	}
-	_ = poll(ctx, optionalIPv6Wait, "an IPv6 address", func() (err error) {
-		g.IPv6, err = g.firstAddress(netip.Addr.Is6)
-		return err
-	})
+	if !fanOverlays.Contains(g.IPv4) {
+		_ = poll(ctx, optionalIPv6Wait, "an IPv6 address", func() (err error) {
+			g.IPv6, err = g.firstAddress(netip.Addr.Is6)
+			return err
+		})
+	}
 	// The route follows the address at once, if the network has a gateway.
 	_ = poll(ctx, time.Second, "a default route", func() error { return g.hasDefaultRoute(netlink.FAMILY_V4) })
 	if err := ctx.Err(); err != nil {

@@ -85,7 +85,7 @@ func Available() error {
 	if os.Geteuid() != 0 {
 		return errNotRoot
 	}
-	for _, tool := range []string{"lxd", "lxc", "mmdebstrap", "nsenter", "unshare", "ip", "tar"} {
+	for _, tool := range []string{"lxd", "lxc", "mmdebstrap", "nft", "nsenter", "unshare", "ip", "tar"} {
 		if _, err := exec.LookPath(tool); err != nil {
 			return fmt.Errorf("the lab needs %s: run make lab", tool)
 		}
@@ -186,7 +186,7 @@ func (l *Lab) start(ctx context.Context, opts Options) error {
 				return err
 			}
 			if n.kind == hostKind && !opts.Cluster {
-				if err := n.initStandalone(groupCtx); err != nil {
+				if err := n.Initialise(groupCtx); err != nil {
 					return err
 				}
 			}

@@ -64,7 +64,20 @@ func (l *Lab) AddHost(ctx context.Context) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := n.initStandalone(ctx); err != nil {
+	if err := n.Initialise(ctx); err != nil {
+		return nil, errors.Join(err, n.Remove(ctx))
+	}
+	return n, nil
+}
+
+// AddBareHost starts a fresh host whose LXD runs, but has no pool, network,
+// profile device or image. Initialise, FoundCluster or JoinCluster comes next.
+func (l *Lab) AddBareHost(ctx context.Context) (*Node, error) {
+	n, err := l.add(ctx, hostKind)
+	if err != nil {
+		return nil, err
+	}
+	if err := n.awaitLXD(ctx); err != nil {
 		return nil, errors.Join(err, n.Remove(ctx))
 	}
 	return n, nil
@@ -130,11 +143,11 @@ func (n *Node) create(ctx context.Context) error {
 }
 
 func (n *Node) instanceConfig() string {
-	const nic = "  %s: {type: nic, nictype: bridged, name: %[1]s, parent: %s, hwaddr: %q}\n"
+	const nic = "  %s: {type: nic, nictype: bridged, name: %[1]s, parent: %s, hwaddr: %q, host_name: %s}\n"
 	config := fmt.Sprintf(asset("node.yaml"), n.path("root"), idBase, idCount)
-	config += fmt.Sprintf(nic, "eth0", n.kind.link.bridge, n.MAC)
+	config += fmt.Sprintf(nic, "eth0", n.kind.link.bridge, n.MAC, n.port())
 	if n.kind == routerKind {
-		config += fmt.Sprintf(nic, "eth1", remoteLink.bridge, remoteLink.mac(routerNumber))
+		config += fmt.Sprintf(nic, "eth1", remoteLink.bridge, remoteLink.mac(routerNumber), n.port()+"-eth1")
 	}
 	return config
 }
@@ -191,6 +204,10 @@ func (n *Node) Reboot(ctx context.Context) error {
 	if n.kind != hostKind {
 		return nil
 	}
+	return n.awaitLXD(ctx)
+}
+
+func (n *Node) awaitLXD(ctx context.Context) error {
 	_, err := n.Run(ctx, "lxd", "waitready", "--timeout", "150")
 	return err
 }
@@ -214,6 +231,9 @@ func (n *Node) Remove(ctx context.Context) error {
 		if err := n.lab.SetReservation(ctx, n, n.IPv4); err != nil {
 			return err
 		}
+	}
+	if err := n.unrestrictPort(ctx); err != nil {
+		return err
 	}
 	// The name is free once the directory is gone, so that goes last.
 	return os.RemoveAll(n.path())
