@@ -4,7 +4,8 @@ options:
     default: auto
     description: |
       The network that new instances join: "nat" (LXD's network as it is),
-      "bridge" or "macvlan". "auto" is bridge if bridge-nic is set, else nat.
+      "bridge", "macvlan", "routed" or "fan". "auto" is bridge if bridge-nic
+      is set, fan if fan-underlay is, else nat.
       Existing instances stay where they are until the move-instances action.
   bridge-nic:
     type: string
@@ -23,6 +24,35 @@ options:
     type: string
     default: linux
     description: The kind of bridge that the charm creates, "linux" or "ovs".
+  fan-underlay:
+    type: string
+    default: ""
+    description: |
+      The /16 or /24 that the Fan runs over, or "auto" for the default route's.
+      An existing Fan network is adopted, and retargeted if no instance runs on it.
+  fan-overlay:
+    type: string
+    default: 240.0.0.0/8
+    description: The /8 or /16 that the Fan's instances get their addresses from.
+  routed-pool:
+    type: string
+    default: ""
+    description: |
+      In routed mode, an IPv4 network of which each host gets a /24. A bridge
+      that has instances keeps its subnet. Empty keeps every host's subnet.
+  routed-tunnel:
+    type: string
+    default: auto
+    description: |
+      How routed traffic crosses to another host: "none", "vxlan" (UDP port
+      8473, not encrypted), or "auto": direct if a probe from an instance's
+      subnet gets through, else VXLAN.
+  peers:
+    type: string
+    default: ""
+    description: |
+      In routed mode, machines outside this application, as a list of
+      ADDRESS[=SUBNET]. The other units are added by themselves.
   profile:
     type: string
     default: default
@@ -39,6 +69,13 @@ options:
     type: int
     default: 2222
     description: The host port for a controller's SSH, or 0 for none.
+  controller-address:
+    type: string
+    default: ""
+    description: |
+      Spare addresses that the provider routes to a host, as a list of SPARE or
+      SPARE@HOST-ADDRESS. An exposed controller carries one, so that its clients
+      need nothing. Only its API and SSH answer there.
   expose:
     type: string
     default: ""
@@ -57,6 +94,13 @@ options:
     description: |
       The host addresses, CIDRs or NICs that forwards listen on. Empty means
       whatever addresses the host has at the time, never loopback.
+  advertise-address:
+    type: string
+    default: ""
+    description: |
+      What clients dial for this host: a NIC, a CIDR, or PUBLIC@HOST-ADDRESS
+      pairs for floating IPs. Empty is the address of the client's remote or,
+      in a cluster, the source address of the member's default route.
   firewall-allowlist:
     type: string
     default: ""

@@ -40,7 +40,7 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
-	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchNeighbours, d.watchLXD, d.watchState} {
+	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchNeighbours, engine.WatchRoutes, d.watchLXD, d.watchState} {
 		watchers.Go(func() { news.Keep(ctx, watcher, d.wake) })
 	}
 	rulesChanged := news.NewBell()

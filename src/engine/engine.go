@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"time"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
@@ -29,6 +30,8 @@ type Engine struct {
 	Witnesses Witnesses
 	// Permit, if set, is asked before links are changed. Its error ends the apply, with nothing changed. A removal does not ask.
 	Permit func(Outcome) error
+
+	lastProbe time.Time
 }
 
 // New returns the engine of this machine.
@@ -127,13 +130,17 @@ func (e *Engine) Preview(ctx context.Context, edit state.Edit) (o Outcome, err e
 
 // observe reads the host and plans again.
 func (e *Engine) observe(ctx context.Context, o *Outcome, need facts.Need) (err error) {
+	need.Mesh = o.State.Memory.Routed || o.State.Config.Spec.EffectiveMode() == spec.Routed
 	if o.Facts, err = e.Host.Observe(ctx, need); err != nil {
 		return err
 	}
 	o.plan()
 	// A problem should name the program that holds a port.
 	more := facts.Need{LXD: o.Facts.LXD != nil, Silence: o.Facts.LXDError, Setup: need.Setup || o.Plan.NeedsSetup, Detail: need.Detail || o.Plan.Blocked()}
-	if more.Setup != need.Setup || more.Detail != need.Detail {
+	if more.Paths = need.Paths; len(o.Plan.Paths) > 0 && o.State.Memory.Routed && need.Paths == nil && time.Since(e.lastProbe) > probeInterval {
+		more.Paths, e.lastProbe = o.Plan.Paths, time.Now()
+	}
+	if more.Setup != need.Setup || more.Detail != need.Detail || len(more.Paths) != len(need.Paths) {
 		return e.observe(ctx, o, more)
 	}
 	return nil

@@ -32,7 +32,7 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 		f.LXD, f.LXDError = localLXD.Observe(ctx)
 	}
 	// Links are read after LXD, so that every port and bridge that it named is among them.
-	var errs [7]error
+	var errs [8]error
 	f.Network, errs[0] = link.Observe(ctx)
 	f.Listeners, errs[1] = socket.Listeners(need.Detail || f.LXDError != nil)
 	f.Ephemeral, errs[2] = socket.Ephemeral()
@@ -43,7 +43,10 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 	if need.Setup {
 		f.Setup, errs[5] = observeSetup(ctx)
 	}
-	errs[6] = <-firewallRead
+	if need.Mesh {
+		f.Mesh, errs[6] = observeMesh(ctx, need.Paths)
+	}
+	errs[7] = <-firewallRead
 	return f, errors.Join(errs[:]...)
 }
 
@@ -73,6 +76,22 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 		return localLXD.EditProfile(ctx, step.Profile, step.Device, step.NIC, step.Switch)
 	case plan.Unpin:
 		return localLXD.Unpin(ctx, step.Instance, step.Device)
+	case plan.EditNetwork:
+		return localLXD.EditNetwork(ctx, step.Name, step.Keys, step.Edit)
+	case plan.CreateFan:
+		return localLXD.CreateFan(ctx, step.Fan)
+	case plan.DeleteFan:
+		return localLXD.DeleteFan(ctx)
+	case plan.NoteMember:
+		return localLXD.NoteMember(ctx, step.Member, step.Note)
+	case plan.SetAlias:
+		return localLXD.SetAlias(ctx, step.Instance, step.Link, step.Address, step.On)
+	case plan.SetTunnel:
+		return link.SetTunnel(step.Local, step.MTU)
+	case plan.RoutePeers:
+		return link.RoutePeers(step.Add, step.Remove)
+	case plan.Exempt:
+		return firewall.Exempt(ctx, step.From, step.To, step.Digest())
 	case plan.SetSwitch:
 		return link.SetSwitch(step.Switch, step.On)
 	case plan.LoadBridgeNetfilter:
@@ -100,5 +119,6 @@ var (
 	WatchLXD        news.Watcher = localLXD.Watch
 	WatchAddresses  news.Watcher = link.WatchAddresses
 	WatchNeighbours news.Watcher = link.WatchNeighbours
+	WatchRoutes     news.Watcher = link.WatchRoutes
 	WatchRules      news.Watcher = firewall.Watch
 )

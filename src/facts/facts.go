@@ -14,6 +14,8 @@ type Need struct {
 	// Silence is why LXD is not asked, if it failed a moment ago.
 	Silence error
 	Setup   bool
+	Mesh    bool
+	Paths   []Path
 	Detail  bool // open connections, and the names of the programs that hold ports
 }
 
@@ -28,6 +30,7 @@ type Facts struct {
 	LXD       *LXD // nil if it was not asked, or did not answer
 	LXDError  error
 	Setup     *Setup // nil unless it was asked for
+	Mesh      *Mesh  // likewise
 }
 
 // Firewall is the packet filter.

@@ -14,18 +14,13 @@ var ErrNoLXD = errors.New("LXD is not installed")
 
 // LXD is what LXD has on this host. The last answer is stored, so the tags are a stored format.
 type LXD struct {
-	Clustered bool         `json:"clustered,omitempty"`
-	Profiles  []Profile    `json:"profiles,omitempty"`
-	Networks  []LXDNetwork `json:"networks,omitempty"`
-	Instances []Instance   `json:"instances,omitempty"` // oldest first
-	Forwards  []LXDForward `json:"forwards,omitempty"`
-}
-
-// LXDNetwork is a bridge that LXD manages.
-type LXDNetwork struct {
-	Name string `json:"name"`
-	// External is whether outside machines are on the bridge too.
-	External bool `json:"external,omitempty"`
+	Members []Member `json:"members,omitempty"` // by name; none outside a cluster
+	// AliasesElsewhere is the spare addresses that controllers on other members have.
+	AliasesElsewhere []netip.Addr `json:"aliases-elsewhere,omitempty"`
+	Profiles         []Profile    `json:"profiles,omitempty"`
+	Networks         []LXDNetwork `json:"networks,omitempty"`
+	Instances        []Instance   `json:"instances,omitempty"` // oldest first
+	Forwards         []LXDForward `json:"forwards,omitempty"`
 }
 
 // LXDForward is a host port that a proxy device or a network forward takes.
@@ -69,6 +64,7 @@ const (
 // NIC is a network device of an instance.
 type NIC struct {
 	Device string  `json:"device"`
+	Name   string  `json:"name,omitempty"` // inside the instance
 	Type   NICType `json:"type"`
 	Parent string  `json:"parent,omitempty"`
 	Port   string  `json:"port,omitempty"` // its end on the host, while it runs

@@ -38,6 +38,9 @@ type Switch string
 // FilterTagged makes VLAN-tagged frames pass through iptables. It exists once br_netfilter is loaded.
 const FilterTagged Switch = "/proc/sys/net/bridge/bridge-nf-filter-vlan-tagged"
 
+// ForwardIPv4 makes the host a router.
+const ForwardIPv4 Switch = "/proc/sys/net/ipv4/ip_forward"
+
 // FilterSwitches returns the switches that make one bridge's frames pass through iptables.
 func FilterSwitches(bridge string) []Switch {
 	dir := "/sys/class/net/" + bridge + "/bridge/"
@@ -82,6 +85,16 @@ func (n Network) Link(name string) (Link, bool) {
 		return Link{}, false
 	}
 	return n.Links[at], true
+}
+
+// LinkWith finds the link that has an address.
+func (n Network) LinkWith(addr netip.Addr) (Link, bool) {
+	for _, link := range n.Links {
+		if slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Addr() == addr }) {
+			return link, true
+		}
+	}
+	return Link{}, false
 }
 
 // Ports lists the names of a bridge's ports.

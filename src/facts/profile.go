@@ -64,8 +64,14 @@ func (l LXD) Inherited(instance Instance, device string) (Device, spec.Ref) {
 	return nil, spec.Ref{}
 }
 
-// Marked reports whether any object carries a key of ours.
+// Marked reports whether any object that this host answers for carries a key of ours.
 func (l LXD) Marked() bool {
-	return slices.ContainsFunc(l.Profiles, func(p Profile) bool { return p.Switch != nil }) ||
+	return slices.ContainsFunc(l.Members, func(m Member) bool { return m.Self && !m.Note.IsZero() }) ||
+		len(l.Members) == 0 && l.marksShared() ||
 		slices.ContainsFunc(l.Instances, func(i Instance) bool { return i.Mapping != "" || len(i.Pins) > 0 })
+}
+
+func (l LXD) marksShared() bool {
+	return slices.ContainsFunc(l.Networks, func(n LXDNetwork) bool { return n.Edit != nil }) ||
+		slices.ContainsFunc(l.Profiles, func(p Profile) bool { return p.Switch != nil })
 }

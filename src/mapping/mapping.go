@@ -23,6 +23,10 @@ type Mapping struct {
 	Ports     []Port       `json:"ports"`
 	// Hosts lists the addresses that the host listens on. Empty means all that it has.
 	Hosts []netip.Addr `json:"hosts,omitempty"`
+	// Advertised, if set, is what to dial for the host, whichever address a client knows.
+	Advertised []netip.Addr `json:"advertised,omitempty"`
+	// Alias is the spare address that the instance carries, which needs no redirect.
+	Alias netip.Addr `json:"alias,omitzero"`
 }
 
 // Port is one forwarded TCP port.
@@ -50,7 +54,7 @@ func Decode(text string) (Mapping, error) {
 		return Mapping{}, fmt.Errorf("%s has version %d, and this hostnet reads %d: upgrade it", Key, m.Version, version)
 	case len(m.Addresses) > most || len(m.Ports) > most:
 		return Mapping{}, fmt.Errorf("%s has more than %d addresses or ports", Key, most)
-	case slices.ContainsFunc(slices.Concat(m.Addresses, m.Hosts), func(a netip.Addr) bool { return !Dialable(a) }):
+	case slices.ContainsFunc(slices.Concat(m.Addresses, m.Hosts, m.Advertised), func(a netip.Addr) bool { return !Dialable(a) }):
 		return Mapping{}, fmt.Errorf("%s holds an address that no other machine could have", Key)
 	case slices.ContainsFunc(m.Ports, func(p Port) bool { return p.Host == 0 }):
 		return Mapping{}, fmt.Errorf("%s holds port 0", Key)
@@ -91,6 +95,9 @@ func (m Mapping) Redirects(known []netip.Addr) []Redirect {
 	if len(m.Hosts) > 0 {
 		listening := slices.DeleteFunc(slices.Clone(known), func(a netip.Addr) bool { return !slices.Contains(m.Hosts, a) })
 		hosts = slices.Concat(listening, m.Hosts)
+	}
+	if len(m.Advertised) > 0 {
+		hosts = m.Advertised
 	}
 	var redirects []Redirect
 	for _, addr := range m.Addresses {

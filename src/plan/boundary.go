@@ -114,6 +114,12 @@ func (f firewall) sortArrivals(table *rules.Table, chain, inside, outside string
 	for _, link := range f.inventory.private() {
 		table.Add(chain, "-i", link, inside)
 	}
+	if f.routing.tunnel && f.family == rules.IPv4 {
+		table.Add(chain, "-i", spec.TunnelLink, inside)
+	}
+	if match, some := f.match(f.trustedSources, "src"); some {
+		table.Add(chain, match, inside)
+	}
 	for _, bridge := range f.shared {
 		instances, lookalikes := f.sortPorts(bridge)
 		for _, port := range lookalikes {
@@ -215,8 +221,6 @@ func (p *planner) checkFilter() {
 
 // FacesOutward reports whether one of the host's addresses is on a link that other machines are on.
 func (p Plan) FacesOutward(addr netip.Addr) bool {
-	private := p.inventory.private()
-	return slices.ContainsFunc(p.inventory.network.Links, func(link facts.Link) bool {
-		return !slices.Contains(private, link.Name) && slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Addr() == addr })
-	})
+	link, found := p.inventory.network.LinkWith(addr)
+	return found && !slices.Contains(p.inventory.private(), link.Name)
 }

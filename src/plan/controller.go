@@ -46,6 +46,7 @@ func (p *planner) controllerForwards(book portBook) []Forward {
 		}
 	}
 	p.Memory.Controllers = p.allocate(exposed, book)
+	p.allocateSpares(exposed)
 
 	var forwards []Forward
 	for _, instance := range p.inventory.Instances {
@@ -55,7 +56,7 @@ func (p *planner) controllerForwards(book portBook) []Forward {
 		}
 		ports := p.Memory.Controllers[instance.ID()]
 		p.Controllers = append(p.Controllers, Controller{Instance: instance.Ref, Exposure: exposure, Ports: ports})
-		for _, forward := range forwardsTo(instance, ports) {
+		for _, forward := range slices.Concat(forwardsTo(instance, ports), spareForwards(instance, ports.Spare)) {
 			forward.From = exposure.Allow
 			forwards = append(forwards, forward)
 		}
@@ -90,6 +91,7 @@ func (p *planner) allocate(exposed []facts.Instance, book portBook) map[string]s
 	used := map[uint16]bool{}
 	for _, instance := range exposed {
 		kept := p.memory.Controllers[instance.ID()]
+		kept.Spare = netip.Addr{} // allocateSpares decides
 		if kept.SSHBase != sshBase {
 			kept.SSH, kept.SSHBase = 0, sshBase
 		}
@@ -146,18 +148,21 @@ func (p *planner) checkNamedControllers() {
 
 // planMappings tells clients, on each controller's instance, which host ports lead to it.
 func (p *planner) planMappings() {
-	published := map[spec.Ref]string{}
+	published, aliases := map[spec.Ref]string{}, map[spec.Ref]netip.Addr{}
+	advertised := p.advertised()
 	for i := range p.Controllers {
 		controller := &p.Controllers[i]
 		controller.Mapping = p.mappingOf(controller.Instance)
 		if len(controller.Mapping.Ports) > 0 {
-			published[controller.Instance] = controller.Mapping.Encode()
+			controller.Mapping.Advertised, controller.Mapping.Alias = advertised, controller.Ports.Spare
+			published[controller.Instance], aliases[controller.Instance] = controller.Mapping.Encode(), controller.Ports.Spare
 		}
 	}
 	if p.host.LXD == nil {
 		return
 	}
 	for _, instance := range p.inventory.Instances {
+		p.planAlias(instance, aliases[instance.Ref])
 		// Clients ignore a stopped controller, and an edit could collide with its next start.
 		resting := !instance.Running && p.Memory.Controllers[instance.ID()] != state.Allocation{}
 		if value := published[instance.Ref]; value != instance.Mapping && !resting {
@@ -175,7 +180,7 @@ func (p *planner) mappingOf(controller spec.Ref) mapping.Mapping {
 		return append(list, addr)
 	}
 	for _, forward := range p.Forwards {
-		if forward.Option == spec.Expose || forward.Target != controller || len(forward.Translations) == 0 {
+		if forward.Option == spec.Expose || forward.isSpare() || forward.Target != controller || len(forward.Translations) == 0 {
 			continue
 		}
 		m.Ports = append(m.Ports, mapping.Port{Instance: forward.TargetPorts.First, Host: forward.Listen.Ports.First})

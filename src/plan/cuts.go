@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"net/netip"
 	"slices"
 
 	"lxd-hostnet/src/facts"
@@ -57,7 +58,7 @@ func (p policy) forwardOf(flow facts.Flow) (*Forward, bool) {
 // admits is the filter's verdict on a flow to an instance.
 func (p policy) admits(flow facts.Flow) bool {
 	client := flow.Client.Addr()
-	if _, instance := p.inventory.owners[client]; instance || slices.Contains(p.inventory.local, client) {
+	if _, instance := p.inventory.owners[client]; instance || slices.Contains(p.inventory.local, client) || slices.ContainsFunc(p.trustedSources, func(n netip.Prefix) bool { return n.Contains(client) }) {
 		return true
 	}
 	if forward, ok := p.forwardOf(flow); ok {

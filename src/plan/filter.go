@@ -48,10 +48,17 @@ func (p Plan) filters() bool {
 // first, so that a source which is removed loses its open connections too.
 func (f firewall) filterTable() *rules.Table {
 	table := rules.NewTable(rules.TableID{Family: f.family, Name: rules.Mangle}, rules.Host)
+	f.guardTunnels(table)
+	spares := f.spareAddresses()
+	if f.filters() || len(spares) > 0 {
+		table.Hook("FORWARD", filterArrivals)
+	}
+	for _, spare := range spares {
+		table.Add(filterArrivals, rules.ToAddress(spare), "-j DROP") // what was not translated
+	}
 	if !f.filters() {
 		return table
 	}
-	table.Hook("FORWARD", filterArrivals)
 	table.Add(filterArrivals, replies)
 	f.sortArrivals(table, filterArrivals, "-j RETURN", "-g "+filterDepartures)
 	f.sortDepartures(table, filterDepartures, "-g "+filterGuard, "-g "+filterBridged)

@@ -90,6 +90,9 @@ func (p *planner) obstacle(f Forward, ports portBook) *spec.Error {
 	if f.Listen.Protocol == spec.TCP && p.isController(f.instance) && slices.ContainsFunc(databasePorts, f.TargetPorts.Contains) {
 		return &spec.Error{Cause: "that would publish a Juju controller's database", Fix: "leave out ports 17666 and 37017"}
 	}
+	if f.isSpare() {
+		return nil
+	}
 	if f.Listen.Specific() && !f.instance.Ref.IsZero() && !slices.Contains(p.inventory.local, f.Listen.Address) {
 		return &spec.Error{Cause: "this host does not have the address " + f.Listen.Address.String(), Fix: "use one that it has, or leave the address out"}
 	}
@@ -118,14 +121,18 @@ func (p *planner) listens(listen spec.Listen) []spec.Listen {
 func (p *planner) exposedAddresses() []netip.Addr {
 	var addresses []netip.Addr
 	for _, selector := range p.config.Spec.ExposeAddress {
-		for _, link := range p.host.Links {
-			for _, prefix := range link.Addresses {
-				// A NIC's name keeps its meaning once the NIC is bridged.
-				names := append(p.host.Ports(link.Name), link.Name)
-				selected := slices.ContainsFunc(names, func(name string) bool { return selector.Selects(name, prefix.Addr()) })
-				if selected && !slices.Contains(addresses, prefix.Addr()) {
-					addresses = append(addresses, prefix.Addr())
-				}
+		addresses = append(addresses, slices.DeleteFunc(p.selected(selector), func(addr netip.Addr) bool { return slices.Contains(addresses, addr) })...)
+	}
+	return addresses
+}
+
+func (p *planner) selected(selector spec.Selector) []netip.Addr {
+	var addresses []netip.Addr
+	for _, link := range p.host.Links {
+		for _, prefix := range link.Addresses {
+			// A NIC's name keeps its meaning once the NIC is bridged.
+			if slices.ContainsFunc(append(p.host.Ports(link.Name), link.Name), func(name string) bool { return selector.Selects(name, prefix.Addr()) }) {
+				addresses = append(addresses, prefix.Addr())
 			}
 		}
 	}

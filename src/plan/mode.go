@@ -23,6 +23,8 @@ func (a Attachment) String() string {
 	switch {
 	case a.Parent == "":
 		return string(a.Mode)
+	case a.Mode == spec.Fan:
+		return "fan " + a.Parent
 	case a.Mode == spec.Macvlan:
 		return "macvlan on " + a.Parent
 	case a.NIC == "":
@@ -36,6 +38,10 @@ type relinking struct {
 	dropBridge, dropMacvlan bool
 	makeBridge              *bridging
 	makeMacvlan             bool
+	// reroute means entering or leaving routed mode.
+	reroute bool
+	// fan is the step that sets the Fan up, and its undo.
+	fan [2]Step
 	// ready means that the attachment exists once this plan has run.
 	ready bool
 	// held means that the mode can't be carried out, so all that it has set up stays as it is.
@@ -45,14 +51,16 @@ type relinking struct {
 }
 
 func (r relinking) changesLinks() bool {
-	return r.dropBridge || r.dropMacvlan || r.makeBridge != nil || r.makeMacvlan
+	return r.dropBridge || r.dropMacvlan || r.makeBridge != nil || r.makeMacvlan || r.reroute
 }
 
 func (p *planner) decideMode() {
 	p.Memory.Bridge, p.Memory.Macvlan = p.memory.Bridge, p.memory.Macvlan
 	p.Attachment.Mode = p.config.Spec.EffectiveMode()
 	if problem := p.relink(); problem != nil {
-		problem.Option = spec.BridgeNIC
+		if problem.Option = spec.BridgeNIC; p.Attachment.Mode == spec.Fan {
+			problem.Option = spec.FanUnderlay
+		}
 		p.report(Blocking, *problem)
 		p.links, p.Memory.Uplink = relinking{held: true}, p.memory.Uplink
 	}
@@ -68,10 +76,16 @@ func (p *planner) relink() *spec.Error {
 	want, own := p.Attachment, p.memory.Bridge
 	_, exists := p.host.Link(want.Parent)
 	switch {
+	case want.Mode == spec.Fan && p.links.dropBridge:
+		p.links.later = true // LXD binds the Fan to the link that has the address when it is set up
+	case want.Mode == spec.Fan:
+		return p.decideFan()
 	case want.Parent == "":
 	case p.links.dropBridge && (want.NIC != "" || want.Parent == own.NIC):
 		p.links.later = true
 		p.note("Then the host goes on to %s.", want)
+	case want.NIC != "" && p.memory.Routed:
+		p.links.later = true // our routes to peers go first, or they would move with the uplink
 	case want.NIC != "" && own != nil && exists:
 		p.links.ready = true
 	case want.NIC != "":
@@ -92,7 +106,7 @@ func (p *planner) mayRelink() bool {
 }
 
 func (p *planner) chooseAttachment() *spec.Error {
-	if p.Attachment.Mode == spec.NAT {
+	if mode := p.Attachment.Mode; mode != spec.Bridge && mode != spec.Macvlan {
 		return nil
 	}
 	uplink, problem := p.findUplink()
@@ -209,9 +223,13 @@ func (p *planner) retire(network string, users []string, inTheWay bool) (drop bo
 	if inTheWay {
 		return false, &spec.Error{Cause: use, Fix: "set mode=nat, run move-instances, and then make this change"}
 	}
+	p.stays(use)
+	return false, nil
+}
+
+func (p *planner) stays(use string) {
 	p.Staying = append(p.Staying, use)
 	p.report(Warning, spec.Error{Option: spec.ModeOption, Cause: use + ", so it stays", Fix: "it goes once move-instances has moved them"})
-	return false, nil
 }
 
 // users names the instances, and the profiles other than those we switched, that have a NIC on a link.
@@ -248,11 +266,15 @@ func (p *planner) bridgeUsers(own *state.Bridge) []string {
 // planLinks plans what decideMode chose.
 func (p *planner) planLinks() {
 	if !p.links.changesLinks() {
+		p.planRoutes()
 		return
 	}
 	p.Relinks = true
 	if !p.host.Setup.Installed {
 		p.add(Install{})
+	}
+	if p.Attachment.Mode != spec.Routed || !p.links.dropBridge {
+		p.planRoutes() // otherwise they would be moved with the uplink; the next plan adds them
 	}
 	if p.links.dropMacvlan {
 		p.add(SetMacvlan{}, SetMacvlan{Parent: p.memory.Macvlan})

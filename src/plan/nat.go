@@ -22,18 +22,11 @@ var (
 // itself checks the source, and for the host and its instances, which always pass.
 func (f firewall) natTable() *rules.Table {
 	table := rules.NewTable(rules.TableID{Family: f.family, Name: rules.NAT}, rules.Host)
-	var outside, inside []rules.Leaf
-	for _, forward := range f.Forwards {
-		for _, t := range forward.Translations {
-			if f.family.Has(t.Target) {
-				outside = append(outside, f.outsideLeaf(forward, t))
-				inside = append(inside, leafFor(t, rules.Text(listenMatch(t), label(accepted, t), dnat(t))))
-			}
-		}
-	}
+	outside, inside := f.natLeaves(false)
 	if len(inside) == 0 {
 		return table
 	}
+	f.addSpares(table)
 	table.AddTree(rules.Tree{Root: natOutside, Match: rules.ToPorts}, outside)
 	table.AddTree(rules.Tree{Root: natInside, Match: rules.ToPorts}, inside)
 
@@ -49,6 +42,19 @@ func (f firewall) natTable() *rules.Table {
 
 	f.addHairpins(table)
 	return table
+}
+
+// natLeaves returns the rules of the forwards on spare addresses, or of all others.
+func (f firewall) natLeaves(spare bool) (outside, inside []rules.Leaf) {
+	for _, forward := range f.Forwards {
+		for _, t := range forward.Translations {
+			if f.family.Has(t.Target) && forward.isSpare() == spare {
+				outside = append(outside, f.outsideLeaf(forward, t))
+				inside = append(inside, leafFor(t, rules.Text(listenMatch(t), label(accepted, t), dnat(t))))
+			}
+		}
+	}
+	return outside, inside
 }
 
 func (f firewall) loopback() string {

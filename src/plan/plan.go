@@ -3,6 +3,7 @@
 package plan
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -25,10 +26,15 @@ type Plan struct {
 	Relinks bool
 	// NeedsSetup means that this plan is incomplete: build it again, from facts with their Setup.
 	NeedsSetup bool
+	// Paths is what to probe, for routed-tunnel=auto to decide.
+	Paths []facts.Path
+	Peers []Peer
 	// Staying says which networks of an earlier mode stay, and for whom.
 	Staying []string
 
 	Attachment Attachment
+	// Address is the one that peers know this host by.
+	Address netip.Addr
 	// Subnet is the one that peers should route to this host, if it has or will have one.
 	Subnet      netip.Prefix
 	Forwards    []Forward
@@ -38,8 +44,9 @@ type Plan struct {
 	// Memory is to be stored once the Steps have run.
 	Memory state.Memory
 
-	config    spec.Config
-	inventory inventory
+	config         spec.Config
+	inventory      inventory
+	trustedSources []netip.Prefix
 }
 
 // planner holds the input of Build, and the plan so far.
@@ -50,8 +57,11 @@ type planner struct {
 	host      facts.Facts
 	repairing bool
 
-	links  relinking
-	shared []string // the sharedBridges
+	charm   state.Charm
+	links   relinking
+	routing routing
+	leaving bool     // this plan tells the cluster that we are
+	shared  []string // the sharedBridges
 }
 
 // Build plans for wanted, on a host where committed is in force.
@@ -65,24 +75,31 @@ func Repair(committed state.State, host facts.Facts) Plan {
 }
 
 func planFor(p *planner, wanted state.State) Plan {
-	p.config, p.memory = wanted.Config, wanted.Memory
-	p.Waiting = p.host.LXD == nil && !p.config.Idle()
+	p.config, p.memory, p.charm = wanted.Config, wanted.Memory, wanted.Charm
+	// A host with no LXD can still route to the instances of others.
+	onlyRoutes := p.config.Spec.EffectiveMode() == spec.Routed && errors.Is(p.host.LXDError, facts.ErrNoLXD) && !p.config.ExposesControllers() && len(p.config.Spec.Forwards) == 0
+	p.Waiting = p.host.LXD == nil && !p.config.Idle() && !onlyRoutes
 	p.recallLXD()
 	p.decideMode()
-	p.shared = p.sharedBridges()
+	p.decideRouted()
+	p.shared, p.trustedSources = p.sharedBridges(), p.trusted()
 	p.resolveForwards()
 	p.checkFilter()
 
 	p.planFirewall()
+	p.planLeaving()
 	p.planProfileReturns()
+	p.planFan()
+	p.planNetworkAddress()
 	p.planLinks()
 	p.planMTU()
-	p.planBridgeFilter()
+	p.planSwitches()
 	p.planMacvlanPath()
 	p.planHairpins()
 	p.planMappings()
 	p.planProfileSwitches()
 	p.planUnpins()
+	p.planMemberNote()
 
 	p.noteBorrowedBridges()
 	p.checkPlacement()

@@ -19,13 +19,13 @@ func (p Plan) listed(profile spec.Ref) bool {
 // planProfileReturns gives back the profiles that should not be ours. It comes before
 // any network is removed, so that no instance can be created on one that is going.
 func (p *planner) planProfileReturns() {
-	if p.host.LXD == nil || p.links.held {
+	if p.host.LXD == nil || p.links.held || !p.mayGiveBack() {
 		return
 	}
 	leaving := p.links.dropBridge || p.links.dropMacvlan
 	for _, profile := range p.inventory.Profiles {
 		switched := profile.Switch
-		if switched == nil || p.Attachment.Mode != spec.NAT && p.listed(profile.Ref) && !leaving {
+		if switched == nil || p.Attachment.Parent != "" && p.listed(profile.Ref) && !leaving {
 			continue
 		}
 		now := profile.NICs[switched.Device]
@@ -42,11 +42,7 @@ func (p *planner) planProfileSwitches() {
 	if p.host.LXD == nil || !p.links.ready {
 		return
 	}
-	if p.inventory.Clustered {
-		p.report(Warning, spec.Error{
-			Option: spec.Profile, Cause: "a cluster's profiles serve all its members, so none is switched",
-			Fix: fmt.Sprintf("once every member has %s, give the profile a NIC on it", p.Attachment.Parent),
-		})
+	if !p.everyMemberHas() || !p.isWriter() {
 		return
 	}
 	for _, ref := range p.config.Spec.Profiles {
@@ -78,7 +74,7 @@ func (p *planner) follows(instance facts.Instance) bool {
 }
 
 func (p *planner) switchProfile(profile facts.Profile) {
-	if profile.Bare && profile.Ref == (spec.Ref{Project: spec.DefaultProject, Name: "default"}) {
+	if profile.Bare && profile.Ref == spec.DefaultProfile {
 		// A NIC there now would make `lxd init` fail, or skip its own network.
 		p.report(Warning, spec.Error{Option: spec.Profile, Cause: "LXD is not initialised yet", Fix: "the default profile is switched when it is"})
 		return
@@ -101,10 +97,13 @@ func (p *planner) attachedNIC(nic facts.Device, device string) facts.Device {
 	if p.Attachment.Mode == spec.Macvlan {
 		nicType = facts.Macvlan
 	}
-	if facts.NICType(nic["nictype"]) == nicType && nic["parent"] == p.Attachment.Parent {
+	if (facts.NICType(nic["nictype"]) == nicType || p.Attachment.Mode == spec.Fan) && nic.Network() == p.Attachment.Parent {
 		return nic
 	}
 	attached := facts.Device{"type": "nic", "nictype": string(nicType), "parent": p.Attachment.Parent}
+	if p.Attachment.Mode == spec.Fan {
+		attached = facts.Device{"type": "nic", "network": p.Attachment.Parent}
+	}
 	if nic == nil {
 		attached["name"] = device
 	}
@@ -146,7 +145,7 @@ func (p *planner) planUnpins() {
 func (p *planner) noteBorrowedBridges() {
 	for _, instance := range p.inventory.Instances {
 		for _, nic := range instance.NICs {
-			ours := p.memory.Bridge != nil && nic.Parent == p.memory.Bridge.Name
+			ours := p.memory.Bridge != nil && nic.Parent == p.memory.Bridge.Name || nic.Parent == spec.FanNetwork
 			if !ours && nic.Type == facts.Bridged && nic.Parent != p.Attachment.Parent && p.placed(instance, nic.Device) {
 				p.Staying = append(p.Staying, fmt.Sprintf("%s is still used by %s", nic.Parent, instance.Ref))
 			}
@@ -188,7 +187,7 @@ func (p *planner) checkPlacement() {
 		}
 		// An advertisement gets an instance an IPv6 address even where nothing that it sends gets out.
 		leased := func(addr netip.Addr) bool { return addr.Is4() || !slices.ContainsFunc(p.host.Primary, netip.Addr.Is4) }
-		if nic.Parent == p.Attachment.Parent && !slices.ContainsFunc(nic.Addresses, leased) {
+		if nic.Parent == p.Attachment.Parent && p.Attachment.Mode != spec.Fan && !slices.ContainsFunc(nic.Addresses, leased) {
 			p.report(Warning, spec.Error{
 				Option: spec.ModeOption, Cause: fmt.Sprintf("%s has no address on %s yet", instance.Ref, nic.Parent),
 				Fix: "if that lasts, the network has no DHCP or drops unknown MACs: " + otherWays,

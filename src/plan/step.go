@@ -31,7 +31,7 @@ const (
 // vanish at any moment. Its failure undoes nothing, and the daemon tries again.
 func Optional(step Step) bool {
 	switch step.(type) {
-	case SetHairpin, SetInstanceKey, Unpin, RouteMacvlan, FixMTU:
+	case SetHairpin, SetInstanceKey, Unpin, RouteMacvlan, FixMTU, NoteMember, SetAlias:
 		return true
 	}
 	return Deferred(step)
@@ -39,8 +39,13 @@ func Optional(step Step) bool {
 
 // Deferred reports whether a step waits for the commit: no instance may be created on a network that can still be rolled back.
 func Deferred(step Step) bool {
-	edit, is := step.(EditProfile)
-	return is && edit.Switch != nil
+	switch step := step.(type) {
+	case EditProfile:
+		return step.Switch != nil
+	case NoteMember:
+		return step.Note.Attachment != ""
+	}
+	return false
 }
 
 // OnDisk reports whether a step is about the files that the next boot's network is built from.

@@ -37,7 +37,7 @@ type EditProfile struct {
 func (s EditProfile) String() string {
 	text := fmt.Sprintf("give back %s of the profile %s", s.Device, s.Profile)
 	if s.Switch != nil {
-		text = fmt.Sprintf("put %s of the profile %s on %s (%s)", s.Device, s.Profile, s.NIC.Network(), s.NIC["nictype"])
+		text = fmt.Sprintf("put %s of the profile %s on %s", s.Device, s.Profile, s.NIC.Network())
 	}
 	if len(s.Pins) > 0 {
 		text += ", pinning these where they are: " + Brief(s.Pins)

@@ -20,14 +20,17 @@ func (p *planner) inspectedBridges() []string {
 	})
 }
 
-// planBridgeFilter uses each bridge's own switches, so that other bridges stay as they are.
-func (p *planner) planBridgeFilter() {
+// planSwitches filters by each bridge's own switches, so that other bridges stay as they are.
+func (p *planner) planSwitches() {
 	bridges := p.inspectedBridges()
 	wanted := map[facts.Switch]bool{}
 	for _, bridge := range bridges {
 		for _, name := range facts.FilterSwitches(bridge) {
 			wanted[name] = true
 		}
+	}
+	if p.Attachment.Mode == spec.Routed && !p.routing.held && p.probeSource().IsValid() {
+		wanted[facts.ForwardIPv4] = true
 	}
 	if _, loaded := p.host.Switches[facts.FilterTagged]; len(bridges) > 0 && !loaded {
 		p.add(LoadBridgeNetfilter{})
@@ -47,7 +50,8 @@ func (p *planner) planBridgeFilter() {
 		}
 	}
 	for _, name := range p.memory.Originals.Switches {
-		if !wanted[name] && p.host.Switches[name] {
+		// Forwarding is never turned off again: LXD needs it too.
+		if !wanted[name] && p.host.Switches[name] && name != facts.ForwardIPv4 {
 			p.add(SetSwitch{name, false}, SetSwitch{name, true})
 			p.Memory.Originals.Switches = append(p.Memory.Originals.Switches, name)
 		}

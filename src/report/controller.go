@@ -17,7 +17,9 @@ type Controller struct {
 	Exposed  bool         `json:"exposed"`
 	Allow    spec.Sources `json:"allow,omitzero"`
 	// Addresses is the instance's own, which Juju dials. API and SSH are where the host takes that traffic.
-	Addresses []netip.Addr       `json:"addresses"`
+	Addresses []netip.Addr `json:"addresses"`
+	// Spare is an address of its own that needs nothing on a client.
+	Spare     netip.Addr         `json:"spare,omitzero"`
 	API       netip.AddrPort     `json:"api,omitzero"`
 	SSH       netip.AddrPort     `json:"ssh,omitzero"`
 	Redirects []mapping.Redirect `json:"redirects"`
@@ -33,7 +35,7 @@ func controllers(o engine.Outcome) []Controller {
 	for _, controller := range o.Plan.Controllers {
 		entry := Controller{
 			Instance: controller.Instance, Exposed: controller.Exposed, Allow: controller.Allow,
-			Addresses: listOf(controller.Mapping.Addresses), Redirects: listOf(controller.Mapping.Redirects(hosts)),
+			Spare: controller.Mapping.Alias, Addresses: listOf(controller.Mapping.Addresses), Redirects: listOf(controller.Mapping.Redirects(hosts)),
 		}
 		for _, redirect := range slices.Backward(entry.Redirects) {
 			if redirect.From.Port() == spec.ControllerAPIPort {
@@ -55,6 +57,9 @@ func (c Controller) row() string {
 		return c.Instance.String() + "\texposed, but not forwarded now"
 	}
 	row := fmt.Sprintf("%s\t%s", c.Instance, plan.Brief(c.Addresses))
+	if c.Spare.IsValid() {
+		row += "\tspare address " + c.Spare.String()
+	}
 	if c.API.IsValid() {
 		row += "\tAPI at " + c.API.String()
 	}

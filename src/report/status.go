@@ -38,9 +38,13 @@ type Status struct {
 	Allowlist   Allowlist           `json:"allowlist"`
 	Controllers []Controller        `json:"controllers"`
 	Forwards    []Forward           `json:"forwards"`
-	Problems    []plan.Problem      `json:"problems"`
-	Drift       []Step              `json:"drift"`
-	RolledBack  *RolledBack         `json:"rolled-back,omitempty"`
+	Subnet      netip.Prefix        `json:"subnet,omitzero"`
+	Peers       []Peer              `json:"peers"`
+	// RouterRoutes is the static routes that would let machines beyond a router reach the instances.
+	RouterRoutes []string       `json:"router-routes"`
+	Problems     []plan.Problem `json:"problems"`
+	Drift        []Step         `json:"drift"`
+	RolledBack   *RolledBack    `json:"rolled-back,omitempty"`
 }
 
 // Allowlist is who may connect from outside.
@@ -83,7 +87,8 @@ func NewStatus(o engine.Outcome, service engine.ServiceState) Status {
 	allowlist := o.State.Config.Spec.Allowlist
 	status := Status{
 		Mode: o.Plan.Attachment.Mode, Network: o.Plan.Attachment.String(), Changing: o.Changing, Service: service, Forced: o.State.Forced(),
-		Allowlist:   Allowlist{Open: !allowlist.Restricted(), Sources: listOf(allowlist.Prefixes())},
+		Allowlist: Allowlist{Open: !allowlist.Restricted(), Sources: listOf(allowlist.Prefixes())},
+		Subnet:    o.Plan.Subnet, Peers: peers(o), RouterRoutes: routerRoutes(o),
 		Controllers: controllers(o), Forwards: forwards(o), Problems: problems(o), Drift: steps(o.Plan.Steps),
 	}
 	if o.State.Charm.Manages() {
@@ -150,7 +155,7 @@ func (s Status) judge(o engine.Outcome) (Health, string) {
 	if o.Plan.Waiting {
 		return Waiting, fmt.Sprintf("waiting for LXD: %v", o.Facts.LXDError)
 	}
-	parts := []string{s.Network}
+	parts := []string{s.Network + s.peerSummary()}
 	if o.State.Config.ExposesControllers() {
 		parts = append(parts, s.controllerSummary())
 	}
@@ -199,7 +204,9 @@ func (s Status) exceptions() string {
 func (s Status) controllerSummary() string {
 	var endpoints []string
 	for _, controller := range s.Controllers {
-		if controller.API.IsValid() {
+		if controller.Spare.IsValid() {
+			endpoints = append(endpoints, netip.AddrPortFrom(controller.Spare, spec.ControllerAPIPort).String())
+		} else if controller.API.IsValid() {
 			endpoints = append(endpoints, controller.API.String())
 		}
 	}

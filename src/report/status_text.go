@@ -60,6 +60,8 @@ func (s Status) String() string {
 	if len(s.Forwards) > 0 {
 		p.section("Forwards", append([]string{"LISTEN\tINSTANCE\tADDRESS\tFROM\tACCEPTED\tREFUSED"}, rowsOf(s.Forwards, s.forwardRow)...))
 	}
+	p.section("Peers", rowsOf(s.Peers, Peer.row))
+	p.section("Static routes that a router would need, for other machines to reach the instances", s.RouterRoutes)
 	p.section("Problems", rowsOf(s.Problems, problemRow))
 	p.section("Drift, which `hostnet apply` or the daemon mends", rowsOf(s.Drift, Step.row))
 	return p.String()

@@ -9,6 +9,9 @@ import (
 // DefaultProject is the LXD project of a name that has none.
 const DefaultProject = "default"
 
+// DefaultProfile is the one that `lxd init` fills in.
+var DefaultProfile = Ref{DefaultProject, "default"}
+
 // Ref names an LXD instance or profile.
 type Ref struct{ Project, Name string }
 

@@ -39,6 +39,8 @@ func (s Spec) EffectiveMode() Mode {
 		return s.Mode
 	case len(s.BridgeNIC) > 0:
 		return Bridge
+	case s.FanUnderlay != Underlay{}:
+		return Fan
 	}
 	return NAT
 }
@@ -46,6 +48,9 @@ func (s Spec) EffectiveMode() Mode {
 // checkMode refuses options that are each valid, but not together.
 func (s Spec) checkMode() *Error {
 	mode := s.EffectiveMode()
+	if s.Mode == Auto && len(s.BridgeNIC) > 0 && s.FanUnderlay != (Underlay{}) {
+		return &Error{Option: ModeOption, Entry: string(Auto), Cause: "both bridge-nic and fan-underlay are set", Fix: "say which is meant: mode=bridge or mode=fan"}
+	}
 	if (mode == Bridge || mode == Macvlan) && len(s.BridgeNIC) == 0 {
 		return &Error{Option: ModeOption, Entry: string(mode), Cause: "needs an uplink", Fix: "set bridge-nic too; auto picks the default route's NIC"}
 	}
@@ -110,7 +115,14 @@ const (
 	MacvlanLink = "hostnetmv0"
 	// WarmingLink gives a new bridge its carrier.
 	WarmingLink = "hostnetwarm"
+	// TunnelLink carries routed traffic to peers.
+	TunnelLink = "hostnetvx0"
+	// FanNetwork is the Fan that we create.
+	FanNetwork = "hostnetfan0"
 )
+
+// TunnelPort is the UDP port of TunnelLink. It is not VXLAN's usual one, so that filtering it touches no other tunnel.
+const TunnelPort = 8473
 
 func parseBridgeName(text string) (string, *Error) {
 	switch lower := strings.ToLower(text); {
@@ -118,7 +130,7 @@ func parseBridgeName(text string) (string, *Error) {
 		return "", &Error{Entry: text, Cause: "not a name that a link can have", Fix: "use up to 15 letters, digits, - and _, starting with a letter"}
 	case lower == "lxdbr0" || lower == "virbr0" || lower == "lxcbr0":
 		return "", &Error{Entry: text, Cause: "Juju ignores addresses on a bridge of that name", Fix: "choose another, such as hostnetbr0"}
-	case lower == MacvlanLink || strings.HasPrefix(lower, WarmingLink) || strings.HasPrefix(lower, "veth") || strings.HasPrefix(lower, "tap"):
+	case lower == MacvlanLink || lower == TunnelLink || lower == FanNetwork || strings.HasPrefix(lower, WarmingLink) || strings.HasPrefix(lower, "veth") || strings.HasPrefix(lower, "tap"):
 		return "", &Error{Entry: text, Cause: "that name is kept for another kind of link", Fix: "choose another, such as hostnetbr0"}
 	}
 	return text, nil

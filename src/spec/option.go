@@ -13,6 +13,13 @@ type Name string
 
 // The options.
 const (
+	FanUnderlay       Name = "fan-underlay"
+	FanOverlay        Name = "fan-overlay"
+	RoutedPool        Name = "routed-pool"
+	RoutedTunnel      Name = "routed-tunnel"
+	Peers             Name = "peers"
+	ControllerAddress Name = "controller-address"
+	AdvertiseAddress  Name = "advertise-address"
 	ModeOption        Name = "mode"
 	BridgeNIC         Name = "bridge-nic"
 	BridgeName        Name = "bridge-name"
@@ -51,7 +58,7 @@ var Options = []Option{
 	{
 		Name: ModeOption, Type: String, Default: string(Auto),
 		parse: func(s *Spec, text string) (err *Error) {
-			s.Mode, err = parseChoice(text, Auto, NAT, Bridge, Macvlan)
+			s.Mode, err = parseChoice(text, Auto, NAT, Bridge, Macvlan, Routed, Fan)
 			return
 		},
 		format: func(s Spec) string { return string(s.Mode) },
@@ -72,6 +79,34 @@ var Options = []Option{
 		format: func(s Spec) string { return string(s.BridgeType) },
 	},
 	{
+		Name: FanUnderlay, Type: String,
+		parse:  func(s *Spec, text string) (err *Error) { s.FanUnderlay, err = parseUnderlay(text); return },
+		format: func(s Spec) string { return s.FanUnderlay.String() },
+	},
+	{
+		Name: FanOverlay, Type: String, Default: "240.0.0.0/8",
+		parse:  func(s *Spec, text string) (err *Error) { s.FanOverlay, err = parseOverlay(text); return },
+		format: func(s Spec) string { return s.FanOverlay.String() },
+	},
+	{
+		Name: RoutedPool, Type: String,
+		parse:  func(s *Spec, text string) (err *Error) { s.RoutedPool, err = parsePool(text); return },
+		format: func(s Spec) string { return formatOptional(s.RoutedPool) },
+	},
+	{
+		Name: RoutedTunnel, Type: String, Default: string(AutoTunnel),
+		parse: func(s *Spec, text string) (err *Error) {
+			s.RoutedTunnel, err = parseChoice(text, AutoTunnel, NoTunnel, VXLAN)
+			return
+		},
+		format: func(s Spec) string { return string(s.RoutedTunnel) },
+	},
+	{
+		Name: Peers, Type: String,
+		parse:  func(s *Spec, text string) (err *Error) { s.Peers, err = parseList(joined(text), parsePeer); return },
+		format: func(s Spec) string { return Join(s.Peers, ",") },
+	},
+	{
 		Name: Profile, Type: String, Default: "default",
 		parse:  func(s *Spec, text string) (err *Error) { s.Profiles, err = parseProfiles(text); return },
 		format: func(s Spec) string { return Join(s.Profiles, ",") },
@@ -87,6 +122,14 @@ var Options = []Option{
 		format: func(s Spec) string { return strconv.Itoa(int(s.ControllerSSHPort)) },
 	},
 	{
+		Name: ControllerAddress, Type: String,
+		parse: func(s *Spec, text string) (err *Error) {
+			s.ControllerAddress, err = parseList(joined(text), parsePlaced)
+			return
+		},
+		format: func(s Spec) string { return Join(s.ControllerAddress, ",") },
+	},
+	{
 		Name: Expose, Type: String,
 		parse:  func(s *Spec, text string) (err *Error) { s.Forwards, err = parseForwards(text); return },
 		format: func(s Spec) string { return Join(s.Forwards, "; ") },
@@ -95,6 +138,14 @@ var Options = []Option{
 		Name: ExposeAddress, Type: String,
 		parse:  func(s *Spec, text string) (err *Error) { s.ExposeAddress, err = parseList(text, parseSelector); return },
 		format: func(s Spec) string { return Join(s.ExposeAddress, ",") },
+	},
+	{
+		Name: AdvertiseAddress, Type: String,
+		parse: func(s *Spec, text string) (err *Error) {
+			s.AdvertiseAddress, err = parseList(joined(text), parseAdvertisement)
+			return
+		},
+		format: func(s Spec) string { return Join(s.AdvertiseAddress, ",") },
 	},
 	{
 		Name: FirewallAllowlist, Type: String,

@@ -26,11 +26,17 @@ type Spec struct {
 	Profiles        []Ref
 	RollbackTimeout time.Duration
 	RoutedPool      netip.Prefix
+	RoutedTunnel    Tunnel
+	Peers           []Peer
+	FanUnderlay     Underlay
+	FanOverlay      netip.Prefix
 
 	ExposeController  bool
 	ControllerSSHPort uint16 // 0 forwards no SSH
 	Forwards          []Forward
 	ExposeAddress     []Selector
+	ControllerAddress []Placed
+	AdvertiseAddress  []Advertisement
 	Allowlist         Sources
 }
 

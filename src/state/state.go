@@ -46,7 +46,10 @@ type Memory struct {
 	Uplink       Uplink        `json:"uplink,omitzero"`
 	Bridge       *Bridge       `json:"bridge,omitempty"`
 	Macvlan      string        `json:"macvlan,omitempty"` // the parent of the host's macvlan link
-	Originals    Originals     `json:"originals,omitzero"`
+	Routed       bool          `json:"routed,omitempty"`
+	// Direct says, for each peer that was probed, whether it is reached without the tunnel.
+	Direct    map[netip.Addr]bool `json:"direct,omitempty"`
+	Originals Originals           `json:"originals,omitzero"`
 }
 
 // Originals is what we changed without putting our name on it, and must give back.
@@ -67,9 +70,10 @@ func union[T comparable](a, b []T) []T {
 
 // Allocation is a controller's host ports.
 type Allocation struct {
-	API     uint16 `json:"api"`
-	SSH     uint16 `json:"ssh,omitempty"`
-	SSHBase uint16 `json:"ssh-base,omitempty"` // the controller-ssh-port that SSH was counted from
+	API     uint16     `json:"api"`
+	SSH     uint16     `json:"ssh,omitempty"`
+	SSHBase uint16     `json:"ssh-base,omitempty"` // the controller-ssh-port that SSH was counted from
+	Spare   netip.Addr `json:"spare,omitzero"`
 }
 
 // Translation is a forward in one family, with its target's address.
@@ -104,7 +108,7 @@ func Decode(data []byte) (State, error) {
 
 // NeedsService reports whether anything of ours is in force on the host.
 func (s State) NeedsService() bool {
-	return !s.Config.Idle() || s.Memory.LXD != nil || s.Memory.Bridge != nil || s.Memory.Macvlan != ""
+	return !s.Config.Idle() || s.Memory.LXD != nil || s.Memory.Bridge != nil || s.Memory.Macvlan != "" || s.Memory.Routed
 }
 
 // NeedsLXD reports whether there is anything to follow in LXD, or to take out of it.

@@ -2,18 +2,22 @@ package txn
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"os"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
 	"golang.org/x/net/icmp"
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
+	"golang.org/x/sys/unix"
 
 	"lxd-hostnet/src/plan"
 )
@@ -51,7 +55,7 @@ func Probe(ctx context.Context, probes []plan.Probe) (passed, failed []plan.Prob
 func ask(ctx context.Context, probe plan.Probe) error {
 	switch probe.Kind {
 	case plan.PingProbe:
-		return ping(ctx, probe.Target.Addr())
+		return ping(ctx, new(net.Dialer), probe.Target.Addr())
 	case plan.DNSProbe:
 		return query(ctx, probe.Target)
 	default:
@@ -65,8 +69,8 @@ func ask(ctx context.Context, probe plan.Probe) error {
 }
 
 // exchange sends one datagram, and reads until isAnswer accepts one.
-func exchange(ctx context.Context, network, address string, question []byte, isAnswer func([]byte) bool) error {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+func exchange(ctx context.Context, dialer *net.Dialer, network, address string, question []byte, isAnswer func([]byte) bool) error {
+	conn, err := dialer.DialContext(ctx, network, address)
 	if err != nil {
 		return err
 	}
@@ -83,17 +87,34 @@ func exchange(ctx context.Context, network, address string, question []byte, isA
 	return err
 }
 
-func ping(ctx context.Context, addr netip.Addr) error {
+// PingFrom pings once from one of the host's addresses and, unless link is empty, out of that link whatever the rules say.
+func PingFrom(ctx context.Context, source netip.Addr, link string, target netip.Addr) error {
+	return ping(ctx, &net.Dialer{LocalAddr: &net.IPAddr{IP: source.AsSlice()}, Control: func(_, _ string, conn syscall.RawConn) error {
+		if link == "" {
+			return nil
+		}
+		out, err := net.InterfaceByName(link)
+		if err != nil {
+			return err
+		}
+		// Unlike binding to the link, this leaves the answer free to come back by another.
+		index := binary.NativeEndian.Uint32(binary.BigEndian.AppendUint32(nil, uint32(out.Index)))
+		controlErr := conn.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_UNICAST_IF, int(index)) })
+		return errors.Join(controlErr, err)
+	}}, target)
+}
+
+func ping(ctx context.Context, dialer *net.Dialer, addr netip.Addr) error {
 	network, request, reply := "ip4:1", icmp.Type(ipv4.ICMPTypeEcho), icmp.Type(ipv4.ICMPTypeEchoReply)
 	if addr.Is6() {
 		network, request, reply = "ip6:58", ipv6.ICMPTypeEchoRequest, ipv6.ICMPTypeEchoReply
 	}
-	id := os.Getpid() & 0xffff
+	id := rand.IntN(1 << 16) // a late answer to an earlier ping must not count
 	question, err := (&icmp.Message{Type: request, Body: &icmp.Echo{ID: id, Data: []byte("hostnet")}}).Marshal(nil)
 	if err != nil {
 		return err
 	}
-	return exchange(ctx, network, withZoneIndex(addr).String(), question, func(data []byte) bool {
+	return exchange(ctx, dialer, network, withZoneIndex(addr).String(), question, func(data []byte) bool {
 		message, err := icmp.ParseMessage(reply.Protocol(), data)
 		if err != nil || message.Type != reply {
 			return false
@@ -112,7 +133,7 @@ func query(ctx context.Context, server netip.AddrPort) error {
 	if err != nil {
 		return err
 	}
-	return exchange(ctx, "udp", netip.AddrPortFrom(withZoneIndex(server.Addr()), server.Port()).String(), question, func([]byte) bool { return true })
+	return exchange(ctx, new(net.Dialer), "udp", netip.AddrPortFrom(withZoneIndex(server.Addr()), server.Port()).String(), question, func([]byte) bool { return true })
 }
 
 // withZoneIndex looks a link up now. Go caches names for a minute, and a bridge made again has a new index.

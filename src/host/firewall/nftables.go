@@ -2,14 +2,12 @@ package firewall
 
 import (
 	"context"
-	"errors"
 	"path/filepath"
 	"strings"
-	"sync"
 
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"lxd-hostnet/src/host/events"
 	"lxd-hostnet/src/host/program"
 	"lxd-hostnet/src/rules"
 )
@@ -37,18 +35,5 @@ func DropTable(ctx context.Context, id rules.TableID) error {
 
 // Watch calls changed after any change to nftables, until ctx ends. The legacy backend sends no events.
 func Watch(ctx context.Context, changed func()) error {
-	socket, err := nl.Subscribe(unix.NETLINK_NETFILTER, unix.NFNLGRP_NFTABLES)
-	if err != nil {
-		return err
-	}
-	closeOnce := sync.OnceFunc(socket.Close)
-	defer closeOnce()
-	defer context.AfterFunc(ctx, closeOnce)()
-	for {
-		// A large change overflows the socket, which is news of a change all the same.
-		if _, _, err := socket.Receive(); err != nil && !errors.Is(err, unix.ENOBUFS) {
-			return err
-		}
-		changed()
-	}
+	return events.Watch(ctx, unix.NETLINK_NETFILTER, []uint{unix.NFNLGRP_NFTABLES}, nil, changed)
 }

@@ -42,12 +42,10 @@ func tagGuard(ctx context.Context) facts.TagGuard {
 
 // GuardTags loads or removes the table, in one transaction.
 func GuardTags(ctx context.Context, on bool) error {
-	script := "add table bridge hostnet\ndelete table bridge hostnet\n"
-	if on {
-		script += tagTable
+	if !on {
+		return replaceTable(ctx, "bridge", "")
 	}
-	_, err := program.Run(ctx, strings.NewReader(script), "nft", "-f", "-")
-	return err
+	return replaceTable(ctx, "bridge", tagTable)
 }
 
 // Text lists the rules of other people, in every backend that can be read, a line each.

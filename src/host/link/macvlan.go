@@ -3,7 +3,6 @@ package link
 import (
 	"errors"
 	"io/fs"
-	"net"
 	"net/netip"
 	"slices"
 
@@ -83,8 +82,7 @@ func RouteMacvlan(want facts.MacvlanPeers) error {
 	}
 	index := link.Attrs().Index
 	route := func(addr netip.Addr) *netlink.Route {
-		to := &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(addr.BitLen(), addr.BitLen())}
-		return &netlink.Route{LinkIndex: index, Dst: to, Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_STATIC}
+		return &netlink.Route{LinkIndex: index, Dst: toIPNet(spec.Single(addr)), Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_STATIC}
 	}
 	proxy := func(addr netip.Addr) *netlink.Neigh {
 		return &netlink.Neigh{LinkIndex: index, Family: netlink.FAMILY_V6, IP: addr.AsSlice(), Flags: netlink.NTF_PROXY}

@@ -73,7 +73,7 @@ func SetSwitch(name facts.Switch, on bool) error {
 }
 
 func readSwitches(links []facts.Link) map[facts.Switch]bool {
-	names := []facts.Switch{facts.FilterTagged}
+	names := []facts.Switch{facts.FilterTagged, facts.ForwardIPv4}
 	for _, link := range links {
 		if link.Kind == facts.Bridge {
 			names = append(names, facts.FilterSwitches(link.Name)...)

@@ -7,6 +7,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"lxd-hostnet/src/host/events"
 )
 
 var errWatchEnded = errors.New("the kernel's events overflowed or ended")
@@ -57,4 +59,9 @@ func watch[T any](ctx context.Context, subscribe func(chan<- T, <-chan struct{})
 		handle(update)
 	}
 	return errWatchEnded
+}
+
+// WatchRoutes calls changed when an IPv4 route or rule is removed, until ctx ends. networkd removes those that it did not make.
+func WatchRoutes(ctx context.Context, changed func()) error {
+	return events.Watch(ctx, unix.NETLINK_ROUTE, []uint{unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE}, []uint16{unix.RTM_DELROUTE, unix.RTM_DELRULE}, changed)
 }

@@ -22,6 +22,9 @@ func networkForwards(server client.InstanceServer, networks []facts.LXDNetwork, 
 	}
 	var taken []facts.LXDForward
 	for _, network := range networks {
+		if network.Unfinished {
+			continue
+		}
 		forwards, err := server.GetNetworkForwards(network.Name)
 		if err != nil && !isGone(err) {
 			return nil, fmt.Errorf("list the forwards of %s: %w", network.Name, err)

@@ -44,6 +44,7 @@ func toInstance(instance api.Instance, state *api.InstanceState, networks []api.
 	for _, device := range devices {
 		if config := instance.ExpandedDevices[device]; config["type"] == "nic" {
 			nic := toNIC(device, config, networks)
+			nic.Name = insideName(device)
 			nic.MAC = strings.ToLower(cmp.Or(config["hwaddr"], instance.Config["volatile."+device+".hwaddr"]))
 			if observed.Running {
 				nic.Port = instance.Config["volatile."+device+".host_name"]
@@ -115,11 +116,7 @@ func (dial Dialer) editInstance(ctx context.Context, ref spec.Ref, edit func(*ap
 			if err != nil || !edit(instance) {
 				return err
 			}
-			operation, err := server.UpdateInstance(ref.Name, instance.Writable(), etag)
-			if err != nil {
-				return err
-			}
-			return operation.WaitContext(ctx)
+			return waited(ctx)(server.UpdateInstance(ref.Name, instance.Writable(), etag))
 		})
 	})
 	if err != nil && !isGone(err) {

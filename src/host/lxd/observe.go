@@ -25,7 +25,7 @@ func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
 			return err
 		}
 		var networks []api.Network
-		var instances []api.Instance
+		var all, instances []api.Instance
 		var states []*api.InstanceState
 		var profileOwners []string
 		var group errgroup.Group
@@ -35,21 +35,26 @@ func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
 		})
 		group.Go(func() (err error) {
 			if networks, err = server.GetNetworks(); err == nil {
-				observed.Networks = toNetworks(networks)
-				observed.Forwards, err = networkForwards(server, observed.Networks, info.Target)
+				observed.Forwards, err = networkForwards(server, toNetworks(networks, nil), info.Target)
 			}
 			return err
 		})
 		group.Go(func() (err error) {
-			if instances, err = localInstances(server, info.Target); err == nil {
+			if all, err = allInstances(server); err == nil {
+				instances = slices.DeleteFunc(slices.Clone(all), func(i api.Instance) bool { return !isOn(server, i.Location, info.Target) })
 				states = instanceStates(server, instances)
 			}
+			return err
+		})
+		group.Go(func() (err error) {
+			observed.Members, err = members(server, info.Target)
 			return err
 		})
 		if err := group.Wait(); err != nil {
 			return err
 		}
-		observed.Clustered = server.IsClustered()
+		observed.Networks = toNetworks(networks, all)
+		observed.AliasesElsewhere = aliasesOf(slices.DeleteFunc(slices.Clone(all), func(i api.Instance) bool { return isOn(server, i.Location, info.Target) }))
 		for i, instance := range instances {
 			observed.Instances = append(observed.Instances, toInstance(instance, states[i], networks))
 			observed.Instances[i].Profiles = profileRefs(instance, profileOwners)
@@ -68,12 +73,11 @@ func isOn(server client.InstanceServer, location, member string) bool {
 	return !server.IsClustered() || location == member
 }
 
-func localInstances(server client.InstanceServer, member string) ([]api.Instance, error) {
+func allInstances(server client.InstanceServer) ([]api.Instance, error) {
 	instances, err := server.GetInstances(client.GetInstancesArgs{AllProjects: true})
 	if err != nil {
 		return nil, fmt.Errorf("list instances: %w", err)
 	}
-	instances = slices.DeleteFunc(instances, func(i api.Instance) bool { return !isOn(server, i.Location, member) })
 	slices.SortFunc(instances, func(a, b api.Instance) int {
 		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.Project, b.Project), cmp.Compare(a.Name, b.Name))
 	})
@@ -100,15 +104,4 @@ func instanceStates(server client.InstanceServer, instances []api.Instance) []*a
 	}
 	_ = group.Wait() // none returns an error
 	return states
-}
-
-func toNetworks(networks []api.Network) []facts.LXDNetwork {
-	var bridges []facts.LXDNetwork
-	for _, network := range networks {
-		if network.Managed && network.Type == "bridge" {
-			bridges = append(bridges, facts.LXDNetwork{Name: network.Name, External: network.Config["bridge.external_interfaces"] != ""})
-		}
-	}
-	slices.SortFunc(bridges, func(a, b facts.LXDNetwork) int { return cmp.Compare(a.Name, b.Name) })
-	return bridges
 }

@@ -21,8 +21,10 @@ import (
 
 // What we change in LXD is noted on the object itself, in the same write, so no crash can part the two.
 const (
-	switchKey   = "user.hostnet.nic"  // on a profile
-	pinsKey     = "user.hostnet.pins" // on an instance
+	switchKey   = "user.hostnet.nic"     // on a profile
+	pinsKey     = "user.hostnet.pins"    // on an instance
+	networkKey  = "user.hostnet.network" // on a network
+	memberKey   = "user.hostnet.member"  // on a cluster member
 	noteVersion = 1
 )
 
@@ -118,11 +120,7 @@ func (dial Dialer) EditProfile(ctx context.Context, ref spec.Ref, device string,
 				}
 				setDevice(profile.Devices, device, nic)
 				writeNote(profile.Config, switchKey, switched, switched != nil)
-				operation, err := server.UpdateProfile(ref.Name, profile.Writable(), etag)
-				if err != nil {
-					return err
-				}
-				return operation.WaitContext(ctx)
+				return waited(ctx)(server.UpdateProfile(ref.Name, profile.Writable(), etag))
 			})
 		})
 		if isGone(err) || err == nil && len(unpinned) == 0 {

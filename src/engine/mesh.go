@@ -1,0 +1,66 @@
+package engine
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/firewall"
+	"lxd-hostnet/src/host/link"
+	"lxd-hostnet/src/txn"
+)
+
+const (
+	// probeInterval spaces out the probes of peers that have not answered yet.
+	probeInterval = 2 * time.Second
+	pathPatience  = 300 * time.Millisecond
+)
+
+func observeMesh(ctx context.Context, paths []facts.Path) (*facts.Mesh, error) {
+	mesh, err := link.Mesh()
+	if err != nil {
+		return nil, err
+	}
+	mesh.Exemption, mesh.Direct = firewall.Exemption(ctx), map[netip.Addr]bool{}
+	var mutex sync.Mutex
+	var probing errgroup.Group
+	probing.SetLimit(256)
+	for _, path := range paths {
+		probing.Go(func() error {
+			if direct, known := probePath(ctx, path); known {
+				mutex.Lock()
+				defer mutex.Unlock()
+				mesh.Direct[path.Peer] = direct
+			}
+			return nil
+		})
+	}
+	return mesh, probing.Wait()
+}
+
+// probePath pings the peer from our subnet. Silence means a link that drops
+// foreign sources only if the peer answers through the tunnel: it may not be set up yet.
+func probePath(ctx context.Context, path facts.Path) (direct, known bool) {
+	answers := func(link string) bool {
+		ctx, cancel := context.WithTimeout(ctx, pathPatience)
+		defer cancel()
+		return txn.PingFrom(ctx, path.From, link, path.Peer) == nil
+	}
+	if answers(path.Link) {
+		return true, true
+	}
+	if !answers("") {
+		return false, false
+	}
+	const retries = 3
+	for range retries {
+		if answers(path.Link) {
+			return true, true
+		}
+	}
+	return false, ctx.Err() == nil
+}

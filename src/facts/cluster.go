@@ -1,0 +1,66 @@
+package facts
+
+import (
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/spec"
+)
+
+// Member is a member of this host's LXD cluster.
+type Member struct {
+	Name    string     `json:"name"`
+	Self    bool       `json:"self,omitempty"`
+	Online  bool       `json:"online,omitempty"`
+	Address netip.Addr `json:"address,omitzero"` // the one that the cluster talks over
+	Note    MemberNote `json:"note,omitzero"`
+}
+
+// MemberNote is what the hostnet on a member tells those on the others, through LXD. Only that member writes it.
+type MemberNote struct {
+	// Addresses is the member's own, and those of its instances on shared bridges.
+	Addresses []netip.Addr `json:"addresses,omitempty"`
+	// Attachment is the network that it has ready for new instances.
+	Attachment string `json:"attachment,omitempty"`
+	// Leaving means that it is giving that network up, and the profiles with it.
+	Leaving bool `json:"leaving,omitempty"`
+}
+
+// Equal reports whether both say the same.
+func (n MemberNote) Equal(other MemberNote) bool {
+	return slices.Equal(n.Addresses, other.Addresses) && n.Attachment == other.Attachment && n.Leaving == other.Leaving
+}
+
+// IsZero reports whether the member has no note.
+func (n MemberNote) IsZero() bool { return n.Equal(MemberNote{}) }
+
+// Fan is the two networks that define one.
+type Fan struct {
+	Underlay netip.Prefix `json:"underlay"`
+	Overlay  netip.Prefix `json:"overlay"`
+}
+
+// NetworkEdit is what we did to an LXD network. It is noted on the network, in the same write.
+type NetworkEdit struct {
+	Created bool `json:"created,omitempty"`
+	// Original holds the keys that we changed, as they were.
+	Original map[string]string `json:"original,omitempty"`
+}
+
+// LXDNetwork is a bridge that LXD manages.
+type LXDNetwork struct {
+	Name string `json:"name"`
+	// External is whether outside machines are on the bridge too.
+	External bool         `json:"external,omitempty"`
+	Address  netip.Prefix `json:"address,omitzero"` // its ipv4.address
+	Fan      Fan          `json:"fan,omitzero"`
+	// Unfinished means that its creation has not succeeded on every member.
+	Unfinished bool         `json:"unfinished,omitempty"`
+	Edit       *NetworkEdit `json:"edit,omitempty"`
+	// Users is the instances that have a NIC on it, on any member, and Running those of them that run.
+	Users   []spec.Ref `json:"users,omitempty"`
+	Running []spec.Ref `json:"running,omitempty"`
+}
+
+// IsFan reports whether it is a Fan.
+func (n LXDNetwork) IsFan() bool { return n.Fan.Overlay.IsValid() }

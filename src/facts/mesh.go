@@ -1,0 +1,59 @@
+package facts
+
+import (
+	"net/netip"
+)
+
+// Mesh is what routed mode has in the kernel, and what it must not collide with.
+type Mesh struct {
+	// Tunnel is the address that our VXLAN link sends from, if that link is there, up and as we set it.
+	Tunnel netip.Addr
+	// TunnelExists is true for a damaged one too.
+	TunnelExists bool
+	Entries      []MeshEntry
+	// Exemption is the digest of the loaded exemption from masquerading, if there is one.
+	Exemption string
+	// Routes is the IPv4 routes of the main table, other than ours.
+	Routes []MainRoute
+	// Direct is the answer to Need.Paths, for the peers that gave one.
+	Direct map[netip.Addr]bool
+}
+
+// EntryKind is the kernel table that a MeshEntry is in.
+type EntryKind string
+
+// The kinds of entry.
+const (
+	// SubnetRoute leads To, a peer's subnet, via Peer on Link.
+	SubnetRoute EntryKind = "route"
+	// HostRoute, in our own table, leads our instances to Peer itself through the tunnel.
+	HostRoute EntryKind = "host-route"
+	// SourceRule sends packets from To, our subnet, to that table.
+	SourceRule EntryKind = "rule"
+	// TunnelNeighbour gives Peer its MAC in the tunnel, and TunnelEndpoint gives that MAC its address outside.
+	TunnelNeighbour EntryKind = "neighbour"
+	TunnelEndpoint  EntryKind = "endpoint"
+)
+
+// MeshEntry is one route, rule, neighbour or forwarding entry of ours.
+type MeshEntry struct {
+	Kind   EntryKind    `json:"kind"`
+	Peer   netip.Addr   `json:"peer,omitzero"`
+	To     netip.Prefix `json:"to,omitzero"`
+	Link   string       `json:"link,omitempty"`
+	Source netip.Addr   `json:"source,omitzero"`
+}
+
+// MainRoute is someone else's route.
+type MainRoute struct {
+	To      netip.Prefix
+	Link    string
+	Gateway netip.Addr
+}
+
+// Path asks whether packets from an instance's address reach a peer on the link, without a tunnel.
+type Path struct {
+	From netip.Addr
+	Peer netip.Addr
+	Link string
+}

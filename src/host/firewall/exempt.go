@@ -1,0 +1,51 @@
+package firewall
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strings"
+
+	"lxd-hostnet/src/host/program"
+	"lxd-hostnet/src/spec"
+)
+
+// The first NAT decision about a connection is the only one, and a chain of LXD's can't be
+// returned from. So a chain just ahead of it translates each source to itself. iptables has no way to set that priority.
+const exemptionTable = `table ip hostnet {
+	chain HOSTNET-PEERS {
+		type nat hook postrouting priority 99; policy accept;
+		ip saddr %s ip daddr { %s } snat to ip saddr comment "digest %s"
+	}
+}
+`
+
+var loadedDigest = regexp.MustCompile(`snat .*comment "digest (\w+)"`)
+
+// Exemption returns the digest of the loaded exemption, "" if there is no table, and "?" if it is damaged.
+func Exemption(ctx context.Context) string {
+	listed, err := program.Run(ctx, nil, "nft", "list", "table", "ip", "hostnet")
+	if err != nil {
+		return ""
+	}
+	if match := loadedDigest.FindStringSubmatch(listed); match != nil {
+		return match[1]
+	}
+	return "?"
+}
+
+// Exempt keeps traffic from a subnet to some networks from being masqueraded. With none, it removes the table.
+func Exempt(ctx context.Context, from netip.Prefix, to []netip.Prefix, digest string) error {
+	if len(to) == 0 {
+		return replaceTable(ctx, "ip", "")
+	}
+	return replaceTable(ctx, "ip", fmt.Sprintf(exemptionTable, from, spec.Join(to, ", "), digest))
+}
+
+// replaceTable swaps our nftables table of a family for a new one, or for none, in one transaction.
+func replaceTable(ctx context.Context, family, table string) error {
+	script := fmt.Sprintf("add table %[1]s hostnet\ndelete table %[1]s hostnet\n%s", family, table)
+	_, err := program.Run(ctx, strings.NewReader(script), "nft", "-f", "-")
+	return err
+}

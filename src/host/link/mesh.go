@@ -1,0 +1,165 @@
+package link
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// What marks routed mode's entries as ours. The table and the rule's priority repeat the tunnel's port, to be easy to spot.
+const (
+	meshProtocol = 173
+	meshTable    = spec.TunnelPort
+	meshPriority = spec.TunnelPort
+	tunnelID     = spec.TunnelPort
+)
+
+// tunnelAddress is never used. Without any address, a link fails even the loose reverse path filter.
+var tunnelAddress = &netlink.Addr{IPNet: toIPNet(netip.MustParsePrefix("169.254.84.73/32")), Scope: unix.RT_SCOPE_HOST}
+
+// tunnelMAC comes from a host's address, so that hosts need not tell each other.
+func tunnelMAC(host netip.Addr) net.HardwareAddr {
+	return append(net.HardwareAddr{0x02, 0x68}, host.AsSlice()...)
+}
+
+func toIPNet(prefix netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
+}
+
+func tunnelSysctl() string { return sysctlPath("ipv4/conf", spec.TunnelLink, "rp_filter") }
+
+// SetTunnel makes the VXLAN link anew, or removes it if local is unset. It learns nothing and floods nothing: only peers have entries.
+func SetTunnel(local netip.Addr, mtu int) error {
+	if err := deleteLink(spec.TunnelLink); err != nil || !local.IsValid() {
+		return err
+	}
+	tunnel := &netlink.Vxlan{
+		LinkAttrs: netlink.LinkAttrs{Name: spec.TunnelLink, MTU: mtu, HardwareAddr: tunnelMAC(local), TxQLen: -1},
+		VxlanId:   tunnelID, SrcAddr: local.AsSlice(), Port: spec.TunnelPort, UDPCSum: true,
+	}
+	if err := netlink.LinkAdd(tunnel); err != nil {
+		return fmt.Errorf("create %s: %w", spec.TunnelLink, err)
+	}
+	_ = write(sysctlPath("ipv6/conf", spec.TunnelLink, "disable_ipv6"), "1") // the kernel may have no IPv6
+	// A peer may send through the tunnel while we answer directly.
+	return errors.Join(write(tunnelSysctl(), "2"), netlink.AddrAdd(tunnel, tunnelAddress), netlink.LinkSetUp(tunnel))
+}
+
+// Mesh reads routed mode's link and entries, and everyone else's routes.
+func Mesh() (*facts.Mesh, error) {
+	links, linkErr := dump(netlink.LinkList)
+	routes, routeErr := dump(func() ([]netlink.Route, error) {
+		return netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{}, netlink.RT_FILTER_TABLE)
+	})
+	rules, ruleErr := dump(func() ([]netlink.Rule, error) { return netlink.RuleList(netlink.FAMILY_V4) })
+	if err := errors.Join(linkErr, routeErr, ruleErr); err != nil {
+		return nil, fmt.Errorf("list routes and rules: %w", err)
+	}
+	mesh, names := &facts.Mesh{}, map[int]string{}
+	for _, link := range links {
+		if names[link.Attrs().Index] = link.Attrs().Name; link.Attrs().Name == spec.TunnelLink {
+			if err := readTunnel(link, mesh); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for _, route := range routes {
+		to, link := toPrefix(route.Dst), names[route.LinkIndex]
+		switch {
+		case route.Protocol == meshProtocol && route.Table == meshTable:
+			mesh.Entries = append(mesh.Entries, facts.MeshEntry{Kind: facts.HostRoute, Peer: to.Addr(), Link: link})
+		case route.Protocol == meshProtocol:
+			mesh.Entries = append(mesh.Entries, facts.MeshEntry{Kind: facts.SubnetRoute, Peer: toAddr(route.Gw), To: to, Link: link, Source: toAddr(route.Src)})
+		case route.Table == unix.RT_TABLE_MAIN && route.Type == unix.RTN_UNICAST:
+			mesh.Routes = append(mesh.Routes, facts.MainRoute{To: to, Link: link, Gateway: toAddr(route.Gw)})
+		}
+	}
+	for _, rule := range rules {
+		if rule.Table == meshTable && rule.Priority == meshPriority {
+			mesh.Entries = append(mesh.Entries, facts.MeshEntry{Kind: facts.SourceRule, To: toPrefix(rule.Src)})
+		}
+	}
+	return mesh, nil
+}
+
+func readTunnel(link netlink.Link, mesh *facts.Mesh) error {
+	mesh.TunnelExists = true
+	filter, _ := read(tunnelSysctl())
+	addresses, err := netlink.AddrList(link, netlink.FAMILY_V4)
+	if tunnel, is := link.(*netlink.Vxlan); is && tunnel.Flags&net.FlagUp != 0 && filter == "2" && len(addresses) > 0 {
+		mesh.Tunnel = toAddr(tunnel.SrcAddr)
+	}
+	for family, kind := range map[int]facts.EntryKind{netlink.FAMILY_V4: facts.TunnelNeighbour, unix.AF_BRIDGE: facts.TunnelEndpoint} {
+		neighbours, listErr := dump(func() ([]netlink.Neigh, error) { return netlink.NeighList(link.Attrs().Index, family) })
+		for _, neighbour := range neighbours {
+			if neighbour.State&netlink.NUD_PERMANENT != 0 && neighbour.IP != nil {
+				mesh.Entries = append(mesh.Entries, facts.MeshEntry{Kind: kind, Peer: toAddr(neighbour.IP), Link: spec.TunnelLink})
+			}
+		}
+		err = errors.Join(err, listErr)
+	}
+	return err
+}
+
+// RoutePeers adds before it removes, so that a route which only changes its way is replaced, never missing.
+func RoutePeers(add, remove []facts.MeshEntry) error {
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	defer handle.Close()
+	indexes := map[string]int{"": 0}
+	var errs []error
+	for i, entry := range append(add[:len(add):len(add)], remove...) {
+		adding := i < len(add)
+		if _, known := indexes[entry.Link]; !known {
+			link, err := handle.LinkByName(entry.Link)
+			if isGone(err) && !adding {
+				continue // its entries went with it
+			} else if err != nil {
+				return fmt.Errorf("find %s: %w", entry.Link, err)
+			}
+			indexes[entry.Link] = link.Attrs().Index
+		}
+		err := setEntry(handle, entry, indexes[entry.Link], adding)
+		if gone := errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT); err != nil && !errors.Is(err, unix.EEXIST) && (adding || !gone) {
+			errs = append(errs, fmt.Errorf("%s %s for %s: %w", entry.Kind, entry.To, entry.Peer, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func setEntry(handle *netlink.Handle, entry facts.MeshEntry, index int, adding bool) error {
+	route := &netlink.Route{LinkIndex: index, Protocol: meshProtocol}
+	neighbour := &netlink.Neigh{LinkIndex: index, Family: netlink.FAMILY_V4, State: netlink.NUD_PERMANENT, IP: entry.Peer.AsSlice(), HardwareAddr: tunnelMAC(entry.Peer)}
+	switch entry.Kind {
+	case facts.SourceRule:
+		rule := netlink.NewRule()
+		rule.Src, rule.Table, rule.Priority = toIPNet(entry.To), meshTable, meshPriority
+		return either(adding, handle.RuleAdd, handle.RuleDel)(rule)
+	case facts.TunnelEndpoint:
+		neighbour.Family, neighbour.Flags = unix.AF_BRIDGE, netlink.NTF_SELF
+		fallthrough
+	case facts.TunnelNeighbour:
+		return either(adding, handle.NeighSet, handle.NeighDel)(neighbour)
+	case facts.HostRoute:
+		route.Dst, route.Table, route.Scope = toIPNet(spec.Single(entry.Peer)), meshTable, netlink.SCOPE_LINK
+	case facts.SubnetRoute:
+		route.Dst, route.Gw, route.Src, route.Flags = toIPNet(entry.To), entry.Peer.AsSlice(), entry.Source.AsSlice(), unix.RTNH_F_ONLINK
+	}
+	return either(adding, handle.RouteReplace, handle.RouteDel)(route)
+}
+
+func either[T any](first bool, a, b T) T {
+	if first {
+		return a
+	}
+	return b
+}

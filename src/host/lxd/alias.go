@@ -1,0 +1,30 @@
+package lxd
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+
+	client "github.com/canonical/lxd/client"
+	"github.com/canonical/lxd/shared/api"
+
+	"lxd-hostnet/src/spec"
+)
+
+// SetAlias adds an address to a link inside an instance, or removes it. It lasts until the instance stops.
+func (dial Dialer) SetAlias(ctx context.Context, ref spec.Ref, link string, addr netip.Addr, on bool) error {
+	command := []string{"ip", "address", "del", spec.Single(addr).String(), "dev", link}
+	if on {
+		command[2] = "add"
+	}
+	return dial.talk(ctx, func(ctx context.Context, server client.InstanceServer) error {
+		operation, err := server.UseProject(ref.Project).ExecInstance(ref.Name, api.InstanceExecPost{Command: command}, nil)
+		if err := waited(ctx)(operation, err); err != nil {
+			return fmt.Errorf("run ip in %s: %w", ref, err)
+		}
+		if code, _ := operation.Get().Metadata["return"].(float64); code != 0 {
+			return fmt.Errorf("%q in %s exited with %v", command, ref, code)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,62 @@
+package lxd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	client "github.com/canonical/lxd/client"
+	"github.com/canonical/lxd/shared/api"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/mapping"
+)
+
+func members(server client.InstanceServer, self string) ([]facts.Member, error) {
+	if !server.IsClustered() {
+		return nil, nil
+	}
+	listed, err := server.GetClusterMembers()
+	if err != nil {
+		return nil, fmt.Errorf("list the cluster's members: %w", err)
+	}
+	var found []facts.Member
+	for _, member := range listed {
+		address, _ := netip.ParseAddrPort(strings.TrimPrefix(member.URL, "https://"))
+		note := readNote[facts.MemberNote](member.Config, memberKey)
+		note.Addresses = slices.DeleteFunc(note.Addresses, func(addr netip.Addr) bool { return !mapping.Dialable(addr) })
+		found = append(found, facts.Member{Name: member.ServerName, Self: member.ServerName == self, Online: member.Status == "Online", Address: address.Addr(), Note: note})
+	}
+	slices.SortFunc(found, func(a, b facts.Member) int { return cmp.Compare(a.Name, b.Name) })
+	return found, nil
+}
+
+// NoteMember replaces our note on a member.
+func (dial Dialer) NoteMember(ctx context.Context, name string, note facts.MemberNote) error {
+	return dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
+		return retryStale(func() error {
+			member, etag, err := server.GetClusterMember(name)
+			if err != nil {
+				return err
+			}
+			if member.Config == nil {
+				member.Config = map[string]string{}
+			}
+			writeNote(member.Config, memberKey, note, !note.IsZero())
+			return server.UpdateClusterMember(name, member.Writable(), etag)
+		})
+	})
+}
+
+func aliasesOf(instances []api.Instance) []netip.Addr {
+	var aliases []netip.Addr
+	for _, instance := range instances {
+		if published, err := mapping.Decode(instance.Config[mapping.Key]); err == nil && published.Alias.IsValid() {
+			aliases = append(aliases, published.Alias)
+		}
+	}
+	return aliases
+}

@@ -1,0 +1,124 @@
+package lxd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	client "github.com/canonical/lxd/client"
+	"github.com/canonical/lxd/shared/api"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+func toNetworks(networks []api.Network, instances []api.Instance) []facts.LXDNetwork {
+	var bridges []facts.LXDNetwork
+	for _, network := range networks {
+		if !network.Managed || network.Type != "bridge" {
+			continue
+		}
+		bridge := facts.LXDNetwork{
+			Name: network.Name, External: network.Config["bridge.external_interfaces"] != "",
+			Unfinished: network.Status != api.NetworkStatusCreated, Edit: readNote[*facts.NetworkEdit](network.Config, networkKey),
+		}
+		bridge.Address, _ = netip.ParsePrefix(network.Config["ipv4.address"])
+		if network.Config["bridge.mode"] == "fan" {
+			bridge.Fan.Underlay, _ = netip.ParsePrefix(network.Config["fan.underlay_subnet"])
+			bridge.Fan.Overlay, _ = netip.ParsePrefix(cmp.Or(network.Config["fan.overlay_subnet"], "240.0.0.0/8"))
+		}
+		for _, instance := range instances {
+			if !hasNICOn(instance, network.Name) {
+				continue
+			}
+			if bridge.Users = append(bridge.Users, refOf(instance)); instance.StatusCode != api.Stopped {
+				bridge.Running = append(bridge.Running, refOf(instance))
+			}
+		}
+		bridges = append(bridges, bridge)
+	}
+	slices.SortFunc(bridges, func(a, b facts.LXDNetwork) int { return cmp.Compare(a.Name, b.Name) })
+	return bridges
+}
+
+func hasNICOn(instance api.Instance, network string) bool {
+	for _, nic := range nicsOf(instance.ExpandedDevices) {
+		if nic.Network() == network {
+			return true
+		}
+	}
+	return false
+}
+
+// waited turns LXD's answer to a write into its outcome.
+func waited(ctx context.Context) func(client.Operation, error) error {
+	return func(operation client.Operation, err error) error {
+		if err != nil {
+			return err
+		}
+		return operation.WaitContext(ctx)
+	}
+}
+
+// EditNetwork sets some keys of a network, and keeps all else.
+func (dial Dialer) EditNetwork(ctx context.Context, name string, keys map[string]string, edit *facts.NetworkEdit) error {
+	return dial.talk(ctx, func(ctx context.Context, server client.InstanceServer) error {
+		return retryStale(func() error {
+			network, etag, err := server.GetNetwork(name)
+			if err != nil {
+				return err
+			}
+			// The plan saw no instance on it, but Juju may have been quicker.
+			if _, renumbers := keys["ipv4.address"]; renumbers && len(instancesIn(network.UsedBy)) > 0 {
+				return fmt.Errorf("%s has got an instance meanwhile, which this would renumber", name)
+			}
+			for key, value := range keys {
+				network.Config[key] = value
+			}
+			writeNote(network.Config, networkKey, edit, edit != nil)
+			return waited(ctx)(server.UpdateNetwork(name, network.Writable(), etag))
+		})
+	})
+}
+
+// CreateFan makes our Fan. If that fails, it leaves nothing behind.
+func (dial Dialer) CreateFan(ctx context.Context, fan facts.Fan) error {
+	if err := dial.DeleteFan(ctx); err != nil { // what an attempt that was killed has left
+		return err
+	}
+	err := dial.talk(ctx, func(ctx context.Context, server client.InstanceServer) error {
+		request := api.NetworksPost{Name: spec.FanNetwork, Type: "bridge"}
+		// A cluster wants it announced on each member first.
+		all, err := members(server, "")
+		for _, member := range all {
+			err = errors.Join(err, waited(ctx)(server.UseTarget(member.Name).CreateNetwork(request)))
+		}
+		if err != nil {
+			return err
+		}
+		request.Config = map[string]string{"bridge.mode": "fan", "fan.underlay_subnet": fan.Underlay.String(), "fan.overlay_subnet": fan.Overlay.String(), "ipv4.nat": "true"}
+		writeNote(request.Config, networkKey, &facts.NetworkEdit{Created: true}, true)
+		return waited(ctx)(server.CreateNetwork(request))
+	})
+	if err == nil {
+		return nil
+	}
+	if text := err.Error(); strings.Contains(text, "fan-map") || strings.Contains(text, spec.FanNetwork+"-fan") {
+		err = fmt.Errorf("this kernel has no Fan, which is Ubuntu's alone; use mode=routed, or in a cluster mode=bridge (LXD said: %w)", err)
+	}
+	return errors.Join(err, dial.DeleteFan(context.WithoutCancel(ctx)))
+}
+
+// DeleteFan removes our Fan, if it exists. LXD refuses while anything uses it.
+func (dial Dialer) DeleteFan(ctx context.Context) error {
+	return dial.talk(ctx, func(ctx context.Context, server client.InstanceServer) error {
+		if network, _, err := server.GetNetwork(spec.FanNetwork); isGone(err) || err == nil && !network.Managed {
+			return nil
+		}
+		return waited(ctx)(server.DeleteNetwork(spec.FanNetwork))
+	})
+}
