@@ -11,3 +11,6 @@ requires:
   juju-info:
     interface: juju-info
     scope: container
+peers:
+  peers:
+    interface: lxd_hostnet_peers

@@ -100,11 +100,18 @@ func (c *charm) moveInstances(ctx context.Context, p params) (results, error) {
 		return nil, err
 	}
 	outcome, err := c.engine.MoveInstances(ctx, names, p.Force)
-	if err != nil {
+	if err != nil && !errors.Is(err, errNoTurn) {
 		return nil, err
 	}
-	_, _ = c.reconcile(ctx, state.Routine) // a config that they were in the way of can now be applied
-	return appliedResults(report.NewApplied(outcome, engine.Service(ctx))), nil
+	moved := report.NewApplied(outcome, engine.Service(ctx))
+	// This asks for a turn to remove a network that they have left, or applies a config that they were in the way of.
+	switch applied, err := c.reconcile(ctx, state.Routine); {
+	case err == nil:
+		moved.Changes, moved.Status = append(moved.Changes, applied.Changes...), applied.Status
+	case errors.Is(err, errNoTurn):
+		moved.Notes = append(moved.Notes, "the change to this host's links comes later: "+err.Error())
+	}
+	return appliedResults(moved), nil
 }
 
 func (c *charm) plan(ctx context.Context, p params) (results, error) {
@@ -141,6 +148,9 @@ func (c *charm) retry(ctx context.Context, p params) (results, error) {
 		insistence = state.Overrule
 	}
 	applied, err := c.reconcile(ctx, insistence)
+	if errors.Is(err, errNoTurn) {
+		return results{"summary": "asked for a turn to change links, and `juju status` will show the result; now " + err.Error()}, nil
+	}
 	if err != nil {
 		return nil, err
 	}

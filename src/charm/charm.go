@@ -19,12 +19,14 @@ type charm struct {
 	engine *engine.Engine
 	unit   state.Unit
 	steps  []string
+	peers  *peers // nil until it is read
 }
 
 // Dispatch runs one hook or action. It fails only when Juju's own tools do:
 // a failed hook would hold up every other, the one that brings the fix included.
 func Dispatch(ctx context.Context, unit *juju.Context, e *engine.Engine) error {
 	c := &charm{juju: unit, engine: e, unit: state.Unit{Name: unit.Unit, Dir: unit.CharmDir}}
+	e.Permit = denyTurn
 	e.Progress = func(step plan.Step, undoing bool) {
 		// Hook tools may stall while the network is down, so the log is kept for afterwards.
 		if undoing {

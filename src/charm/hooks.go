@@ -19,7 +19,11 @@ func (c *charm) runHook(ctx context.Context) error {
 	switch c.juju.Name {
 	case "install", "upgrade-charm":
 		return c.install(ctx)
-	case "config-changed", "start", "update-status":
+	case "config-changed", "start", "update-status", "leader-elected",
+		"peers-relation-created", "peers-relation-joined", "peers-relation-changed", "peers-relation-departed":
+		if c.juju.DepartingUnit == c.unit.Name {
+			return nil // the others are not leaving, as it would seem from here
+		}
 		_, err := c.reconcile(ctx, state.Routine)
 		if _, toolFailed := errors.AsType[*juju.ToolError](err); toolFailed {
 			return err
@@ -47,38 +51,71 @@ func (c *charm) install(ctx context.Context) error {
 	return nil
 }
 
-// reconcile applies Juju's config, and sets the unit's status and ports to match the result.
+// reconcile applies Juju's config, and sets the unit's status, ports and peer data to match the result.
 func (c *charm) reconcile(ctx context.Context, insistence state.Insistence) (report.Applied, error) {
-	if c.inContainer() {
-		return report.Applied{}, errors.Join(errors.New(inContainerNote), c.juju.SetStatus(ctx, juju.Active, inContainerNote))
-	}
 	values, err := c.config(ctx)
 	if err != nil {
 		return report.Applied{}, err
 	}
-	options, optionsErr := spec.Parse(values)
+	var options *spec.Spec
+	parsed, optionsErr := spec.Parse(values)
+	if optionsErr == nil {
+		options = &parsed
+	}
+	if err := c.readPeers(ctx, options); err != nil {
+		return report.Applied{}, err
+	}
+	if c.inContainer() {
+		return report.Applied{}, errors.Join(errors.New(inContainerNote), c.abstain(ctx), c.setStatus(ctx, juju.Active, inContainerNote))
+	}
 	acting, err := c.join(ctx)
-	if err = errors.Join(optionsErr, err); err != nil {
-		return report.Applied{}, errors.Join(err, c.block(ctx, err))
-	}
-	if acting != c.unit {
-		return report.Applied{}, errors.Join(standingBy(acting), c.standBy(ctx, acting, options))
-	}
-	return c.apply(ctx, state.FromJuju(c.unit, options, insistence))
-}
-
-// apply makes an edit, as the unit that acts.
-func (c *charm) apply(ctx context.Context, edit state.Edit) (report.Applied, error) {
-	var err error
-	if engine.Service(ctx) != engine.ServiceRunning {
-		err = engine.Install(ctx)
+	if err == nil && acting != c.unit {
+		if optionsErr != nil {
+			return report.Applied{}, errors.Join(optionsErr, c.abstain(ctx), c.block(ctx, optionsErr))
+		}
+		return report.Applied{}, errors.Join(standingBy(acting), c.abstain(ctx), c.standBy(ctx, acting, parsed))
 	}
 	var outcome engine.Outcome
 	if err == nil {
-		outcome, err = c.engine.Apply(ctx, edit)
+		outcome, err = c.apply(ctx, options, insistence)
 	}
-	if err != nil {
-		return report.Applied{}, errors.Join(err, c.block(ctx, err))
+	if err = errors.Join(optionsErr, err); optionsErr != nil {
+		c.peers.Own.Progress = c.peers.Own.Withdraw()
+	}
+	if err := c.offerSubnet(ctx, outcome, err); err != nil {
+		c.log(ctx, slog.LevelWarn, err.Error())
+	}
+	if err := c.publish(ctx); err != nil {
+		return report.Applied{}, err
+	}
+	return c.announce(ctx, outcome, err)
+}
+
+// apply stores the mesh and then applies the options, unless they are nil for being invalid.
+func (c *charm) apply(ctx context.Context, options *spec.Spec, insistence state.Insistence) (engine.Outcome, error) {
+	current, err := c.storeMesh(ctx)
+	if err != nil || options == nil {
+		return engine.Outcome{}, err
+	}
+	if engine.Service(ctx) != engine.ServiceRunning {
+		if err := engine.Install(ctx); err != nil {
+			return engine.Outcome{}, err
+		}
+	}
+	return c.applyInTurn(ctx, current, *options, insistence)
+}
+
+// announce tells Juju how an apply ended.
+func (c *charm) announce(ctx context.Context, outcome engine.Outcome, failure error) (report.Applied, error) {
+	if errors.Is(failure, errNoTurn) {
+		awaited := c.peers.awaited()
+		if err := c.setStatus(ctx, juju.Waiting, awaited.Error()); err != nil {
+			return report.Applied{}, err
+		}
+		return report.Applied{}, awaited
+	}
+	if failure != nil {
+		return report.Applied{}, errors.Join(failure, c.block(ctx, failure))
 	}
 	applied := report.NewApplied(outcome, engine.ServiceRunning)
 	for _, note := range applied.Notes {
@@ -114,6 +151,9 @@ func (c *charm) block(ctx context.Context, cause error) error {
 // setStatus keeps a message to one line that `juju status` can show. The log has the whole of it.
 func (c *charm) setStatus(ctx context.Context, status juju.Status, message string) error {
 	const most = 2000
+	for _, warning := range c.peers.warnings() {
+		message += "; warning: " + warning
+	}
 	message = strings.ReplaceAll(message, "\n", "; ")
 	if len(message) > most {
 		message = strings.ToValidUTF8(message[:most], "") + "… (see juju debug-log)"

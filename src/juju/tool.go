@@ -29,13 +29,13 @@ func (e *ToolError) Error() string {
 
 // call runs a tool for its effect.
 func call(ctx context.Context, tool string, args ...string) error {
-	_, err := output(ctx, tool, args...)
+	_, err := output(ctx, nil, tool, args...)
 	return err
 }
 
 // query runs a tool and decodes its answer, which is JSON only on request.
-func query(ctx context.Context, tool string, into any) error {
-	answer, err := output(ctx, tool, "--format=json")
+func query(ctx context.Context, tool string, into any, args ...string) error {
+	answer, err := output(ctx, nil, tool, append([]string{"--format=json"}, args...)...)
 	if err != nil {
 		return err
 	}
@@ -47,8 +47,12 @@ func query(ctx context.Context, tool string, into any) error {
 	return nil
 }
 
-func output(ctx context.Context, tool string, args ...string) ([]byte, error) {
-	stdout, err := exec.CommandContext(ctx, tool, args...).Output()
+func output(ctx context.Context, stdin []byte, tool string, args ...string) ([]byte, error) {
+	command := exec.CommandContext(ctx, tool, args...)
+	if stdin != nil {
+		command.Stdin = bytes.NewReader(stdin)
+	}
+	stdout, err := command.Output()
 	if err == nil {
 		return stdout, nil
 	}

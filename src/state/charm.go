@@ -18,6 +18,8 @@ type Charm struct {
 	// Adopted means that the config is still the one that the command line had applied.
 	Adopted bool `json:"adopted,omitempty"`
 	Mesh    Mesh `json:"mesh,omitzero"`
+	// Overruling is the config for which `retry force=true` awaits its turn.
+	Overruling *spec.Spec `json:"overruling,omitempty"`
 	// Inherited names the application, now gone from this machine, whose config is still in force.
 	Inherited string `json:"inherited,omitempty"`
 	// FoundService means that the service was installed before the charm came.
@@ -115,6 +117,32 @@ func FromJuju(unit Unit, options spec.Spec, insistence Insistence) Edit {
 		s.Charm.Options, s.Charm.Adopted, s.Charm.Inherited = &options, s.Charm.Adopted || adopting, ""
 		return s, nil
 	}
+}
+
+// HoldsBack reports whether Juju's config was rolled back here, and is not tried again unasked.
+func (s State) HoldsBack(unit Unit, options spec.Spec) bool {
+	if s.Undone == nil || !s.Undone.Hold {
+		return false
+	}
+	config, err := s.jujuConfig(unit, options, Routine)
+	return s.Undone.Config.Spec.Equal(options) || err == nil && s.Undone.Config.Equal(config)
+}
+
+// Postpone keeps an operator's insistence for the hook in which the host gets its turn.
+func (s State) Postpone(options spec.Spec, insistence Insistence) State {
+	s.Charm.Overruling = nil
+	if insistence == Overrule {
+		s.Charm.Overruling = &options
+	}
+	if insistence != Routine {
+		s.Undone = nil
+	}
+	return s
+}
+
+// Overrules reports whether an Overrule for these options was postponed, and has not been rolled back since.
+func (s State) Overrules(options spec.Spec) bool {
+	return s.Charm.Overruling != nil && s.Charm.Overruling.Equal(options) && (s.Undone == nil || !s.Undone.Hold)
 }
 
 func (s State) jujuConfig(unit Unit, options spec.Spec, insistence Insistence) (spec.Config, error) {

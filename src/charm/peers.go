@@ -1,0 +1,161 @@
+package charm
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/juju"
+	"lxd-hostnet/src/peer"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+const (
+	peersEndpoint = "peers"
+	// bagKey holds our one value in each bag.
+	bagKey = "hostnet"
+)
+
+// peers is the peer relation during one hook. The view's ledger is the one that Juju has stored.
+type peers struct {
+	peer.View
+	relation juju.Relation // empty until Juju has created it
+	leads    bool
+	orders   peer.Orders
+	// ownText and ledgerText are what the bags will hold after the hook.
+	ownText, ledgerText string
+}
+
+// readPeers reads the relation, once in a hook. options is nil if the config is not valid.
+func (c *charm) readPeers(ctx context.Context, options *spec.Spec) error {
+	if c.peers != nil {
+		return nil
+	}
+	p := &peers{View: peer.View{Self: c.unit.Name}}
+	relations, err := c.juju.Relations(ctx, peersEndpoint)
+	if err == nil && len(relations) > 0 {
+		p.relation = relations[0]
+		err = p.read(ctx, c.juju)
+	}
+	if err != nil {
+		return err
+	}
+	p.orders.Departed = c.departed
+	if options != nil {
+		p.orders.Config = peer.HashOf(*options)
+		if options.EffectiveMode() == spec.Routed {
+			p.orders.Pool = options.RoutedPool
+		}
+	}
+	c.peers = p
+	return nil
+}
+
+func (p *peers) read(ctx context.Context, unit *juju.Context) (err error) {
+	// Asked first, so that no other leader can have written since the ledger was read.
+	if p.leads, err = unit.IsLeader(ctx); err != nil {
+		return err
+	}
+	others, err := p.relation.Units(ctx)
+	if err != nil {
+		return err
+	}
+	shared, err := p.relation.AppBag(ctx, unit.Application())
+	if err != nil {
+		return err
+	}
+	p.ledgerText = shared[bagKey]
+	p.View, err = peer.Read(unit.Unit, others, p.ledgerText, func(name string) (string, error) {
+		bag, err := p.relation.UnitBag(ctx, name)
+		if name == unit.Unit {
+			p.ownText = bag[bagKey]
+		}
+		return bag[bagKey], err
+	})
+	p.leads = p.leads && !p.Frozen
+	return err
+}
+
+// departed reports whether this hook proves a unit gone. Juju runs update-status only when no relation hook
+// is due, so by then every unit has been seen to join. goal-state can't tell: it hides a subordinate's peers.
+func (c *charm) departed(unit string) bool {
+	switch {
+	case c.juju.Kind != juju.Hook || c.peers.Sees(unit):
+		return false
+	case c.juju.Name == "update-status":
+		return true
+	}
+	return c.juju.Relation == peersEndpoint && c.juju.DepartingUnit == unit
+}
+
+// publish writes what has changed of this unit's data and, on the leader, of the ledger. In a
+// peer relation a new ledger wakes the leader too, but its own data does not, so it decides last.
+func (c *charm) publish(ctx context.Context) error {
+	p := c.peers
+	if p.relation == "" {
+		return nil
+	}
+	if text := p.Own.Encode(); text != p.ownText {
+		if err := p.relation.SetUnitBag(ctx, juju.Bag{bagKey: text}); err != nil {
+			return err
+		}
+		p.ownText = text
+	}
+	if !p.leads {
+		return nil
+	}
+	text := p.Lead(p.orders).Encode()
+	if text == p.ledgerText {
+		return nil
+	}
+	// A change may outlast the leadership.
+	if leads, err := c.juju.IsLeader(ctx); err != nil || !leads {
+		return err
+	}
+	p.ledgerText = text
+	return p.relation.SetAppBag(ctx, juju.Bag{bagKey: text})
+}
+
+// abstain publishes no host, for a unit that has none to speak for.
+func (c *charm) abstain(ctx context.Context) error {
+	c.peers.Own = peer.Unit{Progress: c.peers.Own.Rest()}
+	return c.publish(ctx)
+}
+
+// storeMesh finds this host's address, and tells the engine and the daemon of the other hosts.
+func (c *charm) storeMesh(ctx context.Context) (state.State, error) {
+	p := c.peers
+	if p.relation == "" {
+		return c.engine.State()
+	}
+	host, err := c.engine.Host.Observe(ctx, facts.Need{})
+	if err != nil {
+		return state.State{}, err
+	}
+	bound, err := c.juju.BindAddresses(ctx, peersEndpoint)
+	if err != nil {
+		c.log(ctx, slog.LevelWarn, err.Error())
+		bound = []netip.Addr{p.Own.Address}
+	}
+	present := host.Addresses()
+	bound = slices.DeleteFunc(bound, func(address netip.Addr) bool { return !slices.Contains(present, address) })
+	p.Own = p.Own.Locate(append(bound, host.Primary...))
+	return c.engine.Amend(ctx, func(s state.State) state.State {
+		s.Charm.Mesh = p.Mesh(s.Charm.Mesh)
+		return s
+	})
+}
+
+// warnings is what the status should say of the relation.
+func (p *peers) warnings() []string {
+	if p == nil {
+		return nil
+	}
+	if p.Ledger.Exhausted && p.Own.Address.IsValid() && !p.Mesh(state.Mesh{}).Allocated.IsValid() {
+		return append(slices.Clone(p.Warnings), "routed-pool has no /24 left for this host; widen it")
+	}
+	return p.Warnings
+}

@@ -1,0 +1,108 @@
+package charm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/juju"
+	"lxd-hostnet/src/peer"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// errNoTurn ends an apply that would change links without the leader's grant.
+var errNoTurn = errors.New("this host's links must change first, and it has no turn for that yet")
+
+func denyTurn(engine.Outcome) error { return errNoTurn }
+
+// waiting is errNoTurn, with what the unit waits for.
+type waiting string
+
+func (w waiting) Error() string { return string(w) }
+func (waiting) Unwrap() error   { return errNoTurn }
+
+// applyInTurn applies Juju's config, changing links only under a grant, and notes in the unit's data how that went.
+func (c *charm) applyInTurn(ctx context.Context, current state.State, options spec.Spec, insistence state.Insistence) (engine.Outcome, error) {
+	p, config := c.peers, peer.HashOf(options)
+	asked, retrying := false, insistence != state.Routine
+	c.engine.Permit = func(engine.Outcome) error {
+		asked = true
+		return c.takeTurn(config, retrying)
+	}
+	defer func() { c.engine.Permit = denyTurn }()
+	if insistence != state.Overrule && current.Overrules(options) {
+		insistence = state.Overrule
+	}
+	outcome, err := c.engine.Apply(ctx, state.FromJuju(c.unit, options, insistence))
+
+	postponed := errors.Is(err, errNoTurn)
+	after, amendErr := c.engine.Amend(ctx, func(s state.State) state.State {
+		if postponed {
+			return s.Postpone(options, insistence)
+		}
+		s.Charm.Overruling = nil
+		return s
+	})
+	_, rolledBack := errors.AsType[*engine.RolledBack](err)
+	switch {
+	case err == nil:
+		p.Own.Progress = p.Own.Rest()
+	case postponed:
+	case rolledBack || after.HoldsBack(c.unit, options):
+		p.Own.Progress = p.Own.Fail(config)
+	case asked || p.Own.Failed == config:
+		// A unit that can't use its turn keeps it. Were it to give it up, it would ask again at once, without end.
+	default:
+		p.Own.Progress = p.Own.Rest()
+	}
+	if amendErr != nil {
+		err = errors.Join(err, amendErr)
+	}
+	return outcome, err
+}
+
+// takeTurn asks for a turn, and succeeds if it is granted.
+func (c *charm) takeTurn(config peer.Hash, retrying bool) error {
+	p := c.peers
+	switch {
+	case retrying:
+		p.Own.Progress = p.Retry(config)
+	case p.Own.Failed == config: // the host has lost its own note of that
+		return &spec.Error{Cause: "this config was rolled back", Fix: "change the config, or run the retry action"}
+	default:
+		p.Own.Progress = p.Own.Ask(config)
+	}
+	view := p.View
+	// A grant counts once Juju has stored it: a leader that cut itself off would be replaced by one that
+	// knew nothing of its turn. An operator who runs an action on the only unit need not wait for that.
+	if p.leads && c.juju.Kind == juju.Action && len(p.Others) == 0 {
+		view.Ledger = p.Lead(p.orders)
+	}
+	if !view.MayChange(config) {
+		return errNoTurn
+	}
+	return nil
+}
+
+// awaited says whom a unit without a turn waits for.
+func (p *peers) awaited() waiting {
+	view := p.View
+	if p.leads {
+		view.Ledger = p.Lead(p.orders)
+	}
+	return waiting(view.Awaited(p.Own.Wants))
+}
+
+// offerSubnet puts in the unit's data the subnet of the config that is, or is about to be, in force.
+func (c *charm) offerSubnet(ctx context.Context, outcome engine.Outcome, failure error) error {
+	if _, refused := errors.AsType[*engine.Refused](failure); failure != nil && !refused && !errors.Is(failure, errNoTurn) {
+		var err error
+		if outcome, err = c.engine.Preview(ctx, state.Keep); err != nil {
+			return fmt.Errorf("find this host's subnet: %w", err)
+		}
+	}
+	c.peers.Own = c.peers.Own.Offer(outcome.Plan.Subnet)
+	return nil
+}

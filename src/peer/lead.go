@@ -1,0 +1,25 @@
+package peer
+
+import "net/netip"
+
+// Orders is what the leader knows beside its view.
+type Orders struct {
+	// Config is the application's, or empty if that is not valid.
+	Config Hash
+	// Pool is what to allocate from. Without one, allocations stay as they are.
+	Pool netip.Prefix
+	// Reserved is subnets in use outside the relation.
+	Reserved []netip.Prefix
+	// Departed, if set, reports whether a unit is known to be gone for good. Not being seen is no proof of that.
+	Departed func(unit string) bool
+}
+
+func (o Orders) departed(unit string) bool { return o.Departed != nil && o.Departed(unit) }
+
+// Lead returns the ledger that the leader should publish. With no news, it is the one in the view.
+func (v View) Lead(o Orders) Ledger {
+	next := Ledger{Halts: v.halts(o)}
+	next.Turn = v.turn(o, next.Halts)
+	next.Allocations, next.Exhausted = v.allocations(o)
+	return next
+}
