@@ -12,8 +12,12 @@ import (
 	"lxd-hostnet/src/txn"
 )
 
-// undoPasses is how often a journal is run again while any of its steps fails.
-const undoPasses = 3
+const (
+	// undoPasses is how often a journal is run again while any of its steps fails.
+	undoPasses = 3
+	// lxdPatience is how long an undo waits for LXD. What it misses is left to repair.
+	lxdPatience = 15 * time.Second
+)
 
 // Guard undoes the caller's change unless it is committed in time. It takes no lock, and needs no LXD.
 func (e *Engine) Guard(ctx context.Context, caller int) error {
@@ -25,7 +29,7 @@ func (e *Engine) Guard(ctx context.Context, caller int) error {
 	if verdict == txn.Overdue {
 		why.Reason = "the change was not committed within rollback-timeout"
 	}
-	return errors.Join(err, e.undo(context.WithoutCancel(ctx), why, never))
+	return errors.Join(err, e.undo(context.WithoutCancel(ctx), why, always))
 }
 
 // undo runs the journal of the open change, if there is one.
@@ -48,11 +52,16 @@ func (e *Engine) undo(ctx context.Context, why state.Undone, asks asksLXD) error
 		return boot != journal.BootID && !plan.Lasting(step) || plan.InLXD(step) && !asks(state.State{Config: journal.Config})
 	})
 	ctx = context.WithoutCancel(ctx) // half an undo is worse than a slow exit
+	onHost := slices.DeleteFunc(slices.Clone(steps), plan.InLXD)
 	for range undoPasses {
-		if err = e.undoPass(ctx, steps); err == nil {
+		if err = e.undoPass(ctx, onHost); err == nil {
 			break
 		}
 	}
+	// LXD comes last, so that it can't hold up the way back to the host.
+	asking, cancel := context.WithTimeout(ctx, lxdPatience)
+	defer cancel()
+	_ = e.undoPass(asking, slices.DeleteFunc(steps, func(step plan.Step) bool { return !plan.InLXD(step) }))
 	why.Config, why.Hold = journal.Config, why.Hold || journal.Guard != nil
 	if boot != journal.BootID {
 		why.Reason = "the host rebooted before the change was committed"
@@ -67,7 +76,7 @@ func (e *Engine) undo(ctx context.Context, why state.Undone, asks asksLXD) error
 func (e *Engine) undoPass(ctx context.Context, steps []plan.Step) error {
 	var errs []error
 	for _, step := range steps {
-		if err := e.run(ctx, step, true); err != nil && !plan.Optional(step) && !plan.InLXD(step) {
+		if err := e.run(ctx, step, true); err != nil && !plan.Optional(step) {
 			errs = append(errs, fmt.Errorf("could not undo: %w", err))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // Ensure gives a file this content and mode, and reports whether that took a write.
@@ -45,7 +46,7 @@ func holds(path string, data []byte, mode fs.FileMode) bool {
 // Remove deletes a file, if it exists.
 func Remove(path string) error {
 	for _, name := range []string{temporary(path), path} {
-		if _, err := os.Lstat(name); errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Lstat(name); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 			continue
 		}
 		if err := os.Remove(name); err != nil {
@@ -56,7 +57,7 @@ func Remove(path string) error {
 }
 
 // RemoveEmptyDir deletes a folder, unless anything is in it.
-func RemoveEmptyDir(path string) { _ = os.Remove(path) }
+func RemoveEmptyDir(path string) { _ = syscall.Rmdir(path) }
 
 // SyncDir makes the names in a folder survive a power cut.
 func SyncDir(path string) error {
