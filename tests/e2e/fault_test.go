@@ -473,9 +473,15 @@ func offerAnotherAddress(tr *trial) {
 		require.Equal(tr.t, 4, result.Code, result)
 		tr.requireReachable()
 		require.Subset(tr.t, strings.Fields(tr.host.Sh("hostname -I")), []string{tr.host.IPv4.String(), other})
+		require.Equal(tr.t, tr.links, tr.linkNames())
+		require.Equal(tr.t, tr.snapshot, tr.files())
+		status := tr.host.Status().String()
+		for _, words := range says {
+			require.Contains(tr.t, status, words)
+		}
 		relent()
-		tr.host.Sh("networkctl reconfigure %s", map[direction]string{bridging: "eth0", unbridging: ourBridge}[tr.direction])
-		tr.requireUndone(says...)
+		tr.host.Restart()
+		keepsLayer3(tr.t, tr.host, tr.layer3)
 	})
 }
 
