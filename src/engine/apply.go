@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"syscall"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
@@ -66,6 +67,7 @@ func (e *Engine) locked(ctx context.Context, asks asksLXD, work func(unfinished 
 		return Outcome{}, err
 	}
 	defer unlock()
+	defer syscall.Umask(syscall.Umask(0o022)) // networkd is not root, and must be able to read what we write
 	return work(errors.Join(e.Store.Tidy(), e.undo(ctx, state.Undone{Reason: "the change was interrupted"}, asks)))
 }
 

@@ -106,7 +106,8 @@ func (c *change) takeBaseline(ctx context.Context) error {
 	if at < 0 {
 		return nil
 	}
-	probes := slices.Clone(p.Steps[at].(plan.Prove).Probes)
+	proof := p.Steps[at].(plan.Prove)
+	probes := slices.Clone(proof.Probes)
 	for _, service := range c.Witnesses.Services {
 		if p.IsOutside(service.Addr()) {
 			probes = append(probes, plan.Probe{Kind: plan.TCPProbe, Target: service})
@@ -114,7 +115,7 @@ func (c *change) takeBaseline(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, baselinePatience)
 	defer cancel()
-	if c.baseline, _ = txn.Probe(ctx, probes); len(c.baseline) == 0 && c.Witnesses.Person == nil {
+	if c.baseline, _ = txn.Probe(ctx, probes); !slices.ContainsFunc(c.baseline, proof.Vouches) && c.Witnesses.Person == nil {
 		return &spec.Error{
 			Cause: "no gateway, DNS server or controller answers now, so nothing could show that the host is still on the network afterwards",
 			Fix:   "run `hostnet apply --confirm`, and confirm from a new login",

@@ -30,7 +30,7 @@ func (e *Engine) MoveInstances(ctx context.Context, names []spec.Ref, force bool
 				return o, err
 			}
 		}
-		o, err = e.apply(ctx, state.Keep, nil)
+		o, err = e.apply(ctx, state.Sweep, nil)
 		o.Done, o.Notes = append(steps, o.Done...), left
 		return o, err
 	})

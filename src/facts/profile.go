@@ -39,6 +39,26 @@ type ProfileSwitch struct {
 	Ours     Device `json:"ours"`
 }
 
+// Holds reports whether a device is still on the network that we put it on.
+func (s ProfileSwitch) Holds(now Device) bool {
+	return now.Network() == s.Ours.Network() && now["nictype"] == s.Ours["nictype"]
+}
+
+// Undone returns the original device, with the keys that someone has changed since. One that they moved elsewhere is theirs.
+func (s ProfileSwitch) Undone(now Device) Device {
+	if !s.Holds(now) {
+		return now
+	}
+	back := maps.Clone(s.Original)
+	for key, value := range now {
+		if back != nil && s.Ours[key] != value {
+			back[key] = value
+		}
+	}
+	maps.DeleteFunc(back, func(key, _ string) bool { return s.Ours[key] != "" && now[key] == "" })
+	return back
+}
+
 // FirstNIC names the device that instances see first, or eth0 if the profile has none.
 func (p Profile) FirstNIC() string {
 	if p.Switch != nil {

@@ -76,14 +76,15 @@ func (p *planner) checkStacked(nic facts.Link, _ *state.Bridge) *spec.Error {
 	}
 	if len(users) > 0 {
 		return &spec.Error{
-			Cause: "it can't be a bridge's port while macvlan or routed devices use it: " + strings.Join(users, ", "),
+			Cause: "it can't be a bridge's port while macvlan, routed or tunnel devices use it: " + strings.Join(users, ", "),
 			Fix:   "move them to another network first",
 		}
 	}
 	return nil
 }
 
-var linkMatch = regexp.MustCompile(`(?:^| )(?:-[io]|[io]if(?:name)?(?: !=)?) (\{[^}]*\}|\S+)`)
+// linkMatch finds what may be a link's name: nftables quotes those wherever they stand, in maps and sets too.
+var linkMatch = regexp.MustCompile(`(?:^| )-[io] (\S+)|"([^"]+)"`)
 
 // checkNamedInRules finds rules that would stop matching. Probes look only outward, and would miss that.
 func (p *planner) checkNamedInRules(nic facts.Link, bridge *state.Bridge) *spec.Error {
@@ -92,16 +93,10 @@ func (p *planner) checkNamedInRules(nic facts.Link, bridge *state.Bridge) *spec.
 		return pattern == name || wild && strings.HasPrefix(name, stem)
 	}
 	namesOnly := func(rule, link, other string) bool {
-		for _, match := range linkMatch.FindAllStringSubmatch(rule, -1) {
-			patterns := strings.FieldsFunc(match[1], func(r rune) bool { return strings.ContainsRune(`{}", `, r) })
-			covers := func(name string) bool {
-				return slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, name) })
-			}
-			if covers(link) && !covers(other) {
-				return true
-			}
+		covers := func(name string) bool {
+			return slices.ContainsFunc(linkMatch.FindAllStringSubmatch(rule, -1), func(match []string) bool { return matches(match[1]+match[2], name) })
 		}
-		return false
+		return covers(link) && !covers(other)
 	}
 	from, to := nic.Name, bridge.Name
 	if nic.Name == bridge.Name {
@@ -110,7 +105,7 @@ func (p *planner) checkNamedInRules(nic facts.Link, bridge *state.Bridge) *spec.
 	for _, rule := range p.host.Setup.FirewallText {
 		if namesOnly(rule, from, to) && !slices.Contains(p.host.Setup.FirewallText, strings.ReplaceAll(rule, from, to)) {
 			return &spec.Error{
-				Cause: fmt.Sprintf("the firewall rule `%s` names it, and would stop matching once traffic arrives on %s", rule, to),
+				Cause: fmt.Sprintf("the firewall rule `%s` names it, and would stop matching once traffic arrives on %s", spec.Shorten(rule), to),
 				Fix:   fmt.Sprintf("add the same rule for %s, or take the NIC's name out of it", to),
 			}
 		}
@@ -135,6 +130,14 @@ func (p *planner) planBridging(b bridging) {
 
 	p.noteOtherMACs()
 	p.note("Juju gives `--to lxd:N` containers a NIC on any bridge of their host, so this link needs DHCP.")
+	if slices.ContainsFunc(p.host.Links, func(link facts.Link) bool { return link.Kind == facts.Bond }) {
+		p.note("Some releases of systemd take a bond's members down for a moment when networkd starts, which it does here.")
+	}
+	for _, prefix := range b.nic.Addresses {
+		if prefix.Addr().Is4() && prefix.Addr() != p.host.Setup.Managers[b.nic.Name].Lease && !p.inNetplan(prefix.Addr()) {
+			p.note("The address %s is in no file. It moves to the bridge, but won't survive a reboot.", prefix)
+		}
+	}
 	for _, route := range move.Layer3.Routes {
 		if route.Origin == facts.ByHand {
 			p.note("The route to %s is in no file. It moves to the bridge, but won't survive a reboot.", route.RouteKey)

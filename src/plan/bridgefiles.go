@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"path"
 	"regexp"
 	"slices"
@@ -46,6 +47,11 @@ func (p *planner) netplanFiles() (files []netplan.File, paths map[string]string)
 		files = append(files, netplan.File{Name: name, Data: p.host.Setup.Files[paths[name]].Data})
 	}
 	return files, paths
+}
+
+func (p *planner) inNetplan(addr netip.Addr) bool {
+	files, _ := p.netplanFiles()
+	return slices.ContainsFunc(files, func(file netplan.File) bool { return strings.Contains(string(file.Data), addr.String()+"/") })
 }
 
 func asProblem(err error) *spec.Error {
@@ -213,6 +219,10 @@ func (p *planner) trialOf(file WriteFile) (WriteFile, bool) {
 // file again in spite of being switched off, our version goes back. Any other edit is the administrator's.
 func Reinstate(st state.State, files map[string]*facts.Content) []Step {
 	if st.Memory.Bridge == nil {
+		return nil
+	}
+	// Whoever has switched cloud-init on again wants its file.
+	if slices.ContainsFunc(st.Memory.Bridge.Files, func(c state.FileChange) bool { return c.Path == cloudInitOff && files[c.Path] == nil }) {
 		return nil
 	}
 	for _, change := range st.Memory.Bridge.Files {

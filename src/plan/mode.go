@@ -199,6 +199,11 @@ func (p *planner) retire(network string, users []string, inTheWay bool) (drop bo
 	if p.host.LXD == nil && !errors.Is(p.host.LXDError, facts.ErrNoLXD) && len(users) == 0 {
 		users = []string{"whatever LXD, which does not answer, may have there"}
 	}
+	if len(users) == 0 && !inTheWay && !p.sweeps && !p.changesMode() {
+		// Nobody asked for a change to the uplink just now, and none may ride along with a new allowlist.
+		p.report(Warning, spec.Error{Option: spec.ModeOption, Cause: network + " is no longer used", Fix: "to remove it, " + applyAgain})
+		return false, nil
+	}
 	if len(users) == 0 {
 		if drop = p.mayRelink(); drop || !inTheWay {
 			return drop, nil
@@ -214,6 +219,11 @@ func (p *planner) retire(network string, users []string, inTheWay bool) (drop bo
 	return false, nil
 }
 
+func (p *planner) changesMode() bool {
+	before, after := p.committed.Spec, p.config.Spec
+	return before.EffectiveMode() != after.EffectiveMode() || !slices.Equal(before.BridgeNIC, after.BridgeNIC)
+}
+
 // users names the instances, and the profiles other than those we switched, that have a NIC on a link.
 func (p *planner) users(link string, types ...facts.NICType) []string {
 	var users []string
@@ -224,7 +234,7 @@ func (p *planner) users(link string, types ...facts.NICType) []string {
 	}
 	for _, profile := range p.inventory.Profiles {
 		for device, nic := range profile.NICs {
-			ours := profile.Switch != nil && profile.Switch.Device == device && nic.Equal(profile.Switch.Ours)
+			ours := profile.Switch != nil && profile.Switch.Device == device && profile.Switch.Holds(nic)
 			if !ours && nic["parent"] == link && slices.Contains(types, facts.NICType(nic["nictype"])) {
 				users = append(users, "the profile "+profile.Ref.String())
 				break
@@ -276,36 +286,4 @@ func (p *planner) planLinks() {
 func (p *planner) noteOtherMACs() {
 	p.note("Instances' own MACs will appear on the network. Rented servers and clouds often drop them, and some lock the server for it; "+
 		"that the host still works does not show that instances will. If in doubt, %s.", otherWays)
-}
-
-// proof adds the probes: every gateway and DNS server that is not on this host.
-func (p *planner) proof(proof Prove) Prove {
-	proof.Final = !p.links.later
-	add := func(kind ProbeKind, addr netip.Addr, link string, port uint16) {
-		if addr.Is6() && addr.IsLinkLocalUnicast() {
-			addr = addr.WithZone(link)
-		}
-		if probe := (Probe{kind, netip.AddrPortFrom(addr, port)}); p.IsOutside(addr) && !slices.Contains(proof.Probes, probe) {
-			proof.Probes = append(proof.Probes, probe)
-		}
-	}
-	for _, link := range p.host.Links {
-		for _, route := range p.host.Setup.Layer3[link.Name].Routes {
-			if route.To.Bits() == 0 || link.Name == proof.From {
-				add(PingProbe, route.Gateway, link.Name, 0)
-			}
-		}
-		for _, server := range p.host.Setup.Managers[link.Name].DNS {
-			add(DNSProbe, server, link.Name, 53)
-		}
-	}
-	const most = 64 // a router's table has thousands of next hops
-	proof.Probes = proof.Probes[:min(len(proof.Probes), most)]
-	return proof
-}
-
-// IsOutside reports whether reaching addr takes the network, so that it makes a probe.
-func (p Plan) IsOutside(addr netip.Addr) bool {
-	_, instance := p.inventory.owners[addr]
-	return addr.IsValid() && !addr.IsLoopback() && !instance && !slices.Contains(p.inventory.local, addr)
 }

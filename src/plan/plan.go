@@ -46,6 +46,7 @@ type planner struct {
 	memory    state.Memory
 	host      facts.Facts
 	repairing bool
+	sweeps    bool
 
 	links  relinking
 	shared []string // the sharedBridges
@@ -63,6 +64,7 @@ func Repair(committed state.State, host facts.Facts) Plan {
 
 func planFor(p *planner, wanted state.State) Plan {
 	p.config, p.memory = wanted.Config, wanted.Memory
+	p.sweeps = wanted.Sweep
 	p.Waiting = p.host.LXD == nil && !p.config.Idle()
 	p.recallLXD()
 	p.decideMode()

@@ -29,11 +29,7 @@ func (p *planner) planProfileReturns() {
 			continue
 		}
 		now := profile.NICs[switched.Device]
-		back := switched.Original
-		if !now.Equal(switched.Ours) {
-			back = now // someone has set it since, so it is theirs
-		}
-		p.add(p.editProfile(profile, back, nil), EditProfile{Profile: profile.Ref, Device: switched.Device, NIC: now, Switch: switched})
+		p.add(p.editProfile(profile, switched.Undone(now), nil), EditProfile{Profile: profile.Ref, Device: switched.Device, NIC: now, Switch: switched})
 	}
 }
 
@@ -108,10 +104,15 @@ func (p *planner) attachedNIC(nic facts.Device, device string) facts.Device {
 	if nic == nil {
 		attached["name"] = device
 	}
-	for key, value := range nic {
-		bridgedOnly := strings.HasPrefix(key, "limits.") || key == "security.mac_filtering" || key == "queue.tx.length"
-		if key == "name" || key == "boot.priority" || strings.HasPrefix(key, "user.") || bridgedOnly && nicType == facts.Bridged {
-			attached[key] = value
+	for _, key := range slices.Sorted(maps.Keys(nic)) {
+		_, set := attached[key]
+		bridgedOnly := strings.HasPrefix(key, "limits.") || slices.Contains([]string{"security.mac_filtering", "security.port_isolation", "queue.tx.length"}, key)
+		switch {
+		case set || slices.Contains([]string{"network", "nictype", "parent"}, key):
+		case key == "name" || key == "boot.priority" || key == "vlan" || strings.HasPrefix(key, "user.") || bridgedOnly && nicType == facts.Bridged:
+			attached[key] = nic[key]
+		default:
+			p.note("New instances don't get %s=%s of their profile's %s: it has no meaning on %s.", key, nic[key], device, p.Attachment.Parent)
 		}
 	}
 	return attached

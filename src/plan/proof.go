@@ -49,3 +49,41 @@ func (s Prove) Missing(layer3 facts.Layer3, manager facts.Manager) error {
 	}
 	return nil
 }
+
+// proof adds the probes: every gateway and DNS server that is not on this host.
+func (p *planner) proof(proof Prove) Prove {
+	proof.Final, proof.Default = !p.links.later, proof.From == p.host.DefaultLink
+	add := func(kind ProbeKind, addr netip.Addr, link string, port uint16) {
+		if addr.Is6() && addr.IsLinkLocalUnicast() {
+			addr = addr.WithZone(link)
+		}
+		if probe := (Probe{kind, netip.AddrPortFrom(addr, port), link}); p.IsOutside(addr) && !slices.Contains(proof.Probes, probe) {
+			proof.Probes = append(proof.Probes, probe)
+		}
+	}
+	for _, link := range p.host.Links {
+		for _, route := range p.host.Setup.Layer3[link.Name].Routes {
+			if route.To.Bits() == 0 || link.Name == proof.From {
+				add(PingProbe, route.Gateway, link.Name, 0)
+			}
+		}
+		for _, server := range p.host.Setup.Managers[link.Name].DNS {
+			add(DNSProbe, server, link.Name, 53)
+		}
+	}
+	const most = 64 // a router's table has thousands of next hops
+	proof.Probes = proof.Probes[:min(len(proof.Probes), most)]
+	return proof
+}
+
+// IsOutside reports whether reaching addr takes the network, so that it makes a probe.
+func (p Plan) IsOutside(addr netip.Addr) bool {
+	_, instance := p.inventory.owners[addr]
+	return addr.IsValid() && !addr.IsLoopback() && !instance && !slices.Contains(p.inventory.local, addr)
+}
+
+// Vouches reports whether a probe says anything about the link that moves. Where that has no probe of its own, any does.
+func (s Prove) Vouches(probe Probe) bool {
+	onLink := func(probe Probe) bool { return probe.Link == s.From }
+	return onLink(probe) || probe.Kind == TCPProbe && s.Default || !slices.ContainsFunc(s.Probes, onLink)
+}

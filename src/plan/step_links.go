@@ -137,6 +137,8 @@ type Prove struct {
 	Layer3  facts.Layer3  `json:"layer3,omitzero"`
 	Manager facts.Manager `json:"manager,omitzero"`
 	Probes  []Probe       `json:"probes,omitzero"`
+	// Default means that From has the default route.
+	Default bool `json:"default,omitzero"`
 	// Final means that no other change to links follows.
 	Final bool `json:"final,omitzero"`
 }
@@ -160,6 +162,7 @@ const (
 type Probe struct {
 	Kind   ProbeKind
 	Target netip.AddrPort // a link-local address has its link as the zone
+	Link   string         // the one that it was learnt on, if any
 }
 
 func (p Probe) String() string {

@@ -1,10 +1,12 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
@@ -23,6 +25,7 @@ func (p *planner) inspectedBridges() []string {
 // planBridgeFilter uses each bridge's own switches, so that other bridges stay as they are.
 func (p *planner) planBridgeFilter() {
 	bridges := p.inspectedBridges()
+	p.checkForwardPolicy(bridges)
 	wanted := map[facts.Switch]bool{}
 	for _, bridge := range bridges {
 		for _, name := range facts.FilterSwitches(bridge) {
@@ -47,7 +50,8 @@ func (p *planner) planBridgeFilter() {
 		}
 	}
 	for _, name := range p.memory.Originals.Switches {
-		if !wanted[name] && p.host.Switches[name] {
+		going := p.links.dropBridge && slices.Contains(facts.FilterSwitches(p.memory.Bridge.Name), name)
+		if !wanted[name] && p.host.Switches[name] && !going {
 			p.add(SetSwitch{name, false}, SetSwitch{name, true})
 			p.Memory.Originals.Switches = append(p.Memory.Originals.Switches, name)
 		}
@@ -59,5 +63,29 @@ func (p *planner) planBridgeFilter() {
 		p.add(GuardTags{true}, GuardTags{guard != facts.TagGuardAbsent})
 	case !tags && (guard == facts.TagGuardIntact || guard == facts.TagGuardDamaged):
 		p.add(GuardTags{false}, GuardTags{true})
+	}
+}
+
+// checkForwardPolicy finds the drop policy of ufw or Docker, which bridged frames meet too once they pass through iptables.
+func (p *planner) checkForwardPolicy(inspected []string) {
+	if p.host.BridgeNetfilter && p.Attachment.Mode == spec.Bridge && slices.Contains(p.shared, p.Attachment.Parent) && !slices.Contains(inspected, p.Attachment.Parent) {
+		inspected = append(slices.Clone(inspected), p.Attachment.Parent)
+	}
+	listing := p.host.Firewall.Rules[rules.TableID{Family: rules.IPv4, Name: "filter"}]
+	if listing == nil || listing.Policies["FORWARD"] != "DROP" {
+		return
+	}
+	for _, bridge := range inspected {
+		accepts := func(rule rules.Rule) bool {
+			in, _ := rule.Option("-i")
+			out, _ := rule.Option("-o")
+			return rule.Target() == "ACCEPT" && (in == bridge || out == bridge || slices.Contains(rules.Words(rule.Text), "--physdev-is-bridged"))
+		}
+		if !slices.ContainsFunc(slices.Concat(slices.Collect(maps.Values(listing.Chains))...), accepts) {
+			p.report(Blocking, spec.Error{
+				Option: spec.ModeOption, Cause: "the filter table's FORWARD chain drops by default, which cuts off the instances on " + bridge,
+				Fix: fmt.Sprintf("run `ufw route allow in on %[1]s out on %[1]s`, or `iptables -I FORWARD -i %[1]s -o %[1]s -j ACCEPT` and keep that rule", bridge),
+			})
+		}
 	}
 }

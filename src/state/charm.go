@@ -111,6 +111,7 @@ func FromJuju(unit Unit, options spec.Spec, insistence Insistence) Edit {
 			s.Undone = nil
 		}
 		s = s.withConfig(config)
+		s.Sweep = insistence != Routine
 		s.Charm.Options, s.Charm.Adopted, s.Charm.Inherited = &options, s.Charm.Adopted || adopting, ""
 		return s, nil
 	}

@@ -12,6 +12,12 @@ type Edit func(State) (State, error)
 // Keep asks for what is already committed.
 func Keep(s State) (State, error) { return s, nil }
 
+// Sweep is Keep, and also asks for unused networks of ours to be removed.
+func Sweep(s State) (State, error) {
+	s.Sweep = true
+	return s, nil
+}
+
 func (s State) withConfig(config spec.Config) State {
 	if !config.Equal(s.Config) {
 		previous := s.Config
@@ -32,7 +38,7 @@ func SetOptions(base *spec.Spec, changes spec.Values) Edit {
 		if err != nil {
 			return s, err
 		}
-		s.Undone = nil
+		s.Undone, s.Sweep = nil, options.Equal(s.Config.Spec)
 		return s.withConfig(s.Config.WithSpec(options)), nil
 	}
 }
@@ -57,7 +63,7 @@ func Rollback(s State) (State, error) {
 // Reset asks for nothing, and forgets all but what the clean-up needs.
 func Reset(s State) (State, error) {
 	blank := New()
-	blank.Memory = s.Memory
+	blank.Memory, blank.Sweep = s.Memory, true
 	return blank, nil
 }
 

@@ -24,6 +24,8 @@ type State struct {
 	Undone   *Undone      `json:"undone,omitempty"`
 	Charm    Charm        `json:"charm,omitzero"`
 	Memory   Memory       `json:"memory,omitzero"`
+	// Sweep belongs to a request, and is not stored: it also asks for unused networks of ours to be removed.
+	Sweep bool `json:"-"`
 }
 
 // Undone is the last change, if it was rolled back.

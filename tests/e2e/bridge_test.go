@@ -265,14 +265,19 @@ func TestUplinkThatIsNotOursToBridgeIsRefusedByName(t *testing.T) {
 		{"mkdir -p /run/network; echo eth0=eth0 > /run/network/ifstate", "rm -r /run/network", "auto", "managed by ifupdown"},
 		{"iptables -A INPUT -i eth0 -p tcp --dport 22 -j ACCEPT", "iptables -F INPUT", "auto", "-i eth0"},
 		{`nft 'add table inet mine; add chain inet mine in; add rule inet mine in iifname { "eth0", "wg0" } accept'`, "nft delete table inet mine", "auto", "iifname"},
+		{`nft 'add table inet mine; add set inet mine wan { type ifname; elements = { "eth0", "wg0" }; }'`, "nft delete table inet mine", "auto", "elements"},
+		{"ip link add vx9 type vxlan id 9 dev eth0 dstport 4789", "ip link del vx9", "auto", "the vxlan link vx9"},
 		{"ip rule add iif eth0 table 5 priority 55", "ip rule del priority 55", "auto", "priority 55"},
-		{"lxc init -q guest lan; lxc config device add lan eth0 nic nictype=macvlan parent=eth0", "lxc delete lan", "auto", "macvlan or routed devices use it: lan"},
+		{"lxc init -q guest lan; lxc config device add lan eth0 nic nictype=macvlan parent=eth0", "lxc delete lan", "auto", "macvlan, routed or tunnel devices use it: lan"},
 		{"ip link add hostnetbr0 type bridge", "ip link del hostnetbr0", "auto", "bridge-name"},
 	} {
 		host.Must("timeout", "60", "bash", "-euc", c.setUp)
 		host.Refuses([]string{"bridge-nic=" + c.nic}, "bridge-nic", c.says)
 		host.Must("bash", "-euc", c.tearDown)
 	}
+	host.Sh("iptables -P FORWARD DROP")
+	host.Refuses([]string{bridgeUplink, allowRemote}, "FORWARD", "ufw route allow")
+	host.Sh("iptables -P FORWARD ACCEPT")
 	host.Refuses([]string{bridgeUplink, "bridge-name=lxdbr0"}, "Juju ignores")
 	host.Refuses([]string{bridgeUplink, "bridge-type=ovs"}, "openvswitch-switch")
 	rig.Eventually(t, func() error {

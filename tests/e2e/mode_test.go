@@ -126,8 +126,8 @@ func TestOVSBridgeIsMadeUsedAsItIsAndNeverFiltered(t *testing.T) {
 		systemd-run -q ovs-vswitchd --pidfile --unixctl=/run/openvswitch/vswitchd.ctl`)
 	// The userspace datapath does not finish the checksums that a veth leaves to its hardware.
 	router, fill := rig.Shared(t, "router"), "POSTROUTING -p udp -j CHECKSUM --checksum-fill"
-	router.Sh("iptables -t mangle -A %s", fill)
-	t.Cleanup(func() { router.Sh("iptables -t mangle -D %s", fill) })
+	router.Sh("iptables -t mangle -A %[1]s; ip6tables -t mangle -A %[1]s", fill)
+	t.Cleanup(func() { router.Sh("iptables -t mangle -D %[1]s; ip6tables -t mangle -D %[1]s", fill) })
 	before := online(t, host)
 	host.Refuses([]string{bridgeUplink, "bridge-type=ovs", allowRemote}, "firewall-allowlist", "ovs")
 
@@ -147,4 +147,25 @@ func TestOVSBridgeIsMadeUsedAsItIsAndNeverFiltered(t *testing.T) {
 	host.Apply("mode=nat")
 	require.Empty(t, host.Sh("ovs-vsctl list-br"))
 	require.Equal(t, before, layer3(host))
+}
+
+func TestProfileWithNoNICReplugsNobodyAndAnEditedOneIsStillGivenBack(t *testing.T) {
+	host, _, _ := setUp(t)
+	host.Sh("lxc profile create extra")
+	guest := host.Start("guest", "-p", "default", "-p", "extra")
+	stream := rig.Open(t, host, rig.At(guest.IPv4, 80))
+	host.Apply(bridgeUplink, "profile=extra,default")
+	require.NoError(t, stream.Echo(rig.Patience))
+	require.True(t, hostsLink.Contains(host.Start("fresh", "-p", "default", "-p", "extra").IPv4))
+
+	host.Sh("lxc profile device set default eth0 boot.priority=5")
+	host.Apply("mode=nat")
+	require.Equal(t, "lxdbr0 5", host.Sh("echo $(lxc profile device get default eth0 network) $(lxc profile device get default eth0 boot.priority)"))
+	require.NoError(t, stream.Echo(rig.Patience))
+
+	host.Sh("lxc delete -f fresh")
+	require.Contains(t, host.Apply(allowRemote), "no longer used", "a new allowlist brings no change to the uplink with it")
+	requireBridged(t, host)
+	host.Apply()
+	require.NotContains(t, host.Network(), ourBridge)
 }

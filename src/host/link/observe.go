@@ -85,6 +85,9 @@ func toLinks(links []netlink.Link, names map[int]string, addresses []netlink.Add
 		if seen.Kind != facts.Veth && attrs.NetNsID < 0 {
 			seen.Parent = names[attrs.ParentIndex]
 		}
+		if tunnel, is := link.(*netlink.Vxlan); is {
+			seen.Parent = names[tunnel.VtepDevIndex]
+		}
 		if attrs.MasterIndex != 0 {
 			seen.Hairpin = readsOne(sysfs + "/brport/hairpin_mode")
 		}

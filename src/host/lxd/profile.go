@@ -155,10 +155,11 @@ func instancesIn(usedBy []string) []spec.Ref {
 	return refs
 }
 
-// pin gives an instance the device as its own, if it inherits just that.
-func (dial Dialer) pin(ctx context.Context, ref spec.Ref, device string, inherited facts.Device) error {
+// pin gives an instance the device that it inherits as its own, unless a later profile than the one with old decides it.
+func (dial Dialer) pin(ctx context.Context, ref spec.Ref, device string, old facts.Device) error {
 	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
-		if _, own := instance.Devices[device]; own || !inherited.Equal(instance.ExpandedDevices[device]) {
+		inherited := facts.Device(instance.ExpandedDevices[device])
+		if _, own := instance.Devices[device]; own || old != nil && !old.Equal(inherited) {
 			return false
 		}
 		pins := map[string]facts.Device{}
