@@ -56,6 +56,7 @@ type planner struct {
 	memory    state.Memory
 	host      facts.Facts
 	repairing bool
+	sweeps    bool
 
 	charm   state.Charm
 	links   relinking
@@ -75,6 +76,7 @@ func Repair(committed state.State, host facts.Facts) Plan {
 }
 
 func planFor(p *planner, wanted state.State) Plan {
+	p.sweeps = wanted.Sweep
 	p.config, p.memory, p.charm = wanted.Config, wanted.Memory, wanted.Charm
 	// A host with no LXD can still route to the instances of others.
 	onlyRoutes := p.config.Spec.EffectiveMode() == spec.Routed && errors.Is(p.host.LXDError, facts.ErrNoLXD) && !p.config.ExposesControllers() && len(p.config.Spec.Forwards) == 0

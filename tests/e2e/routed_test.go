@@ -1,0 +1,199 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/report"
+	"lxd-hostnet/tests/agent"
+	"lxd-hostnet/tests/lab"
+	"lxd-hostnet/tests/rig"
+)
+
+// site is a host and its containers.
+type site struct {
+	*rig.Machine
+	guests []*lab.Guest
+}
+
+func newSite(t *testing.T, restricted bool, guests int) *site {
+	t.Helper()
+	s := &site{Machine: rig.NewHost(t)}
+	if restricted {
+		s.Restrict()
+	}
+	for i := range guests {
+		s.guests = append(s.guests, s.Start(fmt.Sprintf("%s-%d", s.Name, i)))
+	}
+	return s
+}
+
+// requireMesh checks that every host and container reaches every container, as itself.
+func requireMesh(t *testing.T, sites ...*site) {
+	t.Helper()
+	for _, to := range sites {
+		for _, target := range to.guests {
+			address := rig.At(target.IPv4, 80)
+			for _, from := range sites {
+				if from == to {
+					continue
+				}
+				rig.SoonReaches(t, from, address, target.Name)
+				require.Equal(t, from.IPv4, rig.Reaches(t, from, address, target.Name))
+				for _, guest := range from.guests {
+					rig.SoonReaches(t, guest, address, target.Name)
+					require.Equal(t, guest.IPv4, rig.Reaches(t, guest, address, target.Name), "from %s", guest.Name)
+				}
+			}
+		}
+	}
+}
+
+// requireFullSizePackets echoes enough to fill many, each of the container's whole MTU.
+func requireFullSizePackets(t *testing.T, from, to *lab.Guest) {
+	t.Helper()
+	stream := rig.Open(t, from, rig.At(to.IPv4, 80))
+	sent := bytes.Repeat([]byte("0123456789abcde\n"), 1<<14)
+	require.NoError(t, stream.SetDeadline(time.Now().Add(rig.Patience)))
+	go func() { _, _ = stream.Write(sent) }()
+	echoed := make([]byte, len(sent))
+	_, err := io.ReadFull(stream, echoed)
+	require.NoError(t, err)
+	require.True(t, bytes.Equal(sent, echoed))
+}
+
+func requireWay(t *testing.T, host *rig.Machine, peers int, way report.Way) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		status := host.Status()
+		for _, peer := range status.Peers {
+			if peer.Way != way {
+				return fmt.Errorf("want %s:\n%s", way, status)
+			}
+		}
+		if len(status.Peers) != peers {
+			return fmt.Errorf("want %d peers:\n%s", peers, status)
+		}
+		return nil
+	})
+}
+
+func TestRoutedContainersReachEachOtherAsThemselves(t *testing.T) {
+	for name, way := range map[string]report.Way{"plain link": report.Direct, "filtering link": report.Tunneled} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			restricted := way == report.Tunneled
+			a, b, c := newSite(t, restricted, 2), newSite(t, restricted, 2), newSite(t, restricted, 2)
+			neighbour := rig.NewNeighbour(t)
+			neighbour.RouteTo(a.Machine)
+			neighbour.Serve("service", "80")
+			rig.CannotReach(t, b.guests[0], rig.At(a.guests[0].IPv4, 80))
+			online(t, c.Machine)
+			before, network := c.Snapshot(), c.Network()
+
+			first := rig.Deploy(rig.NewModel(t, agent.Options{}), charmName, a.Machine, map[string]string{"mode": "routed"})
+			rig.AddUnit(first.App, b.Machine)
+			requireMesh(t, a, b)
+			stream := rig.Open(t, a.guests[0], rig.At(b.guests[0].IPv4, 80))
+			third := rig.AddUnit(first.App, c.Machine)
+			for _, s := range []*site{a, b, c} {
+				requireWay(t, s.Machine, 2, way)
+			}
+			first.Configure(map[string]string{"firewall-allowlist": "none"})
+			first.Is("active", "routed "+a.BridgeIPv4.Masked().String()+" with 2 peers")
+			requireMesh(t, a, b, c)
+			requireFullSizePackets(t, a.guests[0], b.guests[1])
+			rig.CannotReach(t, neighbour, rig.At(a.guests[0].IPv4, 80))
+			require.Equal(t, a.IPv4, rig.Reaches(t, a.guests[0], neighbour.At(80), neighbour.Name), "the outside still sees the host")
+			require.Contains(t, a.Status().RouterRoutes, fmt.Sprintf("ip route add %s via %s", b.BridgeIPv4.Masked(), b.IPv4))
+
+			require.NoError(t, third.Remove(t.Context()))
+			requireWay(t, a.Machine, 1, way)
+			require.Equal(t, before, c.Snapshot())
+			require.Equal(t, network, c.Network())
+			rig.CannotReach(t, c.guests[0], rig.At(a.guests[0].IPv4, 80))
+			require.NoError(t, stream.Echo(rig.Patience), "a unit that comes and goes disturbs no other")
+
+			a.Sh("netplan apply 2>/dev/null; sysctl -qw net.ipv4.ip_forward=0 net.ipv4.conf.hostnetvx0.rp_filter=1; ip link set eth0 down; ip link set eth0 up")
+			b.Restart()
+			for i, guest := range b.guests {
+				b.guests[i] = b.Find(guest.Name)
+			}
+			requireMesh(t, a, b)
+		})
+	}
+}
+
+func TestTunnelAcceptsOnlyPeers(t *testing.T) {
+	t.Parallel()
+	a, stranger := newSite(t, false, 1), newSite(t, false, 0)
+	target := rig.At(a.guests[0].IPv4, 5514)
+	arrivals := func() string { return a.Sh("cat /sys/class/net/hostnetvx0/statistics/rx_packets") }
+	stranger.Apply("mode=routed", "routed-tunnel=vxlan", fmt.Sprintf("peers=%s=%s", a.IPv4, a.BridgeIPv4.Masked()))
+	a.Apply("mode=routed", "routed-tunnel=vxlan", "peers=198.51.100.97")
+	require.Nil(t, rig.OpenFlow(t, stranger, target).Ask())
+	require.Equal(t, "0", arrivals())
+
+	a.Apply("peers=" + stranger.IPv4.String())
+	require.NotNil(t, rig.OpenFlow(t, stranger, target).Ask())
+	require.NotEqual(t, "0", arrivals())
+}
+
+func TestPoolServesHostsWhoseLXDComesLaterOrNever(t *testing.T) {
+	t.Parallel()
+	busy, late, plain, outside := newSite(t, false, 1), &site{Machine: rig.NewBareHost(t)}, &site{Machine: rig.NewNeighbour(t)}, rig.NewNeighbour(t)
+	plain.Sh("systemctl stop lxd.socket; rm -f /var/lib/lxd/unix.socket")
+	pool := netip.MustParsePrefix("10.42.0.0/16")
+	first := rig.Deploy(rig.NewModel(t, agent.Options{}), charmName, busy.Machine, map[string]string{
+		"mode": "routed", "routed-pool": pool.String(), "peers": outside.IPv4.String(), "firewall-allowlist": "none",
+	})
+	rig.AddUnit(first.App, late.Machine)
+	rig.AddUnit(first.App, plain.Machine).Refreshed().Is("active", "routed with")
+	require.Equal(t, busy.guests[0].IPv4, busy.Find(busy.guests[0].Name).IPv4, "a bridge with instances keeps its subnet")
+
+	late.InitLXD() // no hook runs from here on
+	rig.Eventually(t, func() error {
+		_, err := late.Shell(t.Context(), "ip -4 address show lxdbr0 | grep -q 'inet 10.42'")
+		return err
+	})
+	late.guests = append(late.guests, late.Start("late"))
+	require.True(t, pool.Contains(late.guests[0].IPv4))
+	requireMesh(t, busy, late, plain)
+
+	// A listed machine needs no hostnet: the route that status prints is enough on this link.
+	for _, route := range busy.Status().RouterRoutes {
+		outside.Sh("%s", route)
+	}
+	rig.SoonReaches(t, outside, rig.At(late.guests[0].IPv4, 80), "late")
+}
+
+func TestCollidingSubnetsAndJujusFanAreRefusedByName(t *testing.T) {
+	host, _, _ := setUp(t)
+	guest := host.Start("guest")
+	routed := func(options ...string) []string { return append(options, "mode=routed") }
+	own := host.BridgeIPv4.Masked().String()
+	host.Refuses(routed("peers=198.51.100.97="+own), "this host ("+host.IPv4.String()+")", "198.51.100.97", own, "routed-pool")
+	host.Refuses(routed("peers=198.51.100.96=10.43.0.0/16 198.51.100.97=10.43.1.0/24"), "198.51.100.96", "198.51.100.97")
+	host.Refuses(routed("peers=198.51.100.97=198.51.100.128/25"), "overlaps the route to 198.51.100.0/24 on eth0")
+	host.Sh("ip link add fan-252 type bridge")
+	host.Refuses(routed(), "container-networking-method=local")
+	host.Sh("ip link del fan-252; ip route add 10.0.0.0/8 via 198.51.100.1")
+
+	applied := host.Apply(routed("peers=198.51.100.97=10.43.0.0/24", "routed-pool=10.42.0.0/16")...)
+	require.Contains(t, applied, "warning: peers: the subnet 10.43.0.0/24 of 198.51.100.97 overlaps the route to 10.0.0.0/8")
+	require.Equal(t, guest.IPv4, host.Find("guest").IPv4, "a running instance is never renumbered")
+
+	host.Sh("lxc delete -f guest")
+	host.Apply()
+	require.Equal(t, fmt.Sprintf("10.42.%d.1/24", host.IPv4.As4()[3]), host.Sh("lxc network get lxdbr0 ipv4.address"))
+	host.Must("hostnet", "reset")
+	require.Equal(t, host.BridgeIPv4.String(), host.Sh("lxc network get lxdbr0 ipv4.address"))
+	require.NotContains(t, strings.ToLower(host.Snapshot()+host.Network()), "hostnetvx")
+}
