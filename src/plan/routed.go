@@ -128,7 +128,12 @@ func (p *planner) planRoutes() {
 		return
 	}
 	p.Memory.Routed = p.Attachment.Mode == spec.Routed
-	guarded := p.links.reroute
+	guarded, planned := p.links.reroute, len(p.Steps)
+	defer func() {
+		if len(p.Steps) > planned {
+			p.Paths = nil // until the exemption is loaded, a probe would be masqueraded, and always get through
+		}
+	}()
 	p.planExemption()
 
 	loaded := have.Entries
