@@ -116,13 +116,13 @@ func TestHostSurvives(t *testing.T) {
 func prepareTrial(t *testing.T, way direction) *trial {
 	tr := newTrial(t, way)
 	// Only the binary that is installed can apply without installing itself, which would start the daemon.
-	tr.host.Must(tr.hostnet("", "install")...)
+	tr.host.Must(tr.hostnet("install")...)
 	tr.host.Sh("systemctl disable -q --now hostnet")
 	start := unbridging
 	if way == unbridging {
 		start = bridging
 	}
-	tr.host.Must(tr.hostnet("", "apply", "--set", bridgeUplink, "--set", start.option)...)
+	tr.host.Must(tr.hostnet("apply", "--set", bridgeUplink, "--set", start.option)...)
 	tr.remember()
 	return tr
 }
@@ -152,8 +152,8 @@ network:
 	return &trial{direction: way, t: t, host: host, neighbour: neighbour}
 }
 
-func (tr *trial) hostnet(fault, command string, more ...string) []string {
-	return tr.host.Faulty(fault, append([]string{"hostnet", command}, more...)...)
+func (tr *trial) hostnet(command string, more ...string) []string {
+	return tr.host.Faulty("", append([]string{"hostnet", command}, more...)...)
 }
 
 func (tr *trial) apply(fault string, options ...string) []string {
@@ -162,7 +162,7 @@ func (tr *trial) apply(fault string, options ...string) []string {
 
 func (tr *trial) remember() {
 	tr.layer3, tr.snapshot, tr.links = online(tr.t, tr.host), tr.files(), tr.linkNames()
-	tr.steps = rig.JSON[report.Plan](tr.host, tr.hostnet("", "plan", "--set", tr.option)...).Changes
+	tr.steps = rig.JSON[report.Plan](tr.host, tr.hostnet("plan", "--set", tr.option)...).Changes
 	for tr.steps[len(tr.steps)-1].Risk == plan.EditsLXD { // the profile is switched after the commit
 		tr.steps = tr.steps[:len(tr.steps)-1]
 	}
@@ -202,7 +202,7 @@ func (tr *trial) each(count int, faults []string, run func(tr *trial, fault stri
 		if !tr.t.Run(fault, func(t *testing.T) {
 			one := tr.on(t)
 			// An apply that changes nothing clears the news of the last rollback.
-			one.host.Must(one.hostnet("", "apply", "--set", bridgeUplink)...)
+			one.host.Must(one.hostnet("apply", "--set", bridgeUplink)...)
 			require.Nil(t, one.host.Status().RolledBack)
 			run(one, fault)
 		}) {
