@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// After an event we look again at doubling intervals, since an instance
+	// After an event we look again at growing intervals, since an instance
 	// gets its address a moment after it starts, and nothing need announce it.
-	firstInterval = 100 * time.Millisecond
+	firstInterval = 150 * time.Millisecond
 	idleInterval  = 10 * time.Second
 	// breather spaces reconciles out during a storm of events.
 	breather = 50 * time.Millisecond
@@ -57,7 +57,7 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 		case <-d.wake:
 			interval = firstInterval
 		case <-time.After(interval):
-			interval = min(2*interval, idleInterval)
+			interval = min(3*interval, idleInterval)
 		}
 	}
 }

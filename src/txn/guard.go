@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"path/filepath"
 	"strconv"
 	"syscall"
 	"time"
@@ -112,32 +111,4 @@ func notifyReady() error {
 	}
 	_, err = conn.Write([]byte("READY=1"))
 	return errors.Join(err, conn.Close(), os.Unsetenv("NOTIFY_SOCKET"))
-}
-
-// The open change waits for a person while it holds the first of these files. Confirming renames it.
-const (
-	awaitingFile  = "confirm.wait"
-	confirmedFile = "confirm.done"
-)
-
-// AwaitConfirmation waits for Confirm, which it tells the caller to expect, until ctx ends.
-func (s Store) AwaitConfirmation(ctx context.Context, waiting func()) error {
-	if err := os.WriteFile(filepath.Join(s.path(open), awaitingFile), nil, 0o600); err != nil {
-		return err
-	}
-	for waiting(); ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-		if _, err := os.Stat(filepath.Join(s.path(open), confirmedFile)); err == nil {
-			return nil
-		}
-	}
-	return errors.New("nobody ran `hostnet confirm` in time")
-}
-
-// Confirm tells a waiting change to go on, and reports whether there was one. It takes no lock, since the change holds that.
-func (s Store) Confirm() (bool, error) {
-	err := os.Rename(filepath.Join(s.path(open), awaitingFile), filepath.Join(s.path(open), confirmedFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return err == nil, err
 }

@@ -55,11 +55,16 @@ func (s Store) Begin(journal Journal) error {
 }
 
 // Extend replaces the journal of the open change.
-func (s Store) Extend(journal Journal) error {
+func (s Store) Extend(journal Journal) error { return s.writeJournal(open, journal) }
+
+// Postpone leaves what an undo could not do for the next Claim.
+func (s Store) Postpone(journal Journal) error { return s.writeJournal(undoing, journal) }
+
+func (s Store) writeJournal(p phase, journal Journal) error {
 	journal.Version = journalVersion
 	data, err := json.Marshal(journal)
 	if err == nil {
-		_, err = file.Ensure(filepath.Join(s.path(open), journalFile), data, 0o600)
+		_, err = file.Ensure(filepath.Join(s.path(p), journalFile), data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("write the journal: %w", err)

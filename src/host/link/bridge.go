@@ -40,12 +40,11 @@ func (b Bridge) Create(ctx context.Context, nic, macText string, mtu int) error 
 	if err != nil {
 		return err
 	}
-	// Until its MTU has been changed by hand, a bridge takes that of its smallest port.
-	if bridge.Attrs().OperState != netlink.OperUp && b.Kind == spec.Linux {
-		err = netlink.LinkSetMTU(bridge, mtu+1)
+	if b.Kind == spec.Linux {
+		err = FixMTU(b.Name, mtu)
 	}
 	defer override(sysctlPath("ipv6/conf", b.Name, "accept_dad"), "0")()
-	if err := errors.Join(err, netlink.LinkSetMTU(bridge, mtu), netlink.LinkSetUp(bridge)); err != nil || b.Kind == spec.OVS {
+	if err := errors.Join(err, netlink.LinkSetUp(bridge)); err != nil || b.Kind == spec.OVS {
 		return err
 	}
 	return warm(ctx, bridge, mtu)
@@ -139,4 +138,13 @@ func deleteLink(name string) error {
 		return err
 	}
 	return netlink.LinkDel(link)
+}
+
+// FixMTU sets a bridge's MTU for good. Until that has been changed by hand, a bridge takes the MTU of its smallest port.
+func FixMTU(name string, mtu int) error {
+	bridge, err := netlink.LinkByName(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(netlink.LinkSetMTU(bridge, mtu+1), netlink.LinkSetMTU(bridge, mtu))
 }

@@ -21,12 +21,3 @@ func isGone(err error) bool {
 	_, gone := errors.AsType[netlink.LinkNotFoundError](err)
 	return gone
 }
-
-// FixMTU sets a bridge's MTU for good. Until that has been changed by hand, a bridge takes the MTU of its smallest port.
-func FixMTU(name string, mtu int) error {
-	bridge, err := netlink.LinkByName(name)
-	if err != nil {
-		return err
-	}
-	return errors.Join(netlink.LinkSetMTU(bridge, mtu+1), netlink.LinkSetMTU(bridge, mtu))
-}

@@ -60,7 +60,7 @@ func HandOver(ctx context.Context) (err error) {
 	}()
 	var unwritten error
 	for _, path := range keepDropIns() {
-		unwritten = errors.Join(unwritten, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte("[Network]\nKeepConfiguration=yes\n"), 0o644))
+		unwritten = errors.Join(unwritten, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, keepSettings(path), 0o644))
 	}
 	_, _ = systemctl(ctx, "reset-failed", networkdSocket) // or a few changes in a row would hit their start limits
 	// systemd holds networkd's netlink socket, with every event since the pause. A successor that replays
@@ -71,6 +71,16 @@ func HandOver(ctx context.Context) (err error) {
 		return err
 	}
 	return errors.Join(unwritten, awaitSuccessor(ctx, old))
+}
+
+// keepSettings takes back a side effect: keeping would also make networkd ignore a lost carrier, and not mend a link that was set down and up.
+func keepSettings(dropIn string) []byte {
+	const keep = "[Network]\nKeepConfiguration=yes\n"
+	network, err := os.ReadFile(strings.TrimSuffix(filepath.Dir(dropIn), ".d"))
+	if err != nil || strings.Contains(string(network), "Carrier") {
+		return []byte(keep) // not netplan's file, or one that has its own view
+	}
+	return []byte(keep + "IgnoreCarrierLoss=no\n")
 }
 
 // keepDropIns lists a drop-in for each file that configures a link now, or will.
