@@ -48,6 +48,9 @@ func (c *charm) readPeers(ctx context.Context, options *spec.Spec) error {
 		p.orders.Config = peer.HashOf(*options)
 		if options.EffectiveMode() == spec.Routed {
 			p.orders.Pool = options.RoutedPool
+			for _, outsider := range options.Peers {
+				p.orders.Reserved = append(p.orders.Reserved, outsider.Subnet)
+			}
 		}
 	}
 	c.peers = p
