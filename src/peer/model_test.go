@@ -2,6 +2,7 @@ package peer_test
 
 import (
 	"maps"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"testing"
@@ -186,12 +187,15 @@ func TestOneHostChangesAtATimeAndNoAllocationIsLostInAnyOrderOfHooks(t *testing.
 		for range 3 {
 			m.join()
 		}
-		pick := func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "pick") }
+		// rapid favours small numbers, which would make the rare events rarer still.
+		pick := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)).IntN
 		elect := func(u *member) { m.leader, u.poked = u, true }
 		for range 200 {
 			switch u, event := m.units[pick(len(m.units))], pick(40); {
 			case event == 33 && len(m.units) < most:
-				m.join()
+				if joined := m.join(); pick(2) == 0 {
+					elect(joined) // a leader that has seen nobody
+				}
 			case event == 34 && len(m.units) > 1:
 				m.units = slices.DeleteFunc(m.units, func(other *member) bool { return other == u })
 				if u == m.leader {
@@ -208,7 +212,7 @@ func TestOneHostChangesAtATimeAndNoAllocationIsLostInAnyOrderOfHooks(t *testing.
 				for _, u := range m.units {
 					u.poked = true
 				}
-			default:
+			case u.changing == "" || pick(5) == 0: // a change outlasts many hooks
 				m.step(u, pick)
 			}
 		}

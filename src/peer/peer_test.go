@@ -28,7 +28,7 @@ func hostWith(n int, subnet string) peer.Unit {
 	return peer.Unit{Address: address(n), Subnet: published}
 }
 
-func wanting(config peer.Hash) peer.Unit { return peer.Unit{Progress: peer.Progress{}.Ask(config)} }
+var wantingA = peer.Unit{Progress: peer.Progress{}.Ask(configA)}
 
 func departed(name string) func(string) bool { return func(unit string) bool { return unit == name } }
 
@@ -127,7 +127,7 @@ func TestOnlyTheFirstThousandPeersAreRead(t *testing.T) {
 }
 
 func TestTurnGoesToTheLowestUnitAndToARetriedOneFirst(t *testing.T) {
-	view := peer.View{Self: "app/11", Own: wanting(configA), Others: map[string]peer.Unit{"app/10": wanting(configA), "app/9": wanting(configA)}}
+	view := peer.View{Self: "app/11", Own: wantingA, Others: map[string]peer.Unit{"app/10": wantingA, "app/9": wantingA}}
 	assert.Equal(t, "app/9", view.Lead(peer.Orders{}).Turn.Unit)
 
 	view.Own.Progress = view.Own.Fail(configA)
@@ -140,27 +140,27 @@ func TestTurnGoesToTheLowestUnitAndToARetriedOneFirst(t *testing.T) {
 }
 
 func TestUnitThatSeesNobodyHasNoTurn(t *testing.T) {
-	view := peer.View{Self: "app/0", Own: wanting(configA)}
+	view := peer.View{Self: "app/0", Own: wantingA}
 	assert.False(t, view.MayChange(configA))
 	assert.Contains(t, view.Awaited(configA), "the leader")
 }
 
 func TestTurnStaysWithAUnitThatIsUnseenUntilItHasDeparted(t *testing.T) {
-	view := peer.View{Self: "app/0", Own: wanting(configA), Ledger: peer.Ledger{Turn: peer.Ticket{Unit: "app/5", Config: configA, Serial: 1}}}
+	view := peer.View{Self: "app/0", Own: wantingA, Ledger: peer.Ledger{Turn: peer.Ticket{Unit: "app/5", Config: configA, Serial: 1}}}
 	assert.Equal(t, view.Ledger, view.Lead(peer.Orders{}))
 	assert.Contains(t, view.Awaited(configA), "waiting for app/5")
 	assert.Equal(t, "app/0", view.Lead(peer.Orders{Departed: departed("app/5")}).Turn.Unit)
 }
 
 func TestTurnThatWasGivenUpIsNotTakenForANewOne(t *testing.T) {
-	view := peer.View{Self: "app/0", Own: wanting(configA)}
+	view := peer.View{Self: "app/0", Own: wantingA}
 	view.Ledger = view.Lead(peer.Orders{})
 	view.Own.Progress = view.Own.Ask(configB).Ask(configA)
 	assert.False(t, view.MayChange(configA))
 }
 
 func TestHaltOutlastsItsUnitUntilRetryOrNewConfig(t *testing.T) {
-	view := peer.View{Self: "app/0", Own: wanting(configA), Others: map[string]peer.Unit{"app/1": {Progress: peer.Progress{}.Fail(configA)}}}
+	view := peer.View{Self: "app/0", Own: wantingA, Others: map[string]peer.Unit{"app/1": {Progress: peer.Progress{}.Fail(configA)}}}
 	view.Ledger = view.Lead(peer.Orders{})
 	view.Others = nil
 	view.Own.Progress = view.Retry(configA)
