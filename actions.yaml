@@ -23,7 +23,8 @@ unexpose-controller:
 move-instances:
   description: |
     Move instances to the mode's network, which replugs their NIC and changes
-    their address. A network of ours that is then unused is removed.
+    their address. One that does not bring the new NIC up by itself is
+    restarted. A network of ours that is then unused is removed.
   params:
     instances:
       type: string

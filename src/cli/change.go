@@ -87,8 +87,9 @@ func (a *app) moveCommand() *cobra.Command {
 		Use:   "move-instances [[PROJECT/]INSTANCE...]",
 		Short: "Move instances to the mode's network",
 		Long: `A change of mode leaves existing instances where they are. This moves the named
-ones, or all, which replugs their NIC and changes their address. A network of
-ours that is then unused is removed.`,
+ones, or all, which replugs their NIC and changes their address. One that
+does not bring the new NIC up by itself is restarted. A network of ours that is
+then unused is removed.`,
 		Example:           "  sudo hostnet move-instances web db\n  sudo hostnet move-instances",
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"log/slog"
 	"os"
-	"sync"
 	"time"
 
 	"lxd-hostnet/src/engine"
@@ -38,13 +37,12 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	d := &daemon{engine: e, log: log, wake: news.NewBell()}
 	e.Progress = func(step plan.Step, undoing bool) { log.Info(step.String(), "undo", undoing) }
 
-	var watchers sync.WaitGroup
-	defer watchers.Wait()
+	// Watchers hold nothing that must be put away, so a stop does not wait for them.
 	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchNeighbours, d.watchLXD, d.watchState} {
-		watchers.Go(func() { news.Keep(ctx, watcher, d.wake) })
+		go news.Keep(ctx, watcher, d.wake)
 	}
 	rulesChanged := news.NewBell()
-	watchers.Go(func() { news.Keep(ctx, engine.WatchRules, rulesChanged) })
+	go news.Keep(ctx, engine.WatchRules, rulesChanged)
 
 	for interval := firstInterval; ctx.Err() == nil; {
 		d.reconcile(ctx)

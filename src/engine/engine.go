@@ -113,7 +113,7 @@ func (e *Engine) Preview(ctx context.Context, edit state.Edit) (o Outcome, err e
 	if err := e.observe(ctx, &o, facts.Need{LXD: true, Detail: o.Reconfigures}); err != nil {
 		return o, err
 	}
-	if o.Reconfigures || o.Plan.Relinks {
+	if o.Reconfigures || o.Plan.Relinks || o.State.Sweep && o.Plan.Attachment.Parent == "" {
 		o.Notes = o.Plan.Notes
 	}
 	if o.Reconfigures {

@@ -72,7 +72,10 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 	case plan.EditProfile:
 		return localLXD.EditProfile(ctx, step.Profile, step.Device, step.NIC, step.Switch)
 	case plan.Unpin:
-		return localLXD.Unpin(ctx, step.Instance, step.Device)
+		if err := localLXD.Unpin(ctx, step.Instance, step.Device); err != nil || step.To == "" {
+			return err
+		}
+		return localLXD.Revive(ctx, step.Instance, step.Device)
 	case plan.SetSwitch:
 		return link.SetSwitch(step.Switch, step.On)
 	case plan.LoadBridgeNetfilter:

@@ -50,6 +50,6 @@ func (o Outcome) Remains() string {
 	if len(o.Plan.Staying) == 0 || o.State.Charm.Manages() || o.Plan.Attachment.Parent != "" {
 		return ""
 	}
-	return strings.Join(o.Plan.Staying, "; ") + ". That network stays, with its allowlist, and so does hostnet. " +
+	return strings.Join(o.Plan.Staying, "; ") + ". That network stays, with its allowlist and `from` lines, and so does hostnet. " +
 		"To finish, run `hostnet move-instances`, and then `hostnet reset`."
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"lxd-hostnet/src/plan"
@@ -67,7 +68,7 @@ func (e *Engine) undo(ctx context.Context, why state.Undone, asks asksLXD) error
 		why.Reason = "the host rebooted before the change was committed"
 	}
 	if err != nil {
-		why.Reason += "; " + err.Error()
+		why.Reason += "; " + strings.ReplaceAll(err.Error(), "\n", "; ")
 	}
 	if err != nil {
 		// The next boot is built from these files, so their undo stays until it works.

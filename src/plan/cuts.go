@@ -13,7 +13,8 @@ func (p Plan) Cuts(committed Plan, flows []facts.Flow) []facts.Flow {
 	before, after := committed.policy(), p.policy()
 	var cut []facts.Flow
 	for _, flow := range flows {
-		if _, toInstance := p.inventory.owners[flow.Server.Addr()]; !toInstance || !flow.Open {
+		const dhcpClientPort = 68
+		if _, toInstance := p.inventory.owners[flow.Server.Addr()]; !toInstance || !flow.Open || flow.Protocol == spec.UDP && flow.Server.Port() == dhcpClientPort {
 			continue
 		}
 		_, wasForwarded := before.forwardOf(flow)

@@ -51,6 +51,9 @@ func (r relinking) changesLinks() bool {
 func (p *planner) decideMode() {
 	p.Memory.Bridge, p.Memory.Macvlan = p.memory.Bridge, p.memory.Macvlan
 	p.Attachment.Mode = p.config.Spec.EffectiveMode()
+	if mode := p.Attachment.Mode; mode != spec.Bridge && mode != spec.Macvlan && len(p.config.Spec.BridgeNIC) > 0 {
+		p.note("mode=%s ignores bridge-nic. To bridge, set mode=bridge too.", mode)
+	}
 	if problem := p.relink(); problem != nil {
 		problem.Option = spec.BridgeNIC
 		p.report(Blocking, *problem)

@@ -58,7 +58,7 @@ type Unpin struct {
 
 func (s Unpin) String() string {
 	if s.To != "" {
-		return fmt.Sprintf("move %s of the instance %s to %s", s.Device, s.Instance, s.To)
+		return fmt.Sprintf("move the instance %s to %s, and restart it if it leaves its new %s down", s.Instance, s.To, s.Device)
 	}
 	return fmt.Sprintf("unpin %s of the instance %s", s.Device, s.Instance)
 }

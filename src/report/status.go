@@ -142,7 +142,7 @@ func forwards(o engine.Outcome) []Forward {
 
 func (s Status) judge(o engine.Outcome) (Health, string) {
 	if s.Changing {
-		return Maintenance, "a change is under way, and not committed yet"
+		return Maintenance, "a change is under way, and not committed yet; if it waits for you, run `hostnet confirm`"
 	}
 	if at := slices.IndexFunc(s.Problems, func(p plan.Problem) bool { return p.Severity == plan.Blocking }); at >= 0 {
 		return Blocked, s.Problems[at].String() + plan.AndMore(len(s.Problems)-1)

@@ -25,6 +25,9 @@ func (s Store) AwaitConfirmation(ctx context.Context, waiting func()) error {
 			return nil
 		}
 	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return errors.New("it was interrupted, or the host shut down, before anyone confirmed it")
+	}
 	return errors.New("nobody ran `hostnet confirm` in time")
 }
 

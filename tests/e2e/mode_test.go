@@ -56,7 +56,6 @@ func TestInstancesStayWhereTheyAreUntilTheyAreMoved(t *testing.T) {
 	require.Contains(t, moved, `"own": its NIC is its own`)
 	require.Equal(t, ctl.IPv4, host.Find("ctl").IPv4)
 	require.Equal(t, 2, host.Try("hostnet", "move-instances", "ctl").Code)
-	host.Sh("lxc restart -f web")
 	onLink := rig.At(host.Find("web").IPv4, 80)
 	rig.Reaches(t, remote, onLink, "web")
 

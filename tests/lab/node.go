@@ -151,9 +151,11 @@ func (n *Node) awaitBoot(ctx context.Context) error {
 		if !slices.ContainsFunc(addrs, n.kind.link.ipv4.Contains) {
 			return fmt.Errorf("no address in %s", n.kind.link.ipv4)
 		}
-		// A failed unit is for the test to judge.
-		if state, err := n.Run(ctx, "systemctl", "is-system-running", "--wait"); state != "degraded\n" {
-			return err
+		// A failed unit is for the test to judge. With --wait, systemctl can miss the end of the boot, and hang.
+		if state, _ := n.Run(ctx, "systemctl", "is-system-running"); state != "running\n" && state != "degraded\n" {
+			jobs, _ := n.Run(ctx, "systemctl", "list-jobs", "--no-legend")
+			time.Sleep(100 * time.Millisecond) // asking is costly, and slows the boot
+			return fmt.Errorf("it is %q, with the jobs:\n%s", state, jobs)
 		}
 		return nil
 	})

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	client "github.com/canonical/lxd/client"
 	"github.com/canonical/lxd/shared"
@@ -153,4 +154,37 @@ func (dial Dialer) Mappings(ctx context.Context) (map[spec.Ref]string, error) {
 		}
 		return err
 	})
+}
+
+// Revive restarts a running instance that has not brought its replugged NIC up by itself, as networkd would have.
+func (dial Dialer) Revive(ctx context.Context, ref spec.Ref, device string) error {
+	const notices, shutdownSeconds = 3 * time.Second, 120
+	var down bool
+	for start := time.Now(); ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+		err := dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
+			instance, _, err := server.UseProject(ref.Project).GetInstanceFull(ref.Name)
+			if down = false; err == nil && instance.State != nil && instance.StatusCode == api.Running {
+				for _, link := range instance.State.Network {
+					down = down || link.State != "up" && link.Hwaddr == instance.Config["volatile."+device+".hwaddr"]
+				}
+			}
+			return err
+		})
+		if err != nil || !down {
+			return err
+		}
+		if time.Since(start) > notices {
+			break
+		}
+	}
+	server, err := dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer hangUp(server)
+	operation, err := server.UseProject(ref.Project).UpdateInstanceState(ref.Name, api.InstanceStatePut{Action: "restart", Timeout: shutdownSeconds}, "")
+	if err != nil {
+		return fmt.Errorf("restart %s: %w", ref, err)
+	}
+	return operation.WaitContext(ctx)
 }
