@@ -23,7 +23,8 @@ unexpose-controller:
 move-instances:
   description: |
     Move instances to the mode's network, which replugs their NIC and changes
-    their address. A network of ours that is then unused is removed.
+    their address. One that does not bring the new NIC up by itself is
+    restarted. A network of ours that is then unused is removed.
   params:
     instances:
       type: string
@@ -44,7 +45,9 @@ show-network:
   description: Show the mode, the forwards with their counters, the allowlist and drift.
   additionalProperties: false
 retry:
-  description: Apply the config again, even if it was rolled back.
+  description: |
+    Apply the config again, even if it was rolled back. If that changes links,
+    it happens when this unit has its turn.
   params:
     force:
       type: boolean

@@ -36,7 +36,11 @@ func (p *planner) isWriter() bool {
 // One that gives its network up must take the profiles off it at once, writer or not.
 func (p *planner) mayGiveBack() bool {
 	self, clustered := p.self()
-	return !clustered || self.Note.Attachment != "" || self.Note.Leaving
+	// LXD gives a Fan to every member, so it is the last one to leave that gives it back.
+	fanInUse := slices.ContainsFunc(p.inventory.Members, func(m facts.Member) bool {
+		return !m.Self && strings.HasPrefix(m.Note.Attachment, string(spec.Fan)+":")
+	})
+	return !clustered || (self.Note.Attachment != "" || self.Note.Leaving) && !fanInUse
 }
 
 // attachmentID is the same on members whose new instances can share a profile.

@@ -156,8 +156,14 @@ func (p *planner) withdrawCollisions(own netip.Addr) {
 			colliding = append(colliding, host)
 		}
 	}
+	// A newcomer must not take away the routes of a host that works.
 	for _, host := range colliding {
-		host.Subnet = netip.Prefix{}
+		routed := func(entry facts.MeshEntry) bool {
+			return entry.Kind == facts.SubnetRoute && entry.Peer == host.Address && entry.To == host.Subnet
+		}
+		if host.Subnet.Overlaps(p.Subnet) || !slices.ContainsFunc(p.host.Mesh.Entries, routed) {
+			host.Subnet = netip.Prefix{}
+		}
 	}
 }
 

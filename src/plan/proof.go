@@ -50,7 +50,7 @@ func (s Prove) Missing(layer3 facts.Layer3, manager facts.Manager) error {
 	return nil
 }
 
-// proof adds the probes: every gateway and DNS server that is not on this host.
+// proof adds the probes: gateways, DNS servers, cluster members and peers.
 func (p *planner) proof(proof Prove) Prove {
 	proof.Final, proof.Default = !p.links.later, proof.From == p.host.DefaultLink
 	add := func(kind ProbeKind, addr netip.Addr, link string, port uint16) {
@@ -71,9 +71,32 @@ func (p *planner) proof(proof Prove) Prove {
 			add(DNSProbe, server, link.Name, 53)
 		}
 	}
+	for _, addr := range p.otherHosts() {
+		at := slices.IndexFunc(p.host.Links, func(link facts.Link) bool {
+			return slices.ContainsFunc(link.Addresses, func(subnet netip.Prefix) bool { return subnet.Contains(addr) })
+		})
+		if at < 0 {
+			add(HostProbe, addr, p.host.DefaultLink, 0)
+		} else {
+			add(HostProbe, addr, p.host.Links[at].Name, 0)
+		}
+	}
 	const most = 64 // a router's table has thousands of next hops
 	proof.Probes = proof.Probes[:min(len(proof.Probes), most)]
 	return proof
+}
+
+// otherHosts lists a few of the cluster's members and the peers.
+func (p *planner) otherHosts() []netip.Addr {
+	const most = 16
+	var hosts []netip.Addr
+	for _, member := range p.inventory.Members {
+		hosts = append(hosts, member.Address)
+	}
+	for _, peer := range p.listedPeers() {
+		hosts = append(hosts, peer.Address)
+	}
+	return hosts[:min(len(hosts), most)]
 }
 
 // IsOutside reports whether reaching addr takes the network, so that it makes a probe.

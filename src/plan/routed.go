@@ -35,18 +35,20 @@ func (p *planner) decideRouted() {
 		return
 	}
 	if wanted {
-		if problem := p.checkRoutable(); problem != nil {
-			problem.Option, problem.Entry = spec.ModeOption, string(spec.Routed)
-			p.report(Blocking, *problem)
-			p.routing.held, p.Memory.Direct = true, p.memory.Direct
-			return
-		}
 		p.Address, p.routing.tunnel = p.ownAddress(), p.config.Spec.RoutedTunnel != spec.NoTunnel
 		p.chooseSubnet()
 		p.resolvePeers(p.Address)
+		if problem := p.checkRoutable(); problem != nil {
+			// The peers stay known, and so admitted, while their routes stay.
+			problem.Option, problem.Entry = spec.ModeOption, string(spec.Routed)
+			p.report(Blocking, *problem)
+			p.routing.held, p.Paths = true, nil
+			return
+		}
 	}
-	// Entering and leaving the mode is guarded. Peers that come and go afterwards are repair.
-	if wanted != p.memory.Routed {
+	// Entering and leaving the mode is guarded, and so are routes that the operator adds. Units that come and go are repair.
+	newlyListed := !slices.Equal(p.committed.Spec.Peers, p.config.Spec.Peers) && len(without(p.meshEntries(), p.host.Mesh.Entries)) > 0
+	if wanted != p.memory.Routed || newlyListed {
 		p.links.reroute = p.mayRelink()
 		p.routing.held = !p.links.reroute
 	}
@@ -108,7 +110,8 @@ func (p *planner) chooseSubnet() {
 func (p *planner) planNetworkAddress() {
 	for _, network := range p.inventory.Networks {
 		back := EditNetwork{network.Name, map[string]string{addressKey: network.Address.String()}, network.Edit}
-		pooled := p.Attachment.Mode == spec.Routed && p.config.Spec.RoutedPool.IsValid()
+		chosen, _ := p.routedNetwork()
+		pooled := p.Attachment.Mode == spec.Routed && p.config.Spec.RoutedPool.IsValid() && chosen.Name == network.Name
 		switch edit, is := p.routing.readdress.(EditNetwork); {
 		case p.host.LXD == nil || p.routing.held || network.IsFan():
 		case is && edit.Name == network.Name:

@@ -25,7 +25,7 @@ var (
 func (p *planner) spares() []netip.Addr {
 	var named, bare []netip.Addr
 	for _, entry := range p.config.Spec.ControllerAddress {
-		own := slices.Contains(p.inventory.local, entry.Address) || slices.ContainsFunc(p.inventory.Members, func(m facts.Member) bool { return m.Address == entry.Address })
+		own := slices.Contains(p.inventory.local, entry.Address) || slices.Contains(p.trustedSources, spec.Single(entry.Address))
 		switch {
 		case own:
 			p.report(Blocking, spec.Error{

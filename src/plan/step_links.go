@@ -154,6 +154,7 @@ type ProbeKind string
 // The kinds of probe.
 const (
 	PingProbe ProbeKind = "gateway"
+	HostProbe ProbeKind = "host"
 	DNSProbe  ProbeKind = "DNS server"
 	TCPProbe  ProbeKind = "service"
 )

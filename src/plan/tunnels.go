@@ -11,36 +11,33 @@ import (
 
 var filterTunnels = rules.Host.Chain("TUNNELS")
 
-// tunnelPorts lists the UDP ports of the tunnels that must accept only other hosts of ours.
-func (f firewall) tunnelPorts() []uint16 {
-	const fanPort = 8472
-	var ports []uint16
-	if f.routing.tunnel || f.routing.held && f.memory.Routed {
-		ports = append(ports, spec.TunnelPort)
+// fanSenders lists who may send into the Fan, which puts them inside the filter.
+// Where we don't know each host's address in the underlay, that is all of the underlay.
+func (f firewall) fanSenders(underlay netip.Prefix) []netip.Prefix {
+	unknown := func(m facts.Member) bool { return !m.Self && m.Note.IsZero() && !underlay.Contains(m.Address) }
+	if len(f.inventory.Members) == 0 || slices.ContainsFunc(f.inventory.Members, unknown) {
+		return append([]netip.Prefix{underlay}, f.trustedSources...)
 	}
-	// Whoever can send into the Fan is inside the filter. Only in a cluster do we know all who should.
-	_, fan := f.fanNetwork()
-	known := len(f.inventory.Members) > 0 && !slices.ContainsFunc(f.inventory.Members, func(m facts.Member) bool { return !m.Self && m.Note.IsZero() && !f.inUnderlay(m.Address) })
-	if fan && known && f.filters() {
-		ports = append(ports, fanPort)
-	}
-	return ports
+	return f.trustedSources
 }
 
-func (p *planner) inUnderlay(addr netip.Addr) bool {
-	network, _ := p.fanNetwork()
-	return network.Fan.Underlay.Contains(addr)
-}
-
+// guardTunnels has each tunnel accept only other hosts of ours.
 func (f firewall) guardTunnels(table *rules.Table) {
-	if f.family != rules.IPv4 {
-		return
-	}
-	for _, port := range f.tunnelPorts() {
+	const fanPort = 8472
+	guard := func(port uint16, senders []netip.Prefix) {
 		if len(table.Chains[filterTunnels]) == 0 {
 			table.Hook("INPUT", filterTunnels)
 			table.Add(filterTunnels, replies)
 		}
-		table.Add(filterTunnels, rules.ToPorts(spec.UDP, spec.Port(port)), f.except(f.trustedSources, "src"), "-j DROP")
+		table.Add(filterTunnels, rules.ToPorts(spec.UDP, spec.Port(port)), f.except(senders, "src"), "-j DROP")
+	}
+	if f.family != rules.IPv4 {
+		return
+	}
+	if f.routing.tunnel || f.routing.held && f.memory.Routed {
+		guard(spec.TunnelPort, f.trustedSources)
+	}
+	if network, exists := f.fanNetwork(); exists && network.Fan.Underlay.IsValid() && f.filters() {
+		guard(fanPort, f.fanSenders(network.Fan.Underlay))
 	}
 }

@@ -54,7 +54,7 @@ func Probe(ctx context.Context, probes []plan.Probe) (passed, failed []plan.Prob
 
 func ask(ctx context.Context, probe plan.Probe) error {
 	switch probe.Kind {
-	case plan.PingProbe:
+	case plan.PingProbe, plan.HostProbe:
 		return ping(ctx, new(net.Dialer), probe.Target.Addr())
 	case plan.DNSProbe:
 		return query(ctx, probe.Target)

@@ -155,7 +155,7 @@ func TestPoolServesHostsWhoseLXDComesLaterOrNever(t *testing.T) {
 		"mode": "routed", "routed-pool": pool.String(), "peers": outside.IPv4.String(), "firewall-allowlist": "none",
 	})
 	rig.AddUnit(first.App, late.Machine)
-	rig.AddUnit(first.App, plain.Machine).Refreshed().Is("active", "routed with")
+	rig.AddUnit(first.App, plain.Machine).Refreshed().Is("active", "with 3 peers")
 	require.Equal(t, busy.guests[0].IPv4, busy.Find(busy.guests[0].Name).IPv4, "a bridge with instances keeps its subnet")
 
 	late.InitLXD() // no hook runs from here on

@@ -87,6 +87,9 @@ func (dial Dialer) EditNetwork(ctx context.Context, name string, keys map[string
 
 // CreateFan makes our Fan. If that fails, it leaves nothing behind.
 func (dial Dialer) CreateFan(ctx context.Context, fan facts.Fan) error {
+	if dial.hasFan(ctx) {
+		return nil // another member was quicker
+	}
 	if err := dial.DeleteFan(ctx); err != nil { // what an attempt that was killed has left
 		return err
 	}
@@ -104,13 +107,22 @@ func (dial Dialer) CreateFan(ctx context.Context, fan facts.Fan) error {
 		writeNote(request.Config, networkKey, &facts.NetworkEdit{Created: true}, true)
 		return waited(ctx)(server.CreateNetwork(request))
 	})
-	if err == nil {
+	if err == nil || dial.hasFan(ctx) {
 		return nil
 	}
 	if text := err.Error(); strings.Contains(text, "fan-map") || strings.Contains(text, spec.FanNetwork+"-fan") {
 		err = fmt.Errorf("this kernel has no Fan, which is Ubuntu's alone; use mode=routed, or in a cluster mode=bridge (LXD said: %w)", err)
 	}
 	return errors.Join(err, dial.DeleteFan(context.WithoutCancel(ctx)))
+}
+
+func (dial Dialer) hasFan(ctx context.Context) (created bool) {
+	_ = dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
+		network, _, err := server.GetNetwork(spec.FanNetwork)
+		created = err == nil && network.Managed && network.Status == api.NetworkStatusCreated
+		return err
+	})
+	return created
 }
 
 // DeleteFan removes our Fan, if it exists. LXD refuses while anything uses it.

@@ -22,6 +22,8 @@ fi
 
 case " $* " in
 *" fan-map "*) ;;
+# LXD holds a bridge's MTU with a dummy port. Not every kernel has dummy, and ifb does as well.
+*"-mtu "*" dummy "*) exec /bin/ip $(echo "$*" | sed 's/ dummy/ ifb/') ;;
 *) exec /bin/ip "$@" ;;
 esac
 
