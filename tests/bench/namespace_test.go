@@ -108,24 +108,23 @@ func (n namespace) restore(ctx context.Context, dir string) error {
 
 // call runs fn on a thread that is inside.
 func (n namespace) call(fn func() error) error {
-	done := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		outside, outsideErr := netns.Get()
-		defer outside.Close()
-		inside, insideErr := netns.GetFromPath(string(n))
-		defer inside.Close()
-		err := errors.Join(outsideErr, insideErr)
-		if err == nil {
-			err = netns.Set(inside)
-		}
-		if err == nil {
-			err = fn()
-		}
-		if netns.Set(outside) == nil {
-			runtime.UnlockOSThread()
-		}
-		done <- err
-	}()
-	return <-done
+	inside, err := netns.GetFromPath(string(n))
+	if err != nil {
+		return err
+	}
+	defer inside.Close()
+	runtime.LockOSThread()
+	outside, err := netns.Get()
+	if err != nil {
+		return err
+	}
+	defer outside.Close()
+	if err = netns.Set(inside); err == nil {
+		err = fn()
+	}
+	if err := netns.Set(outside); err != nil {
+		return err // the thread stays locked, and ends with its goroutine
+	}
+	runtime.UnlockOSThread()
+	return err
 }
