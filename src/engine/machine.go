@@ -75,7 +75,7 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 	case plan.EditProfile:
 		return localLXD.EditProfile(ctx, step.Profile, step.Device, step.NIC, step.Switch)
 	case plan.Unpin:
-		if err := localLXD.Unpin(ctx, step.Instance, step.Device); err != nil || step.To == "" {
+		if err := localLXD.Unpin(ctx, step.Instance, step.Device, step.To != ""); err != nil || step.To == "" {
 			return err
 		}
 		return localLXD.Revive(ctx, step.Instance, step.Device)

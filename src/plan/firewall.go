@@ -28,6 +28,10 @@ func (f firewall) match(prefixes []netip.Prefix, side string) (string, bool) {
 	set, ok := f.known[&prefixes[0]]
 	if !ok {
 		set = rules.NewSet(f.family, prefixes)
+		if len(f.trustedSources) > 0 && &prefixes[0] == &f.trustedSources[0] {
+			// Hosts come and go one by one. Under a lasting name, each changes only its own entries, and no rule.
+			set.Name = rules.SetPrefix + string(f.family[2:]) + "-hosts"
+		}
 		f.known[&prefixes[0]] = set
 	}
 	if len(set.Members) == 0 {
@@ -75,7 +79,7 @@ func (p *planner) planFirewall() {
 		if old, ok := loaded[name]; !ok {
 			p.add(LoadSet{sets[name]}, DestroySet{name})
 		} else if !slices.Equal(old.Members, sets[name].Members) {
-			p.add(LoadSet{sets[name]})
+			p.add(LoadSet{sets[name]}, LoadSet{old})
 		}
 	}
 	p.planTables(filters)

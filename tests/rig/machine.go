@@ -32,7 +32,8 @@ func add(t testing.TB, start func(*lab.Lab, context.Context) (*lab.Node, error))
 	m := &Machine{node, t}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("journal of %s:\n%s", node.Name, m.Try("journalctl", "--no-pager", "-n", "60", "-u", "hostnet*").Stdout)
+			t.Logf("journal of %s:\n%s", node.Name, m.Try("journalctl", "--no-pager", "-n", "60", "-u", "hostnet*", "-u", "lxd").Stdout)
+			t.Logf("its processes:\n%s", m.Try("ps", "axf").Stdout)
 		}
 		require.NoError(t, node.Remove(t.Context()))
 	})
@@ -98,7 +99,13 @@ func (m *Machine) Put(path, content string, mode os.FileMode) {
 }
 
 // Restart reboots the machine.
-func (m *Machine) Restart() { m.t.Helper(); require.NoError(m.t, m.Reboot(m.t.Context())) }
+func (m *Machine) Restart() {
+	m.t.Helper()
+	require.NoError(m.t, m.Reboot(m.t.Context()))
+	if restarts := m.Sh("systemctl show -P NRestarts lxd"); restarts != "0" {
+		fmt.Printf("note: LXD on %s had to be started again:\n%s", m.Name, m.Try("journalctl", "--no-pager", "-b", "-u", "lxd").Stdout)
+	}
+}
 
 // Sets turns OPTION=VALUE words into a hostnet command line.
 func Sets(command string, options ...string) []string {

@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	client "github.com/canonical/lxd/client"
 	"github.com/canonical/lxd/shared"
@@ -21,10 +22,12 @@ import (
 
 // What we change in LXD is noted on the object itself, in the same write, so no crash can part the two.
 const (
-	switchKey   = "user.hostnet.nic"     // on a profile
-	pinsKey     = "user.hostnet.pins"    // on an instance
-	networkKey  = "user.hostnet.network" // on a network
-	memberKey   = "user.hostnet.member"  // on a cluster member
+	switchKey  = "user.hostnet.nic"     // on a profile
+	pinsKey    = "user.hostnet.pins"    // on an instance
+	networkKey = "user.hostnet.network" // on a network
+	memberKey  = "user.hostnet.member"  // on a cluster member
+	// editingKey, on a cluster's profile, holds the time at which a member began to pin its instances.
+	editingKey  = "user.hostnet.editing"
 	noteVersion = 1
 )
 
@@ -115,9 +118,13 @@ func (dial Dialer) EditProfile(ctx context.Context, ref spec.Ref, device string,
 				if old = profile.Devices[device]; !old.Equal(nic) {
 					unpinned = slices.DeleteFunc(instancesIn(profile.UsedBy), func(instance spec.Ref) bool { return pinned[instance] })
 				}
-				if len(unpinned) > 0 {
+				if len(unpinned) > 0 && server.IsClustered() && !isBeingEdited(profile) {
+					profile.Config[editingKey] = time.Now().UTC().Format(time.RFC3339)
+					return waited(ctx)(server.UpdateProfile(ref.Name, profile.Writable(), etag))
+				} else if len(unpinned) > 0 {
 					return nil
 				}
+				delete(profile.Config, editingKey)
 				setDevice(profile.Devices, device, nic)
 				writeNote(profile.Config, switchKey, switched, switched != nil)
 				return waited(ctx)(server.UpdateProfile(ref.Name, profile.Writable(), etag))
@@ -135,6 +142,12 @@ func (dial Dialer) EditProfile(ctx context.Context, ref spec.Ref, device string,
 			pinned[instance] = true
 		}
 	}
+}
+
+// isBeingEdited stops believing a mark that a crash may have left.
+func isBeingEdited(profile *api.Profile) bool {
+	since, err := time.Parse(time.RFC3339, profile.Config[editingKey])
+	return err == nil && time.Since(since) < 10*time.Minute
 }
 
 func setDevice(devices map[string]map[string]string, name string, device facts.Device) {
@@ -172,15 +185,39 @@ func (dial Dialer) pin(ctx context.Context, ref spec.Ref, device string, old fac
 }
 
 // Unpin takes back a pin. A device that someone has edited since is theirs, and stays.
-func (dial Dialer) Unpin(ctx context.Context, ref spec.Ref, device string) error {
+// Unless it may replug, it keeps a pin that is needed, or is about to be: another member may be editing a profile.
+func (dial Dialer) Unpin(ctx context.Context, ref spec.Ref, device string, replug bool) error {
 	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
 		pins := readNote[map[string]facts.Device](instance.Config, pinsKey)
 		pin, pinned := pins[device]
 		if pinned && maps.Equal(pin, instance.Devices[device]) {
+			if !replug && !dial.inherits(ctx, instance, device, pin) {
+				return false
+			}
 			delete(instance.Devices, device)
 		}
 		delete(pins, device)
 		writeNote(instance.Config, pinsKey, pins, len(pins) > 0)
 		return pinned
 	})
+}
+
+// inherits reports whether an instance's profiles give it this NIC, and none of them is being edited.
+func (dial Dialer) inherits(ctx context.Context, instance *api.Instance, device string, nic facts.Device) bool {
+	var inherited facts.Device
+	editing := false
+	err := dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
+		for _, name := range instance.Profiles {
+			profile, _, err := server.UseProject(instance.Project).GetProfile(name)
+			if err != nil {
+				return err
+			}
+			if config, has := profile.Devices[device]; has {
+				inherited = config
+			}
+			editing = editing || isBeingEdited(profile)
+		}
+		return nil
+	})
+	return err == nil && !editing && nic.Equal(inherited)
 }
