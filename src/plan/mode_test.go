@@ -2,6 +2,7 @@ package plan
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -36,7 +37,7 @@ func member(others ...facts.Member) facts.Facts {
 	h := host()
 	h.DefaultLink = "eno1"
 	h.LXD.Profiles = []facts.Profile{{Ref: spec.DefaultProfile, NICs: map[string]facts.Device{"eth0": {"type": "nic", "network": "lxdbr0"}}}}
-	h.LXD.Members = append(others, facts.Member{Name: "b", Self: true, Online: true, Address: addr(hostAddress)})
+	h.LXD.Members = slices.Concat(others, []facts.Member{{Name: "b", Self: true, Online: true, Address: addr(hostAddress)}})
 	return h
 }
 

@@ -65,11 +65,12 @@ func Remotes(configDirs ...string) ([]Remote, error) {
 func FindRemote(remotes []Remote, name string) (Remote, error) {
 	var names []string
 	for _, remote := range remotes {
-		if remote.Name != strings.TrimSuffix(name, ":") {
+		switch {
+		case remote.Name != strings.TrimSuffix(name, ":"):
 			names = append(names, remote.Name)
-		} else if remote.auth != "" && remote.auth != "tls" {
+		case remote.auth != "" && remote.auth != "tls":
 			return Remote{}, &spec.Error{Entry: name, Cause: "this remote logs in by " + remote.auth + ", and we need a client certificate", Fix: "add it again with a trust token, or use --map"}
-		} else {
+		default:
 			return remote, nil
 		}
 	}
