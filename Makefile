@@ -29,7 +29,7 @@ test: lab-tools
 	$(AS_ROOT) scripts/heartbeat $(GO) test -count=1 -timeout $(TEST_TIMEOUT) $(TEST_FLAGS) $(PACKAGES)
 
 test-faults: lab-tools
-	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '^TestHostSurvives' ./tests/e2e -all-faults $(TEST_FLAGS)
+	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '^TestHostSurvives|^TestRandomModeSwitches' ./tests/e2e -all-faults $(TEST_FLAGS)
 
 bench: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./tests/bench $(TEST_FLAGS)

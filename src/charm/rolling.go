@@ -29,7 +29,7 @@ func (c *charm) applyInTurn(ctx context.Context, current state.State, options sp
 	asked, retrying := false, insistence != state.Routine
 	c.engine.Permit = func(engine.Outcome) error {
 		asked = true
-		return c.takeTurn(config, retrying)
+		return c.takeTurn(config, retrying, current.Charm.Manages())
 	}
 	defer func() { c.engine.Permit = denyTurn }()
 	if insistence != state.Overrule && current.Overrules(options) {
@@ -64,7 +64,7 @@ func (c *charm) applyInTurn(ctx context.Context, current state.State, options sp
 }
 
 // takeTurn asks for a turn, and succeeds if it is granted.
-func (c *charm) takeTurn(config peer.Hash, retrying bool) error {
+func (c *charm) takeTurn(config peer.Hash, retrying, settled bool) error {
 	p := c.peers
 	switch {
 	case retrying:
@@ -76,8 +76,9 @@ func (c *charm) takeTurn(config peer.Hash, retrying bool) error {
 	}
 	view := p.View
 	// A grant counts once Juju has stored it: a leader that cut itself off would be replaced by one that
-	// knew nothing of its turn. An operator who runs an action on the only unit need not wait for that.
-	if p.leads && c.juju.Kind == juju.Action && len(p.Others) == 0 {
+	// knew nothing of its turn. The only unit need not wait for that, once it is past the
+	// first hooks, which see no other unit whether or not there is one.
+	if p.leads && (settled || c.juju.Kind == juju.Action) && len(p.Others) == 0 {
 		view.Ledger = p.Lead(p.orders)
 	}
 	if !view.MayChange(config) {

@@ -133,7 +133,7 @@ func (p *planner) advertised() []netip.Addr {
 		return addresses
 	}
 	if list := p.config.Spec.AdvertiseAddress; len(list) > 0 {
-		p.report(Warning, spec.Error{Option: spec.AdvertiseAddress, Entry: spec.Join(list, ","), Cause: "no entry is for this host", Fix: "add one, or clients dial its default address"})
+		p.report(Warning, spec.Error{Option: spec.AdvertiseAddress, Entry: spec.Join(list, ","), Cause: "advertise-address has no entry for this host", Fix: "name one of its NICs or networks, or write a floating IP as PUBLIC@HOST-ADDRESS"})
 	}
 	if len(p.inventory.Members) == 0 {
 		return nil

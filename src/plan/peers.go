@@ -206,3 +206,15 @@ func (p *planner) trusted() []netip.Prefix {
 	}
 	return sources
 }
+
+// checkOwnEntry catches a list that serves every host, and has the others route the wrong subnet to this one.
+func (p *planner) checkOwnEntry() {
+	for _, peer := range p.config.Spec.Peers {
+		if told := cmp.Or(peer.Subnet, p.poolSubnet(peer.Address)); peer.Address == p.Address && told.IsValid() && p.Subnet.IsValid() && told != p.Subnet {
+			p.report(Warning, spec.Error{
+				Option: spec.Peers, Entry: peer.String(), Cause: fmt.Sprintf("peers would route %s to this host, whose instances are in %s", told, p.Subnet),
+				Fix: fmt.Sprintf("write %s=%s, on every host", peer.Address, p.Subnet),
+			})
+		}
+	}
+}

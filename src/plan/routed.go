@@ -38,6 +38,7 @@ func (p *planner) decideRouted() {
 		p.Address, p.routing.tunnel = p.ownAddress(), p.config.Spec.RoutedTunnel != spec.NoTunnel
 		p.chooseSubnet()
 		p.resolvePeers(p.Address)
+		p.checkOwnEntry()
 		if problem := p.checkRoutable(); problem != nil {
 			// The peers stay known, and so admitted, while their routes stay.
 			problem.Option, problem.Entry = spec.ModeOption, string(spec.Routed)
@@ -86,7 +87,12 @@ func (p *planner) routedNetwork() (network facts.LXDNetwork, found bool) {
 func (p *planner) chooseSubnet() {
 	network, exists := p.routedNetwork()
 	allocated, pool := p.allocatedSubnet(p.Address), p.config.Spec.RoutedPool
+	bridge, _ := p.host.Link(network.Name)
+	live := slices.IndexFunc(bridge.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() })
 	switch p.Subnet = network.Address.Masked(); {
+	case pool.IsValid() && network.Edit != nil && len(network.Users) == 0 && live >= 0 && bridge.Addresses[live] != network.Address && p.host.LXD != nil:
+		// An edit that meets the network's creation changes only LXD's database. The next plan makes it again.
+		p.routing.readdress = EditNetwork{network.Name, map[string]string{addressKey: bridge.Addresses[live].String()}, network.Edit}
 	case !pool.IsValid() || p.Subnet == allocated:
 	case len(network.Users) > 0:
 		if !pool.Contains(p.Subnet.Addr()) {
@@ -98,7 +104,7 @@ func (p *planner) chooseSubnet() {
 		p.Subnet = netip.Prefix{}
 	default:
 		// Published ahead of the bridge, since no hook runs when Juju creates that.
-		if p.Subnet = allocated; exists && p.host.LXD != nil {
+		if p.Subnet = allocated; exists && !network.Unfinished && p.host.LXD != nil {
 			edit := cmp.Or(network.Edit, &facts.NetworkEdit{Original: map[string]string{addressKey: network.Address.String()}})
 			gateway := netip.PrefixFrom(allocated.Addr().Next(), allocated.Bits())
 			p.routing.readdress = EditNetwork{network.Name, map[string]string{addressKey: gateway.String()}, edit}

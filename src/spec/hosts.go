@@ -109,11 +109,8 @@ func joined(text string) string { return spacedJoiner.ReplaceAllString(text, "$1
 
 func parsePeer(entry string) (peer Peer, err *Error) {
 	address, subnet, hasSubnet := strings.Cut(entry, "=")
-	if peer.Address, err = parseHostAddress(address); err != nil {
-		return peer, err
-	}
-	if !peer.Address.Is4() {
-		return peer, &Error{Entry: entry, Cause: "routed mode is IPv4 only", Fix: "write ADDRESS[=SUBNET], as in 198.51.100.11=10.42.1.0/24"}
+	if peer.Address, err = parseHostAddress(address); err != nil || !peer.Address.Is4() {
+		return peer, &Error{Entry: entry, Cause: "not a machine's IPv4 address", Fix: "write ADDRESS[=SUBNET], as in 198.51.100.11=10.42.1.0/24"}
 	}
 	if hasSubnet {
 		peer.Subnet, err = parseIPv4Network(subnet)

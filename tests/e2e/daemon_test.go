@@ -57,7 +57,9 @@ func TestForwardFollowsANewLeaseAndNeverReachesTheOldAddressesNewOwner(t *testin
 	tally := rig.Hammer(t, remote, time.Second, host.At(17070))
 	host.Sh(`lxc stop ctl; lxc config device override ctl eth0 ipv4.address=%s
 		lxc init -q guest usurper; lxc config device override usurper eth0 ipv4.address=%s
-		lxc start usurper ctl`, bridgeAddress(host, 252), ctl.IPv4)
+		lxc start ctl`, bridgeAddress(host, 252), ctl.IPv4)
+	host.Find("ctl") // dnsmasq frees the old lease only once it has given the new one
+	host.Sh("lxc start usurper")
 	require.Equal(t, ctl.IPv4, host.Find("usurper").IPv4)
 	rig.SoonReaches(t, remote, host.At(17070), "ctl")
 	host.Restart()

@@ -72,7 +72,7 @@ func TestInstancesStayWhereTheyAreUntilTheyAreMoved(t *testing.T) {
 	host.Refuses([]string{"mode=bridge"}, "still used by lan")
 }
 
-func TestFiftyRandomModeSwitchesEndWhereTheyBegan(t *testing.T) {
+func TestRandomModeSwitchesEndWhereTheyBegan(t *testing.T) {
 	host, _, neighbour := setUp(t)
 	host.Serve("sshd", "22")
 	resident := host.Start("resident")
@@ -83,7 +83,11 @@ func TestFiftyRandomModeSwitchesEndWhereTheyBegan(t *testing.T) {
 
 	random := rand.New(rand.NewPCG(3, 50))
 	modes, mode := []string{"nat", "bridge", "macvlan"}, "nat"
-	for switches := 0; switches < 50; {
+	wanted := 12
+	if *allFaults {
+		wanted = 50
+	}
+	for switches := 0; switches < wanted; {
 		next := modes[random.IntN(len(modes))]
 		if next == mode {
 			continue

@@ -190,6 +190,8 @@ func TestCollidingSubnetsAndJujusFanAreRefusedByName(t *testing.T) {
 	require.Contains(t, applied, "warning: peers: the subnet 10.43.0.0/24 of 198.51.100.97 overlaps the route to 10.0.0.0/8")
 	require.Equal(t, guest.IPv4, host.Find("guest").IPv4, "a running instance is never renumbered")
 
+	require.Contains(t, host.Must(rig.Sets("plan", fmt.Sprintf("peers=%s=10.44.0.0/24", host.IPv4))...), fmt.Sprintf("write %s=%s", host.IPv4, own))
+
 	host.Sh("lxc delete -f guest")
 	host.Apply()
 	require.Equal(t, fmt.Sprintf("10.42.%d.1/24", host.IPv4.As4()[3]), host.Sh("lxc network get lxdbr0 ipv4.address"))

@@ -16,8 +16,8 @@ func (n *Node) ownFiles() tree {
 		files.addRouter(n.lab)
 	case hostKind:
 		files[netplanFile] = file{text: fmt.Sprintf(asset("netplan-host.yaml"), n.IPv6), mode: 0o600}
-		// A start of LXD that hangs is tried again, instead of holding the boot for ten minutes.
-		files["etc/systemd/system/lxd.service.d/lab.conf"] = file{text: "[Service]\nTimeoutStartSec=75\n"}
+		// LXD 5.0 kills the process that a pid file from the last boot names, and a container reuses low ids at once.
+		files["etc/tmpfiles.d/lab-lxd.conf"] = file{text: "r! /var/lib/lxd/networks/*/*.pid\n"}
 		// One IPv6 address makes the host's source address predictable.
 		files["etc/systemd/network/10-netplan-eth0.network.d/lab.conf"] = file{text: "[IPv6AcceptRA]\nUseAutonomousPrefix=no\n"}
 	default:

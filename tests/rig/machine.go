@@ -99,13 +99,7 @@ func (m *Machine) Put(path, content string, mode os.FileMode) {
 }
 
 // Restart reboots the machine.
-func (m *Machine) Restart() {
-	m.t.Helper()
-	require.NoError(m.t, m.Reboot(m.t.Context()))
-	if restarts := m.Sh("systemctl show -P NRestarts lxd"); restarts != "0" {
-		fmt.Printf("note: LXD on %s had to be started again:\n%s", m.Name, m.Try("journalctl", "--no-pager", "-b", "-u", "lxd").Stdout)
-	}
-}
+func (m *Machine) Restart() { m.t.Helper(); require.NoError(m.t, m.Reboot(m.t.Context())) }
 
 // Sets turns OPTION=VALUE words into a hostnet command line.
 func Sets(command string, options ...string) []string {
