@@ -81,10 +81,10 @@ func TestBadLedgerIsReplacedAndANewerOneIsLeftAlone(t *testing.T) {
 	const allocation = `{"address":"192.0.2.1","subnet":"10.0.0.0/24","unit":"app/1"}`
 	known := state.Mesh{Allocated: cidr("10.0.9.0/24")}
 	for text, newer := range map[string]bool{
-		`{"version":2}`:                         true,
-		`{"version":1,"turn":{"unit":"app/0"}}`: false,
-		`{"version":1,"halts":[{}]}`:            false,
-		`{"version":1,"allocations":[{}]}`:      false,
+		`{"version":2}`:                                                       true,
+		`{"version":1,"turn":{"unit":"app/0"}}`:                               false,
+		`{"version":1,"halts":[{}]}`:                                          false,
+		`{"version":1,"allocations":[{}]}`:                                    false,
 		`{"version":1,"allocations":[` + allocation + `,` + allocation + `]}`: false,
 	} {
 		view, err := peer.Read("app/0", nil, text, func(string) (string, error) { return "", nil })
