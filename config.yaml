@@ -88,6 +88,14 @@ options:
       The defaults are TCP, the same port, the project "default" and both IP
       versions. IPv6 takes brackets. With nothing before "->", a line only
       sets who may reach that port directly.
+  expose-method:
+    type: string
+    default: dnat
+    description: |
+      What carries the forwards: "dnat" (iptables rules, which change no LXD
+      object), "proxy" (LXD proxy devices, in NAT mode where they can be) or
+      "proxy-userspace", which hides clients' addresses. The allowlist holds
+      under each.
   expose-address:
     type: string
     default: ""
@@ -114,3 +122,10 @@ options:
     type: int
     default: 60
     description: Seconds before a change to the uplink that has not been proven is undone, from 10 to 3600.
+  drift:
+    type: string
+    default: repair
+    description: |
+      What to do when something else changes a rule, link, file or LXD key of
+      ours: "repair" or "report". Both restore at boot, follow instances, and
+      keep the allowlist in force.

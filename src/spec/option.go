@@ -30,7 +30,9 @@ const (
 	ControllerSSHPort Name = "controller-ssh-port"
 	Expose            Name = "expose"
 	ExposeAddress     Name = "expose-address"
+	ExposeMethod      Name = "expose-method"
 	FirewallAllowlist Name = "firewall-allowlist"
+	Drift             Name = "drift"
 )
 
 // Type is an option's type, as Juju names it.
@@ -135,6 +137,14 @@ var Options = []Option{
 		format: func(s Spec) string { return Join(s.Forwards, "; ") },
 	},
 	{
+		Name: ExposeMethod, Type: String, Default: string(DNAT),
+		parse: func(s *Spec, text string) (err *Error) {
+			s.ExposeMethod, err = parseChoice(text, DNAT, Proxy, ProxyUserspace)
+			return
+		},
+		format: func(s Spec) string { return string(s.ExposeMethod) },
+	},
+	{
 		Name: ExposeAddress, Type: String,
 		parse:  func(s *Spec, text string) (err *Error) { s.ExposeAddress, err = parseList(text, parseSelector); return },
 		format: func(s Spec) string { return Join(s.ExposeAddress, ",") },
@@ -156,6 +166,14 @@ var Options = []Option{
 		Name: RollbackTimeout, Type: Int, Default: "60",
 		parse:  func(s *Spec, text string) (err *Error) { s.RollbackTimeout, err = parseTimeout(text); return },
 		format: func(s Spec) string { return strconv.Itoa(int(s.RollbackTimeout.Seconds())) },
+	},
+	{
+		Name: Drift, Type: String, Default: string(RepairDrift),
+		parse: func(s *Spec, text string) (err *Error) {
+			s.Drift, err = parseChoice(text, RepairDrift, ReportDrift)
+			return
+		},
+		format: func(s Spec) string { return string(s.Drift) },
 	},
 }
 

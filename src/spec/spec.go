@@ -30,10 +30,12 @@ type Spec struct {
 	Peers           []Peer
 	FanUnderlay     Underlay
 	FanOverlay      netip.Prefix
+	Drift           DriftPolicy
 
 	ExposeController  bool
 	ControllerSSHPort uint16 // 0 forwards no SSH
 	Forwards          []Forward
+	ExposeMethod      Method
 	ExposeAddress     []Selector
 	ControllerAddress []Placed
 	AdvertiseAddress  []Advertisement
@@ -96,6 +98,9 @@ func parseWhole(values Values) (Spec, error) {
 		return Spec{}, err
 	}
 	if err := s.checkMode(); err != nil {
+		return Spec{}, err
+	}
+	if err := s.checkMethod(); err != nil {
 		return Spec{}, err
 	}
 	return s, nil
