@@ -131,6 +131,7 @@ func (e *Engine) Preview(ctx context.Context, edit state.Edit) (o Outcome, err e
 // observe reads the host and plans again.
 func (e *Engine) observe(ctx context.Context, o *Outcome, need facts.Need) (err error) {
 	need.Mesh = o.State.Memory.Routed || o.State.Config.Spec.EffectiveMode() == spec.Routed
+	need.Files, need.Programs = o.State.Memory.Bridge != nil, o.State.Config.Spec.ExposeMethod != spec.DNAT
 	if o.Facts, err = e.Host.Observe(ctx, need); err != nil {
 		return err
 	}

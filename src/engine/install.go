@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/service"
 )
 
@@ -66,6 +67,15 @@ var units = []service.Unit{daemonUnit, filterUnit, networkUnit}
 // installedAsThis reports whether the services are in place, and run this very binary, which alone is sure to read its journal.
 func installedAsThis() bool {
 	return installedBinary.IsThis() && !slices.ContainsFunc(units, func(unit service.Unit) bool { return !unit.Installed() })
+}
+
+func observeUnits() (observed facts.Units) {
+	for _, unit := range units {
+		if observed.Text += unit.Text; !unit.Intact() {
+			observed.Damaged = append(observed.Damaged, unit.Name)
+		}
+	}
+	return observed
 }
 
 // ServiceState is how far the daemon is in place.

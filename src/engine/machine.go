@@ -5,11 +5,13 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"time"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/lxd"
+	"lxd-hostnet/src/host/netplan"
 	"lxd-hostnet/src/host/socket"
 	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/plan"
@@ -25,16 +27,16 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 	firewallRead := make(chan error, 1)
 	go func() {
 		var err error
-		f.Firewall, err = firewall.Observe(ctx, link.Families())
+		f.Firewall, err = firewall.Observe(ctx, link.Families(), need.Detail)
 		firewallRead <- err
 	}()
 	if f.LXDError = need.Silence; need.LXD {
 		f.LXD, f.LXDError = localLXD.Observe(ctx)
 	}
 	// Links are read after LXD, so that every port and bridge that it named is among them.
-	var errs [8]error
+	var errs [9]error
 	f.Network, errs[0] = link.Observe(ctx)
-	f.Listeners, errs[1] = socket.Listeners(need.Detail || f.LXDError != nil)
+	f.Listeners, f.LoopbackListeners, errs[1] = socket.Listeners(need.Detail || need.Programs || f.LXDError != nil)
 	f.Ephemeral, errs[2] = socket.Ephemeral()
 	f.BootID, errs[3] = bootID()
 	if need.Detail {
@@ -46,7 +48,11 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 	if need.Mesh {
 		f.Mesh, errs[6] = observeMesh(ctx, need.Paths)
 	}
-	errs[7] = <-firewallRead
+	if need.Files {
+		f.Files, errs[7] = netplan.Files()
+	}
+	f.Now, f.Units = time.Now(), observeUnits()
+	errs[8] = <-firewallRead
 	return f, errors.Join(errs[:]...)
 }
 
@@ -72,6 +78,8 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 		return link.SetHairpin(step.Port, step.On)
 	case plan.SetInstanceKey:
 		return localLXD.SetInstanceKey(ctx, step.Instance, step.Key, step.Value)
+	case plan.SetProxies:
+		return localLXD.SetProxies(ctx, step.Instance, step.Proxies, step.Pin, step.Restart)
 	case plan.EditProfile:
 		return localLXD.EditProfile(ctx, step.Profile, step.Device, step.NIC, step.Switch)
 	case plan.Unpin:

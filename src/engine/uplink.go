@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"time"
 
 	"lxd-hostnet/src/facts"
@@ -13,6 +15,7 @@ import (
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/netplan"
+	"lxd-hostnet/src/host/service"
 	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/plan"
 )
@@ -41,6 +44,13 @@ func runUplinkStep(ctx context.Context, step plan.Step) error {
 			return file.Retire(step.Path)
 		}
 		return file.Replace(step.Path, step.Content.Data, step.Content.Mode)
+	case plan.RestoreFile:
+		return restoreFile(step)
+	case plan.RestoreUnits:
+		_, err := service.Write(ctx, units...)
+		return err
+	case plan.ReviveBridge:
+		return reviveBridge(ctx, step)
 	case plan.Generate:
 		return netplan.Generate(ctx)
 	case plan.PauseNetworkd:
@@ -63,6 +73,29 @@ func runUplinkStep(ctx context.Context, step plan.Step) error {
 		return link.RouteMacvlan(step.Peers)
 	}
 	return fmt.Errorf("no way to run a %T", step)
+}
+
+func restoreFile(step plan.RestoreFile) error {
+	if err := os.MkdirAll(filepath.Dir(step.Path), 0o755); err != nil {
+		return err
+	}
+	_, err := file.Ensure(step.Path, step.Content.Data, step.Content.Mode)
+	return err
+}
+
+func reviveBridge(ctx context.Context, step plan.ReviveBridge) error {
+	exists := func() bool { _, err := net.InterfaceByName(step.Name); return err == nil }
+	if !exists() {
+		if err := errors.Join(netplan.Generate(ctx), netplan.HandOver(ctx)); err != nil {
+			return err
+		}
+		waiting, cancel := context.WithTimeout(ctx, settlePatience)
+		defer cancel()
+		for waiting.Err() == nil && !exists() {
+			news.Sleep(waiting, 20*time.Millisecond)
+		}
+	}
+	return link.Attach(step.Name, step.Ports)
 }
 
 func moveUplink(ctx context.Context, step plan.MoveUplink) error {

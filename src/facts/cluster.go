@@ -52,7 +52,8 @@ type LXDNetwork struct {
 	Name string `json:"name"`
 	// External is whether outside machines are on the bridge too.
 	External bool         `json:"external,omitempty"`
-	Address  netip.Prefix `json:"address,omitzero"` // its ipv4.address
+	Address  netip.Prefix `json:"address,omitzero"`  // its ipv4.address
+	NoDHCP   bool         `json:"no-dhcp,omitempty"` // for IPv4
 	Fan      Fan          `json:"fan,omitzero"`
 	// Unfinished means that its creation has not succeeded on every member.
 	Unfinished bool         `json:"unfinished,omitempty"`

@@ -2,10 +2,14 @@
 package facts
 
 import (
+	"cmp"
 	"net/netip"
+	"slices"
+	"time"
 
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/trace"
 )
 
 // Need says which of the costly facts to read.
@@ -15,34 +19,65 @@ type Need struct {
 	Silence error
 	Setup   bool
 	Mesh    bool
-	Paths   []Path
-	Detail  bool // open connections, and the names of the programs that hold ports
+	Files   bool
+	// Programs asks for the names of the programs that hold ports, without the rest of Detail.
+	Programs bool
+	Paths    []Path
+	Detail   bool // open connections, and the names of the programs that hold ports
 }
 
 // Facts is one reading of the host.
 type Facts struct {
 	BootID string
+	Now    time.Time
 	Network
 	Firewall  Firewall
 	Listeners []Listener
-	Ephemeral spec.Ports // the ports that the kernel hands to outgoing sockets
-	Flows     []Flow
-	LXD       *LXD // nil if it was not asked, or did not answer
-	LXDError  error
-	Setup     *Setup // nil unless it was asked for
-	Mesh      *Mesh  // likewise
+	// LoopbackListeners is those that only the host itself can reach.
+	LoopbackListeners []Listener
+	Ephemeral         spec.Ports // the ports that the kernel hands to outgoing sockets
+	Flows             []Flow
+	LXD               *LXD // nil if it was not asked, or did not answer
+	LXDError          error
+	Setup             *Setup // nil unless it was asked for
+	Mesh              *Mesh  // likewise
+	// Files is as in Setup, for a host that has a bridge of ours.
+	Files map[string]*Content
+	Units Units
+}
+
+// Units is how our systemd units stand.
+type Units struct {
+	Text string // what this binary would write
+	// Damaged names those whose file differs from that, or is not enabled.
+	Damaged []string
 }
 
 // Firewall is the packet filter.
 type Firewall struct {
-	Rules rules.Dump
-	Sets  []rules.Set // ours only
+	// Backend is the one that the iptables command uses. Rules holds the other's tables too.
+	Backend rules.Backend
+	Rules   rules.Dump
+	Sets    []rules.Set // ours only
+	// Native is the nftables tables that iptables did not make.
+	Native []*trace.Table
+	// Unread names those that could not be listed.
+	Unread []string
 	// Unusable says why a family's rules can't be read or loaded.
 	Unusable map[rules.Family]error
-	// DropsTables is whether an unused table can be deleted, which takes nftables.
-	DropsTables bool
-	TagGuard    TagGuard
+	TagGuard TagGuard
 }
+
+// HasNFT reports whether the nft command is there.
+func (f Firewall) HasNFT() bool { return f.TagGuard != TagGuardImpossible }
+
+// Mixed reports whether the backend that the iptables command does not use has rules, or a policy that drops.
+func (f Firewall) Mixed() bool {
+	return slices.ContainsFunc(f.Rules.IDs(), func(id rules.TableID) bool { return id.Backend != "" && !f.Rules.Unused(id) })
+}
+
+// BackendOf names the backend that holds a table.
+func (f Firewall) BackendOf(id rules.TableID) rules.Backend { return cmp.Or(id.Backend, f.Backend) }
 
 // TagGuard is the state of our nftables table for double-tagged frames.
 type TagGuard int

@@ -45,6 +45,11 @@ type Instance struct {
 	Profiles []spec.Ref        `json:"profiles,omitempty"`
 	Own      map[string]Device `json:"own,omitempty"`  // the NICs that it does not inherit
 	Pins     map[string]Device `json:"pins,omitempty"` // those of them that we gave it, as we gave them
+
+	VM      bool    `json:"vm,omitempty"`
+	Proxies []Proxy `json:"proxies,omitempty"` // ours, by name
+	// AddressPin shows in its NIC's Static, and not in Own.
+	AddressPin AddressPin `json:"address-pin,omitzero"`
 }
 
 // ID stays the same through a rename, and differs for a new instance of the same name.
@@ -93,9 +98,17 @@ func (l LXD) Find(ref spec.Ref) (Instance, bool) {
 	return alike[0], true
 }
 
-// FilledFrom takes the NICs of each unread instance from an earlier answer.
+// FilledFrom takes from an earlier answer the NICs of each unread instance, and each note that a profile has lost.
 func (l LXD) FilledFrom(earlier LXD) LXD {
-	l.Instances = slices.Clone(l.Instances)
+	l.Instances, l.Profiles = slices.Clone(l.Instances), slices.Clone(l.Profiles)
+	for i, profile := range l.Profiles {
+		for _, was := range earlier.Profiles {
+			// One that was given back no longer has our NIC.
+			if s := was.Switch; was.Ref == profile.Ref && profile.Switch == nil && s != nil && s.Holds(profile.NICs[s.Device]) && !s.Holds(s.Original) {
+				l.Profiles[i].Switch, l.Profiles[i].Unnoted = s, true
+			}
+		}
+	}
 	for i, instance := range l.Instances {
 		if !instance.Unread {
 			continue

@@ -70,6 +70,7 @@ type Link struct {
 	MTU    int
 	Driver string
 
+	Down      bool // set so, whatever its carrier
 	Wireless  bool
 	Hairpin   bool           // as a bridge's port
 	Addresses []netip.Prefix // the address with its subnet's length; no loopback or link-local ones

@@ -30,6 +30,8 @@ type Profile struct {
 	// Bare means that it has no device at all, as before `lxd init`.
 	Bare   bool           `json:"bare,omitempty"`
 	Switch *ProfileSwitch `json:"switch,omitempty"`
+	// Unnoted means that someone has removed the note of the Switch, which is known from an earlier answer.
+	Unnoted bool `json:"-"`
 }
 
 // ProfileSwitch is our edit of a profile. It is noted on the profile, in the same write.
@@ -88,7 +90,9 @@ func (l LXD) Inherited(instance Instance, device string) (Device, spec.Ref) {
 func (l LXD) Marked() bool {
 	return slices.ContainsFunc(l.Members, func(m Member) bool { return m.Self && !m.Note.IsZero() }) ||
 		len(l.Members) == 0 && l.marksShared() ||
-		slices.ContainsFunc(l.Instances, func(i Instance) bool { return i.Mapping != "" || len(i.Pins) > 0 })
+		slices.ContainsFunc(l.Instances, func(i Instance) bool {
+			return i.Mapping != "" || len(i.Pins)+len(i.Proxies) > 0 || i.AddressPin.Device != ""
+		})
 }
 
 func (l LXD) marksShared() bool {

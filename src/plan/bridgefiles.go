@@ -34,23 +34,23 @@ const (
 func (p *planner) paths() []string { return slices.Sorted(maps.Keys(p.host.Setup.Files)) }
 
 // netplanFiles returns the files that netplan would read, and where each is.
-func (p *planner) netplanFiles() (files []netplan.File, paths map[string]string) {
+func netplanFiles(all map[string]*facts.Content) (files []netplan.File, paths map[string]string) {
 	paths = map[string]string{}
 	for _, dir := range []string{netplanLib, netplanEtc, netplanRun} {
-		for _, file := range p.paths() {
+		for file := range all {
 			if name, ok := strings.CutPrefix(file, dir); ok {
 				paths[name] = file
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(paths)) {
-		files = append(files, netplan.File{Name: name, Data: p.host.Setup.Files[paths[name]].Data})
+		files = append(files, netplan.File{Name: name, Data: all[paths[name]].Data})
 	}
 	return files, paths
 }
 
 func (p *planner) inNetplan(addr netip.Addr) bool {
-	files, _ := p.netplanFiles()
+	files, _ := netplanFiles(p.host.Setup.Files)
 	return slices.ContainsFunc(files, func(file netplan.File) bool { return strings.Contains(string(file.Data), addr.String()+"/") })
 }
 
@@ -69,7 +69,7 @@ func (p *planner) draftFiles(nic facts.Link, bridge *state.Bridge) *spec.Error {
 			request.Others = append(request.Others, netplan.Link{Name: link.Name, MAC: link.MAC, Driver: link.Driver})
 		}
 	}
-	files, paths := p.netplanFiles()
+	files, paths := netplanFiles(p.host.Setup.Files)
 	result, err := netplan.Bridge(files, request)
 	if err != nil {
 		return asProblem(err)
@@ -169,7 +169,7 @@ func (p *planner) sysctlsFor(nic, bridge string) string {
 // restoredFiles gives back the originals, byte for byte. If the bridge has been
 // edited since, in any file, its settings are moved back to the NIC instead, so that no edit is lost.
 func (p *planner) restoredFiles(own state.Bridge) ([]WriteFile, error) {
-	files, paths := p.netplanFiles()
+	files, paths := netplanFiles(p.host.Setup.Files)
 	var restored []WriteFile
 	untouched := map[string]*facts.Content{}
 	for _, change := range own.Files {

@@ -165,8 +165,12 @@ func (p *planner) planMappings() {
 		p.planAlias(instance, aliases[instance.Ref])
 		// Clients ignore a stopped controller, and an edit could collide with its next start.
 		resting := !instance.Running && p.Memory.Controllers[instance.ID()] != state.Allocation{}
-		if value := published[instance.Ref]; value != instance.Mapping && !resting {
-			p.add(SetInstanceKey{instance.Ref, mapping.Key, value}, SetInstanceKey{instance.Ref, mapping.Key, instance.Mapping})
+		if value := published[instance.Ref]; (value != "" || instance.Mapping != "") && !resting {
+			p.keep("the mapping of "+instance.Ref.String(), ordinary, []string{instance.ID(), value}, func() {
+				if value != instance.Mapping {
+					p.add(SetInstanceKey{instance.Ref, mapping.Key, value}, SetInstanceKey{instance.Ref, mapping.Key, instance.Mapping})
+				}
+			})
 		}
 	}
 }

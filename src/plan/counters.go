@@ -19,14 +19,14 @@ func label(o outcome, t state.Translation) string {
 	return `-m comment --comment "` + labelText(o, t) + `"`
 }
 
-// Counters counts connections to each forward. The nat table sees only a connection's first packet.
+// Counters counts connections to each forward. Each counted rule sees only a connection's first packet.
 type Counters map[string]uint64
 
 // ReadCounters collects the counters of our rules.
 func ReadCounters(dump rules.Dump) Counters {
 	counters := Counters{}
-	for _, family := range rules.Families {
-		for _, chain := range dump.Owned(rules.TableID{Family: family, Name: rules.NAT}, rules.Host).Chains {
+	for id := range dump {
+		for _, chain := range dump.Owned(id, rules.Host).Chains {
 			for _, rule := range chain {
 				if rule.Packets == 0 {
 					continue

@@ -15,6 +15,12 @@ func (p Plan) Cuts(committed Plan, flows []facts.Flow) []facts.Flow {
 	var cut []facts.Flow
 	for _, flow := range flows {
 		const dhcpClientPort = 68
+		if proxy, was := before.socketOf(flow); was && flow.Open {
+			if now, is := after.socketOf(flow); !is || now != proxy {
+				cut = append(cut, flow)
+			}
+			continue
+		}
 		if _, toInstance := p.inventory.owners[flow.Server.Addr()]; !toInstance || !flow.Open || flow.Protocol == spec.UDP && flow.Server.Port() == dhcpClientPort {
 			continue
 		}
@@ -49,17 +55,35 @@ func (p Plan) policy() policy {
 
 func (p policy) forwardOf(flow facts.Flow) (*Forward, bool) {
 	for _, forward := range p.byHostPort.near(flow.Protocol, flow.Dialled.Port()) {
-		if flow.Translated() && slices.ContainsFunc(forward.Translations, func(t state.Translation) bool { return explains(t, flow) }) {
+		made := func(t state.Translation) bool { return explains(t, flow) && forward.methodOf(t) != spec.ProxyUserspace }
+		if flow.Translated() && slices.ContainsFunc(forward.Translations, made) {
 			return forward, true
 		}
 	}
 	return nil, false
 }
 
+// socketOf finds the userspace proxy that has a flow, if its client is admitted.
+func (p policy) socketOf(flow facts.Flow) (facts.Proxy, bool) {
+	for _, forward := range p.byHostPort.near(flow.Protocol, flow.Dialled.Port()) {
+		for _, proxy := range forward.proxies {
+			if !proxy.NAT && !flow.Translated() && receives(proxy.Listen, flow) && slices.Contains(p.inventory.local, flow.Dialled.Addr()) {
+				return proxy, p.isInside(flow.Client.Addr()) || forward.From.Or(p.config.Spec.Allowlist).Admits(flow.Client.Addr())
+			}
+		}
+	}
+	return facts.Proxy{}, false
+}
+
+func (p policy) isInside(client netip.Addr) bool {
+	_, instance := p.inventory.owners[client]
+	return instance || slices.Contains(p.inventory.local, client) || slices.ContainsFunc(p.trustedSources, func(n netip.Prefix) bool { return n.Contains(client) })
+}
+
 // admits is the filter's verdict on a flow to an instance.
 func (p policy) admits(flow facts.Flow) bool {
 	client := flow.Client.Addr()
-	if _, instance := p.inventory.owners[client]; instance || slices.Contains(p.inventory.local, client) || slices.ContainsFunc(p.trustedSources, func(n netip.Prefix) bool { return n.Contains(client) }) {
+	if p.isInside(client) {
 		return true
 	}
 	if forward, ok := p.forwardOf(flow); ok {

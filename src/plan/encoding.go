@@ -39,6 +39,10 @@ var stepKinds = map[string]Step{
 	"route-macvlan":     RouteMacvlan{},
 	"set-switch":        SetSwitch{},
 	"load-br-netfilter": LoadBridgeNetfilter{},
+	"set-proxies":       SetProxies{},
+	"restore-file":      RestoreFile{},
+	"restore-units":     RestoreUnits{},
+	"revive-bridge":     ReviveBridge{},
 	"guard-tags":        GuardTags{},
 }
 

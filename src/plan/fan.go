@@ -144,8 +144,14 @@ func (p *planner) checkFan(network facts.LXDNetwork) {
 
 // planFan makes what decideFan chose, or gives back what an earlier config made. It follows the return of profiles.
 func (p *planner) planFan() {
-	if p.links.fan[0] != nil {
-		p.add(p.links.fan[0], p.links.fan[1])
+	if s := p.config.Spec; p.Attachment.Mode == spec.Fan && p.links.ready {
+		p.keep("the Fan", ordinary, []string{s.FanUnderlay.String(), s.FanOverlay.String()}, func() {
+			if p.links.fan[0] != nil {
+				p.add(p.links.fan[0], p.links.fan[1])
+			}
+		})
+	} else if p.Attachment.Mode == spec.Fan {
+		p.keepAsBefore("the Fan")
 	}
 	if p.Attachment.Mode == spec.Fan || p.host.LXD == nil || !p.mayGiveBack() {
 		return

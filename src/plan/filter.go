@@ -49,6 +49,7 @@ func (p Plan) filters() bool {
 func (f firewall) filterTable() *rules.Table {
 	table := rules.NewTable(rules.TableID{Family: f.family, Name: rules.Mangle}, rules.Host)
 	f.guardTunnels(table)
+	f.gateProxies(table)
 	spares := f.spareAddresses()
 	if f.filters() || len(spares) > 0 {
 		table.Hook("FORWARD", filterArrivals)
@@ -121,7 +122,7 @@ func (f firewall) forwardedLeaves() []rules.Leaf {
 	var leaves []rules.Leaf
 	for _, forward := range f.Forwards {
 		for _, t := range forward.Translations {
-			if !f.family.Has(t.Target) {
+			if !f.family.Has(t.Target) || forward.methodOf(t) == spec.ProxyUserspace {
 				continue
 			}
 			match := rules.Text(rules.ToAddress(t.Target), dialled(t.Listen.Protocol, t.Listen.Ports))
@@ -168,7 +169,7 @@ func (f firewall) directLeaves() []rules.Leaf {
 	return leaves
 }
 
-// guardProxies covers LXD's userspace proxy devices, whose traffic ends at a socket on the host.
+// guardProxies covers other people's userspace proxy devices, whose traffic ends at a socket on the host.
 func (f firewall) guardProxies(table *rules.Table) {
 	var leaves []rules.Leaf
 	for _, proxy := range f.inventory.Forwards {
@@ -179,10 +180,7 @@ func (f firewall) guardProxies(table *rules.Table) {
 		if !proxy.Userspace || hosts || proxy.Listen.Specific() && !f.family.Has(proxy.Listen.Address) {
 			continue
 		}
-		match := rules.ToPorts(proxy.Listen.Protocol, proxy.Listen.Ports)
-		if proxy.Listen.Specific() {
-			match = rules.Text(rules.ToAddress(proxy.Listen.Address), match)
-		}
+		match := listenMatch(proxy.Listen)
 		leaves = append(leaves, rules.Leaf{Protocol: proxy.Listen.Protocol, Ports: proxy.Listen.Ports, Rules: []string{match + " -g " + filterAllowlist}})
 	}
 	if len(leaves) == 0 {

@@ -56,61 +56,90 @@ func (f firewall) admitted(sources spec.Sources) (string, bool) {
 }
 
 // planFirewall orders the steps so that a path never exists without its guard:
-// sets, then the filter, then DNAT, and only then whatever is no longer used.
+// sets, then the filter, then DNAT and devices, and only then whatever is no longer used.
 func (p *planner) planFirewall() {
 	sets := map[string]rules.Set{}
-	var filters, translations []*rules.Table
+	var filters, accepts, translations, leftovers []*rules.Table
 	for _, family := range p.host.Families {
-		f := firewall{p, family, map[string]rules.Set{}, map[*netip.Prefix]rules.Set{}}
-		filter, nat := f.filterTable(), f.natTable()
-		if err := p.host.Firewall.Unusable[family]; err == nil {
-			filters, translations = append(filters, filter), append(translations, nat)
-			maps.Copy(sets, f.sets)
-		} else if !p.config.Idle() || !p.committed.Idle() {
-			p.report(Blocking, spec.Error{Cause: fmt.Sprintf("%s rules can't be loaded: %v", family, err), Fix: "install or repair iptables"})
+		if err := p.host.Firewall.Unusable[family]; err != nil {
+			if !p.config.Idle() || !p.committed.Idle() {
+				p.report(Blocking, spec.Error{Cause: fmt.Sprintf("%s rules can't be loaded: %v", family, err), Fix: "install or repair iptables"})
+			}
+			continue
+		}
+		f := firewall{p, family, sets, map[*netip.Prefix]rules.Set{}}
+		filters, translations = append(filters, f.filterTable()), append(translations, f.natTable())
+		for _, id := range p.host.Firewall.Rules.IDs() {
+			if id.Family == family && id.Name == rules.Filter {
+				accepts = append(accepts, f.acceptTable(id))
+			} else if id.Family == family && id.Backend != "" && (id.Name == rules.NAT || id.Name == rules.Mangle) {
+				leftovers = append(leftovers, rules.NewTable(id, rules.Host)) // from when that backend was the default
+			}
 		}
 	}
+	p.checkPassages(accepts, sets)
+	slices.Reverse(leftovers) // DNAT goes before its filter
 
 	loaded := map[string]rules.Set{}
 	for _, set := range p.host.Firewall.Sets {
 		loaded[set.Name] = set
 	}
-	for _, name := range slices.Sorted(maps.Keys(sets)) {
-		if old, ok := loaded[name]; !ok {
-			p.add(LoadSet{sets[name]}, DestroySet{name})
-		} else if !slices.Equal(old.Members, sets[name].Members) {
-			p.add(LoadSet{sets[name]}, LoadSet{old})
+	// A set's name stands for its members, except for the hosts'.
+	wanted := slices.Sorted(maps.Keys(sets))
+	p.keep("the sets of sources", vital, []any{wanted, p.trustedSources}, func() {
+		for _, name := range wanted {
+			if old, ok := loaded[name]; !ok {
+				p.add(LoadSet{sets[name]}, DestroySet{name})
+			} else if !slices.Equal(old.Members, sets[name].Members) {
+				p.add(LoadSet{sets[name]}, LoadSet{old})
+			}
 		}
-	}
-	p.planTables(filters)
-	p.planForgetting(p.planTables(translations))
-	for _, name := range slices.Sorted(maps.Keys(loaded)) {
-		if _, wanted := sets[name]; !wanted && len(p.host.Firewall.Unusable) == 0 {
-			p.add(DestroySet{name}, LoadSet{loaded[name]})
+	})
+	p.planTables(filters, vital)
+	p.planTables(accepts, ordinary)
+	reloaded := p.planTables(translations, ordinary)
+	p.planTables(leftovers, ordinary)
+	rulesWait := len(p.Held) > 0 // and may name a set that is no longer wanted
+	p.planHairpins()
+	p.planProxies()
+	p.planForgetting(reloaded)
+	p.keep("the list of sets", ordinary, wanted, func() {
+		for _, name := range slices.Sorted(maps.Keys(loaded)) {
+			if _, wanted := sets[name]; !wanted && !rulesWait && len(p.host.Firewall.Unusable) == 0 {
+				p.add(DestroySet{name}, LoadSet{loaded[name]})
+			}
 		}
+	})
+	if rulesWait {
+		p.keepAsBefore("the list of sets")
 	}
 }
 
 // planTables reports whether it planned any load.
-func (p *planner) planTables(tables []*rules.Table) (loads bool) {
-	dump, drops := p.host.Firewall.Rules, p.host.Firewall.DropsTables
+func (p *planner) planTables(tables []*rules.Table, how upkeep) (loads bool) {
+	observed := p.host.Firewall
 	for _, want := range tables {
-		id, exists := want.ID, dump[want.ID] != nil
-		ours := drops && (!exists || slices.Contains(p.memory.Originals.Tables, id))
-		if have := dump.Owned(id, rules.Host); !rules.Diff(have, want).Empty() {
-			undo := []Step{LoadTable{have}}
-			if ours && !exists {
-				undo = append(undo, DropTable{id})
+		id, exists, backend := want.ID, observed.Rules[want.ID] != nil, observed.BackendOf(want.ID)
+		// Only nftables can delete a table. The note leaves the backend out, since the default may change.
+		noted := rules.TableID{Family: id.Family, Name: id.Name}
+		ours := backend == rules.NFT && observed.HasNFT() && (!exists || slices.Contains(p.memory.Originals.Tables, noted))
+		planned := len(p.Steps)
+		p.keep("our rules in the "+rules.TableID{Family: id.Family, Name: id.Name, Backend: backend}.String()+" table", how, want.Digest(), func() {
+			if have := observed.Rules.Owned(id, rules.Host); !rules.Diff(have, want).Empty() {
+				undo := []Step{LoadTable{have}}
+				if ours && !exists {
+					undo = append(undo, DropTable{id})
+				}
+				p.add(LoadTable{want}, undo...)
 			}
-			p.add(LoadTable{want}, undo...)
-			loads = true
-		}
-		unused := want.Empty() && dump.UnusedBut(id, rules.Host)
+		})
+		loads = loads || len(p.Steps) > planned
+		unused := want.Empty() && observed.Rules.UnusedBut(id, rules.Host)
 		if ours && unused {
 			p.add(DropTable{id})
 		}
 		if ours && (unused || !want.Empty()) {
-			p.Memory.Originals.Tables = append(p.Memory.Originals.Tables, id)
+			p.Memory.Originals.Tables = append(p.Memory.Originals.Tables, noted)
 		}
 	}
 	return loads

@@ -19,7 +19,19 @@ type Forward struct {
 	Translations []state.Translation
 	Withdrawn    bool
 
+	// Incomplete means that a proxy device of its is not there yet.
+	Incomplete bool
+
 	instance facts.Instance // zero if there is none
+	proxies  []facts.Proxy  // none under DNAT
+}
+
+// link is the host's link that leads to the target.
+func (f Forward) link() string {
+	if nic := f.instance.NICs[0]; nic.Type != facts.Bridged {
+		return nic.Port
+	}
+	return f.instance.NICs[0].Parent
 }
 
 // The databases of a Juju controller: MongoDB and Dqlite.
@@ -51,7 +63,15 @@ func (p *planner) resolveForwards() {
 			p.report(Warning, forward.absence(whyNot))
 		}
 		forward.Translations = p.translations(forward.Forward, targets)
-		p.Memory.Translations = append(p.Memory.Translations, forward.Translations...)
+		if p.isProxied(*forward) {
+			p.decideProxies(forward)
+			forward.Incomplete = p.awaitsProxy(*forward)
+		}
+		for _, t := range forward.Translations {
+			if forward.methodOf(t) != spec.ProxyUserspace {
+				p.Memory.Translations = append(p.Memory.Translations, t)
+			}
+		}
 	}
 	p.checkForwarding()
 }
@@ -92,6 +112,9 @@ func (p *planner) obstacle(f Forward, ports portBook) *spec.Error {
 	}
 	if f.isSpare() {
 		return nil
+	}
+	if f.instance.VM && p.config.Spec.ExposeMethod == spec.ProxyUserspace {
+		return &spec.Error{Cause: "LXD has no userspace proxy for the virtual machine " + f.Target.String(), Fix: "use expose-method=proxy or dnat"}
 	}
 	if f.Listen.Specific() && !f.instance.Ref.IsZero() && !slices.Contains(p.inventory.local, f.Listen.Address) {
 		return &spec.Error{Cause: "this host does not have the address " + f.Listen.Address.String(), Fix: "use one that it has, or leave the address out"}
@@ -169,7 +192,7 @@ func (p *planner) checkForwarding() {
 	for _, family := range p.host.Families {
 		used := slices.ContainsFunc(p.Memory.Translations, func(t state.Translation) bool { return family.Has(t.Target) })
 		if used && !p.host.Forwarding[family] {
-			p.report(Warning, spec.Error{
+			p.report(map[rules.Family]Severity{rules.IPv4: Obstructed, rules.IPv6: Warning}[family], spec.Error{
 				Cause: fmt.Sprintf("%s forwarding is off, so other machines can't use the forwards", family),
 				Fix:   "set the sysctl " + sysctls[family] + "=1",
 			})

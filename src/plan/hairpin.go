@@ -11,7 +11,7 @@ import (
 func (p *planner) planHairpins() {
 	wanted := map[string]bool{}
 	for _, forward := range p.Forwards {
-		if len(forward.Translations) > 0 && (p.host.BridgeNetfilter || slices.Contains(p.shared, forward.instance.NICs[0].Parent)) {
+		if forward.translates() && (p.host.BridgeNetfilter || slices.Contains(p.shared, forward.instance.NICs[0].Parent)) {
 			wanted[forward.instance.NICs[0].Port] = true
 		}
 	}
@@ -20,14 +20,17 @@ func (p *planner) planHairpins() {
 		if master, _ := p.host.Link(port.Master); master.Kind != facts.Bridge {
 			continue
 		}
-		switch {
-		case wanted[port.Name] && !port.Hairpin:
-			p.add(SetHairpin{port.Name, true}, SetHairpin{port.Name, false})
-		case !port.Hairpin || !ours:
-			continue
-		case !wanted[port.Name]:
+		if wanted[port.Name] {
+			p.keep("hairpin mode on "+port.Name, ordinary, true, func() {
+				if !port.Hairpin {
+					p.add(SetHairpin{port.Name, true}, SetHairpin{port.Name, false})
+				}
+			})
+		} else if port.Hairpin && ours {
 			p.add(SetHairpin{port.Name, false}, SetHairpin{port.Name, true})
 		}
-		p.Memory.Originals.Hairpins = append(p.Memory.Originals.Hairpins, port.Name)
+		if wanted[port.Name] && !port.Hairpin || port.Hairpin && ours {
+			p.Memory.Originals.Hairpins = append(p.Memory.Originals.Hairpins, port.Name)
+		}
 	}
 }

@@ -16,10 +16,14 @@ func (p *planner) planMacvlanPath() {
 		return
 	}
 	have := p.host.Peers
-	if link, exists := p.host.Link(spec.MacvlanLink); p.links.makeMacvlan {
+	if p.links.makeMacvlan {
 		have = facts.MacvlanPeers{}
-	} else if !exists || link.Parent != parent.Name {
-		p.add(SetMacvlan{Parent: parent.Name, Restores: true})
+	} else {
+		p.keep("the link "+spec.MacvlanLink, ordinary, parent.Name, func() {
+			if link, exists := p.host.Link(spec.MacvlanLink); !exists || link.Down || link.Parent != parent.Name {
+				p.add(SetMacvlan{Parent: parent.Name, Restores: true})
+			}
+		})
 	}
 
 	var want facts.MacvlanPeers
@@ -39,7 +43,13 @@ func (p *planner) planMacvlanPath() {
 	}
 	slices.SortFunc(want.Instances, netip.Addr.Compare)
 	slices.SortFunc(want.HostIPv6, netip.Addr.Compare)
-	if !slices.Equal(want.Instances, have.Instances) || !slices.Equal(want.HostIPv6, have.HostIPv6) {
-		p.add(RouteMacvlan{want})
+	linkWaits := slices.ContainsFunc(p.Held, func(step Step) bool { _, is := step.(SetMacvlan); return is })
+	if linkWaits {
+		return
 	}
+	p.keep("the routes on "+spec.MacvlanLink, ordinary, want, func() {
+		if !slices.Equal(want.Instances, have.Instances) || !slices.Equal(want.HostIPv6, have.HostIPv6) {
+			p.add(RouteMacvlan{want})
+		}
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
 
@@ -18,19 +19,21 @@ var (
 	natInside   = rules.Host.Chain("INSIDE")
 )
 
+const notToHost = "-m addrtype ! --dst-type LOCAL -j RETURN"
+
 // natTable holds each forward twice: for outside sources, where the DNAT rule
 // itself checks the source, and for the host and its instances, which always pass.
 func (f firewall) natTable() *rules.Table {
 	table := rules.NewTable(rules.TableID{Family: f.family, Name: rules.NAT}, rules.Host)
 	outside, inside := f.natLeaves(false)
-	if len(inside) == 0 {
+	f.addHairpins(table)
+	if len(inside) == 0 && len(f.spareAddresses()) == 0 {
 		return table
 	}
 	f.addSpares(table)
 	table.AddTree(rules.Tree{Root: natOutside, Match: rules.ToPorts}, outside)
 	table.AddTree(rules.Tree{Root: natInside, Match: rules.ToPorts}, inside)
 
-	const notToHost = "-m addrtype ! --dst-type LOCAL -j RETURN"
 	table.Hook("PREROUTING", natArrivals)
 	table.Add(natArrivals, notToHost)
 	table.Add(natArrivals, "-d", f.loopback(), "-j RETURN")
@@ -39,8 +42,6 @@ func (f firewall) natTable() *rules.Table {
 	table.Hook("OUTPUT", natLocal)
 	table.Add(natLocal, notToHost)
 	table.Add(natLocal, "! -d", f.loopback(), "-g", natInside)
-
-	f.addHairpins(table)
 	return table
 }
 
@@ -48,9 +49,9 @@ func (f firewall) natTable() *rules.Table {
 func (f firewall) natLeaves(spare bool) (outside, inside []rules.Leaf) {
 	for _, forward := range f.Forwards {
 		for _, t := range forward.Translations {
-			if f.family.Has(t.Target) && forward.isSpare() == spare {
+			if f.family.Has(t.Target) && forward.isSpare() == spare && forward.methodOf(t) == spec.DNAT {
 				outside = append(outside, f.outsideLeaf(forward, t))
-				inside = append(inside, leafFor(t, rules.Text(listenMatch(t), label(accepted, t), dnat(t))))
+				inside = append(inside, leafFor(t, rules.Text(listenMatch(t.Listen), label(accepted, t), dnat(t))))
 			}
 		}
 	}
@@ -68,11 +69,11 @@ func (f firewall) outsideLeaf(forward Forward, t state.Translation) rules.Leaf {
 	leaf := leafFor(t)
 	sources := forward.From.Or(f.config.Spec.Allowlist)
 	if admitted, anyone := f.admitted(sources); anyone {
-		leaf.Rules = append(leaf.Rules, rules.Text(listenMatch(t), admitted, label(accepted, t), dnat(t)))
+		leaf.Rules = append(leaf.Rules, rules.Text(listenMatch(t.Listen), admitted, label(accepted, t), dnat(t)))
 	}
 	if sources.Restricted() {
 		// Left untranslated, the packet meets a closed port. The rule is there to count.
-		leaf.Rules = append(leaf.Rules, rules.Text(listenMatch(t), label(refused, t), "-j RETURN"))
+		leaf.Rules = append(leaf.Rules, rules.Text(listenMatch(t.Listen), label(refused, t), "-j RETURN"))
 	}
 	return leaf
 }
@@ -81,11 +82,11 @@ func leafFor(t state.Translation, texts ...string) rules.Leaf {
 	return rules.Leaf{Protocol: t.Listen.Protocol, Ports: t.Listen.Ports, Rules: texts}
 }
 
-func listenMatch(t state.Translation) string {
-	if t.Listen.Specific() {
-		return rules.Text(rules.ToAddress(t.Listen.Address), rules.ToPorts(t.Listen.Protocol, t.Listen.Ports))
+func listenMatch(listen spec.Listen) string {
+	if listen.Specific() {
+		return rules.Text(rules.ToAddress(listen.Address), rules.ToPorts(listen.Protocol, listen.Ports))
 	}
-	return rules.ToPorts(t.Listen.Protocol, t.Listen.Ports)
+	return rules.ToPorts(listen.Protocol, listen.Ports)
 }
 
 func dnat(t state.Translation) string {
@@ -104,12 +105,14 @@ func dnat(t state.Translation) string {
 // whose replies would otherwise bypass the host. Other clients keep their address.
 func (f firewall) addHairpins(table *rules.Table) {
 	var subnets []netip.Prefix
+	seen := map[netip.Addr]bool{}
 	targets := map[netip.Prefix][]netip.Prefix{}
 	for _, forward := range f.Forwards {
 		for _, t := range forward.Translations {
-			if !f.family.Has(t.Target) {
+			if !f.family.Has(t.Target) || seen[t.Target] || forward.methodOf(t) == spec.ProxyUserspace {
 				continue
 			}
+			seen[t.Target] = true
 			target, subnet := netip.PrefixFrom(t.Target, t.Target.BitLen()), f.inventory.subnet(forward.instance.NICs[0], t.Target)
 			if !subnet.IsValid() || slices.Contains(f.shared, forward.instance.NICs[0].Parent) {
 				// A routed NIC has no neighbours, and on a shared bridge, replies to them pass through iptables.
@@ -118,12 +121,12 @@ func (f firewall) addHairpins(table *rules.Table) {
 			if targets[subnet] == nil {
 				subnets = append(subnets, subnet)
 			}
-			if !slices.Contains(targets[subnet], target) {
-				targets[subnet] = append(targets[subnet], target)
-			}
+			targets[subnet] = append(targets[subnet], target)
 		}
 	}
-	table.Hook("POSTROUTING", natHairpins)
+	if len(subnets) > 0 {
+		table.Hook("POSTROUTING", natHairpins)
+	}
 	for _, subnet := range subnets {
 		toTargets, _ := f.match(targets[subnet], "dst")
 		table.Add(natHairpins, "-s", subnet.String(), "-m conntrack --ctstate DNAT", toTargets, "-j MASQUERADE")

@@ -19,6 +19,10 @@ type Plan struct {
 	// Undo, run in order, takes back any first few of the Steps.
 	Undo     []Step
 	Problems []Problem
+	// Held is the repairs that wait, under drift=report or while backing off.
+	Held []Step
+	// Accepts names the foreign chains that drop by default, and in which we accept what the config needs.
+	Accepts []string
 
 	// Notes is what the operator should know before making the change.
 	Notes []string
@@ -58,6 +62,7 @@ type planner struct {
 	repairing bool
 	sweeps    bool
 
+	kept    map[string]state.Item
 	charm   state.Charm
 	links   relinking
 	routing routing
@@ -76,8 +81,11 @@ func Repair(committed state.State, host facts.Facts) Plan {
 }
 
 func planFor(p *planner, wanted state.State) Plan {
-	p.sweeps = wanted.Sweep
+	p.sweeps, p.kept = wanted.Sweep, map[string]state.Item{}
 	p.config, p.memory, p.charm = wanted.Config, wanted.Memory, wanted.Charm
+	if !p.config.Idle() {
+		p.Memory.Repairs = p.memory.Repairs
+	}
 	// A host with no LXD can still route to the instances of others.
 	onlyRoutes := p.config.Spec.EffectiveMode() == spec.Routed && errors.Is(p.host.LXDError, facts.ErrNoLXD) && !p.config.ExposesControllers() && len(p.config.Spec.Forwards) == 0
 	p.Waiting = p.host.LXD == nil && !p.config.Idle() && !onlyRoutes
@@ -94,10 +102,10 @@ func planFor(p *planner, wanted state.State) Plan {
 	p.planFan()
 	p.planNetworkAddress()
 	p.planLinks()
+	p.planRestores()
 	p.planMTU()
 	p.planSwitches()
 	p.planMacvlanPath()
-	p.planHairpins()
 	p.planMappings()
 	p.planProfileSwitches()
 	p.planUnpins()
@@ -105,11 +113,18 @@ func planFor(p *planner, wanted state.State) Plan {
 
 	p.noteBorrowedBridges()
 	p.checkPlacement()
+	p.rememberKept()
 	return p.Plan
 }
 
 func (p *planner) note(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+}
+
+func (p *planner) noteOnce(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(p.Notes, text) {
+		p.Notes = append(p.Notes, text)
+	}
 }
 
 // recallLXD falls back on LXD's last answer: silence is not "no instances".

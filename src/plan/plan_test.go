@@ -82,7 +82,7 @@ func TestOnlyAHairpinThatWeSetIsGivenBack(t *testing.T) {
 
 func TestEveryStepKindSurvivesTheJournal(t *testing.T) {
 	h := host(web(), instance("juju1", "10.20.0.11"))
-	h.Firewall.DropsTables = true
+	h.Firewall.Backend = rules.NFT
 	p := build(exposing+office+"expose=53-54/udp -> web", h)
 	steps := slices.Concat(Steps(p.Steps), p.Undo, Steps{SetHairpin{Port: "veth1", On: true}})
 	for _, kind := range slices.Sorted(maps.Keys(stepKinds)) {

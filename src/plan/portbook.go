@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
@@ -35,30 +36,38 @@ func (p *planner) newPortBook() portBook {
 	for _, forward := range p.inventory.Forwards {
 		book.holders = append(book.holders, holder{listen: forward.Listen, name: forward.Holder})
 	}
-	for _, listener := range p.host.Listeners {
+	for _, listener := range p.foreignListeners() {
 		book.holders = append(book.holders, holder{listener.Listen, cmp.Or(listener.Program, "a program on this host"), true})
 	}
-	for _, family := range rules.Families {
-		book.holders = append(book.holders, p.foreignTranslations(family)...)
+	for _, id := range p.host.Firewall.Rules.IDs() {
+		if id.Name == rules.NAT {
+			book.holders = append(book.holders, p.foreignTranslations(id)...)
+		}
+	}
+	for _, listener := range p.host.LoopbackListeners {
+		// A proxy that listens on every address takes loopback too.
+		if p.config.Spec.ExposeMethod != spec.DNAT && listener.Protocol == spec.TCP {
+			book.holders = append(book.holders, holder{listener.Listen, cmp.Or(listener.Program, "a program on this host"), true})
+		}
 	}
 	return book
 }
 
 // foreignTranslations finds other people's DNAT of host ports, such as Docker's or hand-made rules.
-func (p *planner) foreignTranslations(family rules.Family) []holder {
-	listing := p.host.Firewall.Rules[rules.TableID{Family: family, Name: rules.NAT}]
-	if listing == nil {
-		return nil
-	}
+func (p *planner) foreignTranslations(id rules.TableID) []holder {
+	listing, family := p.host.Firewall.Rules[id], id.Family
 	var holders []holder
 	for _, chain := range slices.Sorted(maps.Keys(listing.Chains)) {
 		if strings.HasPrefix(chain, string(rules.Host)) {
 			continue
 		}
 		for _, rule := range listing.Chains[chain] {
+			if comment, _ := rule.Option("--comment"); strings.HasPrefix(comment, "generated for LXD") && strings.Contains(comment, "("+facts.ProxyPrefix) {
+				continue // a device of ours, under LXD's xtables driver
+			}
 			for _, listen := range translatedPorts(family, rule) {
 				if !listen.Specific() || slices.Contains(p.inventory.local, listen.Address) {
-					holders = append(holders, holder{listen: listen, name: fmt.Sprintf("the iptables rule `-t nat -A %s %s`", chain, rule.Text)})
+					holders = append(holders, holder{listen: listen, name: fmt.Sprintf("the %s rule `-t nat -A %s %s`", id.Command(), chain, rule.Text)})
 				}
 			}
 		}
@@ -96,6 +105,9 @@ func (b portBook) holder(listen spec.Listen) (holder, bool) {
 	for _, h := range b.holders {
 		// A resolver's short-lived socket must not take down a wide UDP range that is already in force.
 		passing := h.socket && h.listen.Protocol == spec.UDP && b.host.Ephemeral.Overlaps(h.listen.Ports) && b.committed[listen]
+		if h.listen.Address.IsLoopback() && (listen.Address.IsValid() || len(b.config.Spec.ExposeAddress) > 0) {
+			continue
+		}
 		if !passing && slices.ContainsFunc(listens, h.listen.Overlaps) {
 			return h, true
 		}

@@ -12,6 +12,8 @@ type Severity string
 const (
 	// Warning holds nothing up, and may pass by itself.
 	Warning Severity = "warning"
+	// Obstructed is something of others' that stops traffic which the config asks for. It holds up no change, but the host is not well.
+	Obstructed Severity = "obstacle"
 	// Blocking refuses new config. In committed config, it withdraws its one item.
 	Blocking Severity = "error"
 )
@@ -28,9 +30,9 @@ func (p *planner) report(severity Severity, problem spec.Error) {
 	p.Problems = append(p.Problems, Problem{severity, problem})
 }
 
-// Blocked reports whether any problem is Blocking.
+// Blocked reports whether any problem is more than a Warning.
 func (p Plan) Blocked() bool {
-	return slices.ContainsFunc(p.Problems, func(problem Problem) bool { return problem.Severity == Blocking })
+	return slices.ContainsFunc(p.Problems, func(problem Problem) bool { return problem.Severity != Warning })
 }
 
 // Refusals returns the blocking problems that the committed config's plan

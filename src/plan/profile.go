@@ -82,9 +82,11 @@ func (p *planner) switchProfile(profile facts.Profile) {
 		switched.Original = profile.Switch.Original
 	}
 	switched.Ours = p.attachedNIC(now, device)
-	if !now.Equal(switched.Ours) {
-		p.Steps = append(p.Steps, p.editProfile(profile, switched.Ours, &switched)) // Deferred, so it needs no undo
-	}
+	p.keep("the profile "+profile.Ref.String(), ordinary, p.Attachment, func() {
+		if !now.Equal(switched.Ours) || profile.Unnoted {
+			p.Steps = append(p.Steps, p.editProfile(profile, switched.Ours, &switched)) // Deferred, so it needs no undo
+		}
+	})
 }
 
 // attachedNIC keeps those of a NIC's keys that mean the same on the new network.
@@ -135,7 +137,7 @@ func (p *planner) planUnpins() {
 		for _, device := range slices.Sorted(maps.Keys(instance.Pins)) {
 			pin := instance.Pins[device]
 			inherited, _ := p.inventory.Inherited(instance, device)
-			if p.host.LXD != nil && !editing && (pin.Equal(inherited) || !pin.Equal(instance.Own[device])) {
+			if p.host.LXD != nil && !editing && instance.AddressPin.Device != device && (pin.Equal(inherited) || !pin.Equal(instance.Own[device])) {
 				p.add(Unpin{Instance: instance.Ref, Device: device})
 			}
 		}

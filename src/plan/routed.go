@@ -67,7 +67,7 @@ func (p *planner) checkRoutable() *spec.Error {
 		}
 	case !p.ownAddress().IsValid():
 		return &spec.Error{Cause: "this host has no IPv4 default route, so its address is unknown", Fix: "list its address in peers"}
-	case p.host.Firewall.TagGuard == facts.TagGuardImpossible:
+	case !p.host.Firewall.HasNFT():
 		return &spec.Error{Cause: "it takes the nft command, which is missing", Fix: "install nftables"}
 	}
 	return nil
@@ -120,6 +120,12 @@ func (p *planner) planNetworkAddress() {
 		pooled := p.Attachment.Mode == spec.Routed && p.config.Spec.RoutedPool.IsValid() && chosen.Name == network.Name
 		switch edit, is := p.routing.readdress.(EditNetwork); {
 		case p.host.LXD == nil || p.routing.held || network.IsFan():
+		case pooled && !network.Unfinished:
+			p.keep("the address of "+network.Name, ordinary, p.Subnet, func() {
+				if is {
+					p.add(edit, back)
+				}
+			})
 		case is && edit.Name == network.Name:
 			p.add(edit, back)
 		case network.Edit != nil && !pooled && len(network.Users) == 0:
@@ -137,24 +143,25 @@ func (p *planner) planRoutes() {
 		return
 	}
 	p.Memory.Routed = p.Attachment.Mode == spec.Routed
-	guarded, planned := p.links.reroute, len(p.Steps)
+	guarded, planned := p.links.reroute, len(p.Steps)+len(p.Held)
 	defer func() {
-		if len(p.Steps) > planned {
+		if len(p.Steps)+len(p.Held) > planned {
 			p.Paths = nil // until the exemption is loaded, a probe would be masqueraded, and always get through
 		}
 	}()
 	p.planExemption()
 
-	loaded := have.Entries
-	if want := p.wantedTunnel(); want.Local != have.Tunnel || !want.Local.IsValid() && have.TunnelExists {
-		want.Guarded = guarded
-		p.add(want, SetTunnel{Local: have.Tunnel, MTU: p.tunnelMTU(have.Tunnel)}, RoutePeers{Add: have.Entries})
-		loaded = slices.DeleteFunc(slices.Clone(loaded), inTunnel) // they go with the old link
-	}
-	wanted := p.meshEntries()
-	if step := (RoutePeers{without(wanted, loaded), without(loaded, wanted), guarded}); len(step.Add)+len(step.Remove) > 0 {
-		p.add(step, RoutePeers{Add: step.Remove, Remove: step.Add})
-	}
+	loaded, tunnel, wanted := have.Entries, p.wantedTunnel(), p.meshEntries()
+	p.keep("the tunnel and routes to peers", ordinary, []any{tunnel, wanted}, func() {
+		if tunnel.Local != have.Tunnel || !tunnel.Local.IsValid() && have.TunnelExists {
+			tunnel.Guarded = guarded
+			p.add(tunnel, SetTunnel{Local: have.Tunnel, MTU: p.tunnelMTU(have.Tunnel)}, RoutePeers{Add: have.Entries})
+			loaded = slices.DeleteFunc(slices.Clone(loaded), inTunnel) // they go with the old link
+		}
+		if step := (RoutePeers{without(wanted, loaded), without(loaded, wanted), guarded}); len(step.Add)+len(step.Remove) > 0 {
+			p.add(step, RoutePeers{Add: step.Remove, Remove: step.Add})
+		}
+	})
 }
 
 func inTunnel(entry facts.MeshEntry) bool { return entry.Link == spec.TunnelLink }
@@ -212,7 +219,10 @@ func (p *planner) planExemption() {
 			want.To = append(want.To, peer.Subnet)
 		}
 	}
-	if want.To = spec.Disjoint(want.To); want.Digest() != p.host.Mesh.Exemption {
-		p.add(want, Exempt{}) // repair puts an earlier one back
-	}
+	want.To = spec.Disjoint(want.To)
+	p.keep("the nftables table ip hostnet", ordinary, want.Digest(), func() {
+		if want.Digest() != p.host.Mesh.Exemption {
+			p.add(want, Exempt{}) // repair puts an earlier one back
+		}
+	})
 }

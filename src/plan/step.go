@@ -27,14 +27,23 @@ const (
 	Uplink Risk = "changes the host's uplink"
 )
 
-// Optional reports whether a step concerns one instance, which may stop or
-// vanish at any moment. Its failure undoes nothing, and the daemon tries again.
+// Optional reports whether a step concerns one instance, which may stop or vanish
+// at any moment, or puts back what was lost. Its failure undoes nothing, and the daemon tries again.
 func Optional(step Step) bool {
 	switch step.(type) {
-	case SetHairpin, SetInstanceKey, Unpin, RouteMacvlan, FixMTU, NoteMember, SetAlias:
+	case SetHairpin, SetInstanceKey, Unpin, RouteMacvlan, FixMTU, NoteMember, SetAlias, SetProxies, RestoreFile, RestoreUnits, ReviveBridge:
 		return true
 	}
 	return Deferred(step)
+}
+
+// Matters reports whether the host is short of its config until a step has run.
+func Matters(step Step) bool {
+	switch step.(type) {
+	case SetProxies, RestoreFile, RestoreUnits, ReviveBridge:
+		return true
+	}
+	return !Optional(step) || Deferred(step)
 }
 
 // Deferred reports whether a step waits for the commit: no instance may be created on a network that can still be rolled back.
@@ -96,9 +105,9 @@ type LoadTable struct {
 }
 
 func (s LoadTable) String() string {
-	purpose := "filter"
-	if s.Table.ID.Name == rules.NAT {
-		purpose = "forwards"
+	purpose := map[rules.TableName]string{rules.Mangle: "filter", rules.NAT: "forwards", rules.Filter: "accepts"}[s.Table.ID.Name]
+	if s.Table.ID.Backend != "" {
+		purpose += " in " + s.Table.ID.Command()
 	}
 	if s.Table.Empty() {
 		return fmt.Sprintf("remove the %s %s", s.Table.ID.Family, purpose)

@@ -1,12 +1,10 @@
 package plan
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
 	"lxd-hostnet/src/facts"
-	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
@@ -17,7 +15,7 @@ func (p *planner) inspectedBridges() []string {
 		_, exists := p.host.Link(bridge)
 		coming := p.links.makeBridge != nil && p.links.makeBridge.bridge.Name == bridge
 		going := p.links.dropBridge && p.memory.Bridge.Name == bridge
-		forwarded := slices.ContainsFunc(p.Forwards, func(f Forward) bool { return len(f.Translations) > 0 && f.instance.NICs[0].Parent == bridge })
+		forwarded := slices.ContainsFunc(p.Forwards, func(f Forward) bool { return f.translates() && f.instance.NICs[0].Parent == bridge })
 		return !exists && !coming || going || !p.filters() && !forwarded
 	})
 }
@@ -25,7 +23,6 @@ func (p *planner) inspectedBridges() []string {
 // planSwitches filters by each bridge's own switches, so that other bridges stay as they are.
 func (p *planner) planSwitches() {
 	bridges := p.inspectedBridges()
-	p.checkForwardPolicy(bridges)
 	wanted := map[facts.Switch]bool{}
 	for _, bridge := range bridges {
 		for _, name := range facts.FilterSwitches(bridge) {
@@ -45,9 +42,15 @@ func (p *planner) planSwitches() {
 		p.note("On a bridged link, the instances of other hosts look like any neighbour: list those that may connect.")
 	}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		if !p.host.Switches[name] {
-			p.add(SetSwitch{name, true}, SetSwitch{name, false})
+		how := ordinary
+		if tags && name != facts.ForwardIPv4 {
+			how = vital
 		}
+		p.keep(string(name), how, true, func() {
+			if !p.host.Switches[name] {
+				p.add(SetSwitch{name, true}, SetSwitch{name, false})
+			}
+		})
 		if !p.host.Switches[name] || slices.Contains(p.memory.Originals.Switches, name) {
 			p.Memory.Originals.Switches = append(p.Memory.Originals.Switches, name)
 		}
@@ -63,33 +66,13 @@ func (p *planner) planSwitches() {
 	switch guard := p.host.Firewall.TagGuard; {
 	case tags && guard == facts.TagGuardImpossible:
 		p.report(Blocking, spec.Error{Option: spec.FirewallAllowlist, Cause: "filtering a bridge takes the nft command, which is missing", Fix: "install nftables"})
-	case tags && guard != facts.TagGuardIntact:
-		p.add(GuardTags{true}, GuardTags{guard != facts.TagGuardAbsent})
-	case !tags && (guard == facts.TagGuardIntact || guard == facts.TagGuardDamaged):
+	case tags:
+		p.keep("the nftables table bridge hostnet", vital, true, func() {
+			if guard != facts.TagGuardIntact {
+				p.add(GuardTags{true}, GuardTags{guard != facts.TagGuardAbsent})
+			}
+		})
+	case guard == facts.TagGuardIntact || guard == facts.TagGuardDamaged:
 		p.add(GuardTags{false}, GuardTags{true})
-	}
-}
-
-// checkForwardPolicy finds the drop policy of ufw or Docker, which bridged frames meet too once they pass through iptables.
-func (p *planner) checkForwardPolicy(inspected []string) {
-	if p.host.BridgeNetfilter && p.Attachment.Mode == spec.Bridge && slices.Contains(p.shared, p.Attachment.Parent) && !slices.Contains(inspected, p.Attachment.Parent) {
-		inspected = append(slices.Clone(inspected), p.Attachment.Parent)
-	}
-	listing := p.host.Firewall.Rules[rules.TableID{Family: rules.IPv4, Name: "filter"}]
-	if listing == nil || listing.Policies["FORWARD"] != "DROP" {
-		return
-	}
-	for _, bridge := range inspected {
-		accepts := func(rule rules.Rule) bool {
-			in, _ := rule.Option("-i")
-			out, _ := rule.Option("-o")
-			return rule.Target() == "ACCEPT" && (in == bridge || out == bridge || slices.Contains(rules.Words(rule.Text), "--physdev-is-bridged"))
-		}
-		if !slices.ContainsFunc(slices.Concat(slices.Collect(maps.Values(listing.Chains))...), accepts) {
-			p.report(Blocking, spec.Error{
-				Option: spec.ModeOption, Cause: "the filter table's FORWARD chain drops by default, which cuts off the instances on " + bridge,
-				Fix: fmt.Sprintf("run `ufw route allow in on %[1]s out on %[1]s`, or `iptables -I FORWARD -i %[1]s -o %[1]s -j ACCEPT` and keep that rule", bridge),
-			})
-		}
 	}
 }

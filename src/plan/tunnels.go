@@ -11,6 +11,8 @@ import (
 
 var filterTunnels = rules.Host.Chain("TUNNELS")
 
+const fanPort = 8472
+
 // fanSenders lists who may send into the Fan, which puts them inside the filter.
 // Where we don't know each host's address in the underlay, that is all of the underlay.
 func (f firewall) fanSenders(underlay netip.Prefix) []netip.Prefix {
@@ -23,7 +25,6 @@ func (f firewall) fanSenders(underlay netip.Prefix) []netip.Prefix {
 
 // guardTunnels has each tunnel accept only other hosts of ours.
 func (f firewall) guardTunnels(table *rules.Table) {
-	const fanPort = 8472
 	guard := func(port uint16, senders []netip.Prefix) {
 		if len(table.Chains[filterTunnels]) == 0 {
 			table.Hook("INPUT", filterTunnels)

@@ -11,6 +11,7 @@ import (
 
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
@@ -36,6 +37,7 @@ type Status struct {
 	ManagedBy   string              `json:"managed-by,omitempty"` // a Juju unit
 	Forced      spec.Values         `json:"forced,omitempty"`
 	Allowlist   Allowlist           `json:"allowlist"`
+	Firewall    Firewall            `json:"firewall"`
 	Controllers []Controller        `json:"controllers"`
 	Forwards    []Forward           `json:"forwards"`
 	Subnet      netip.Prefix        `json:"subnet,omitzero"`
@@ -53,6 +55,15 @@ type Allowlist struct {
 	Sources []netip.Prefix `json:"sources"`
 }
 
+// Firewall is where our rules are.
+type Firewall struct {
+	Backend rules.Backend `json:"backend"`
+	// OtherInUse means that iptables' other backend has rules too, which the kernel also runs.
+	OtherInUse bool `json:"other-in-use"`
+	// Accepts names the foreign chains that drop by default, in which we accept what the config needs.
+	Accepts []string `json:"accepts"`
+}
+
 // ForwardState is whether a forward carries traffic.
 type ForwardState string
 
@@ -60,20 +71,22 @@ type ForwardState string
 const (
 	InForce   ForwardState = "in force"
 	Pending   ForwardState = "waiting for its instance"
+	NoDevice  ForwardState = "waiting for its proxy device"
 	Withdrawn ForwardState = "withdrawn"
 )
 
 // Forward is one forward, with the connections that it has let in and turned away.
 type Forward struct {
-	Listen      string       `json:"listen,omitempty"` // empty if the line only sets who may connect directly
-	Instance    spec.Ref     `json:"instance"`
-	TargetPorts spec.Ports   `json:"target-ports"`
-	Protocol    string       `json:"protocol"`
-	Targets     []netip.Addr `json:"targets"`
-	From        spec.Sources `json:"from,omitzero"`
-	State       ForwardState `json:"state"`
-	Accepted    uint64       `json:"accepted"`
-	Refused     uint64       `json:"refused"`
+	Listen      string        `json:"listen,omitempty"` // empty if the line only sets who may connect directly
+	Instance    spec.Ref      `json:"instance"`
+	TargetPorts spec.Ports    `json:"target-ports"`
+	Protocol    string        `json:"protocol"`
+	Targets     []netip.Addr  `json:"targets"`
+	From        spec.Sources  `json:"from,omitzero"`
+	Methods     []spec.Method `json:"methods"` // proxy means NAT mode
+	State       ForwardState  `json:"state"`
+	Accepted    uint64        `json:"accepted"`
+	Refused     uint64        `json:"refused"`
 }
 
 // RolledBack is the last change, if it was undone.
@@ -89,7 +102,8 @@ func NewStatus(o engine.Outcome, service engine.ServiceState) Status {
 		Mode: o.Plan.Attachment.Mode, Network: o.Plan.Attachment.String(), Changing: o.Changing, Service: service, Forced: o.State.Forced(),
 		Allowlist: Allowlist{Open: !allowlist.Restricted(), Sources: listOf(allowlist.Prefixes())},
 		Subnet:    o.Plan.Subnet, Peers: peers(o), RouterRoutes: routerRoutes(o),
-		Controllers: controllers(o), Forwards: forwards(o), Problems: problems(o), Drift: steps(o.Plan.Steps),
+		Controllers: controllers(o), Forwards: forwards(o), Problems: problems(o), Drift: steps(slices.Concat(o.Plan.Steps, o.Plan.Held)),
+		Firewall: Firewall{o.Facts.Firewall.Backend, o.Facts.Firewall.Mixed(), listOf(o.Plan.Accepts)},
 	}
 	if o.State.Charm.Manages() {
 		status.ManagedBy = o.State.Charm.Units[0].Name
@@ -124,7 +138,7 @@ func forwards(o engine.Outcome) []Forward {
 	for _, forward := range o.Plan.Forwards {
 		entry := Forward{
 			Instance: forward.Target, TargetPorts: forward.TargetPorts, Protocol: string(forward.Listen.Protocol),
-			From: forward.From, State: InForce, Targets: []netip.Addr{},
+			From: forward.From, State: InForce, Targets: []netip.Addr{}, Methods: listOf(forward.Methods()),
 		}
 		entry.Accepted, entry.Refused = counters.Of(forward)
 		for _, translation := range forward.Translations {
@@ -139,6 +153,8 @@ func forwards(o engine.Outcome) []Forward {
 			entry.State = Withdrawn
 		} else if !forward.Direct() && len(entry.Targets) == 0 {
 			entry.State = Pending
+		} else if forward.Incomplete {
+			entry.State = NoDevice
 		}
 		described = append(described, entry)
 	}
@@ -149,7 +165,7 @@ func (s Status) judge(o engine.Outcome) (Health, string) {
 	if s.Changing {
 		return Maintenance, "a change is under way, and not committed yet; if it waits for you, run `hostnet confirm`"
 	}
-	if at := slices.IndexFunc(s.Problems, func(p plan.Problem) bool { return p.Severity == plan.Blocking }); at >= 0 {
+	if at := slices.IndexFunc(s.Problems, func(p plan.Problem) bool { return p.Severity != plan.Warning }); at >= 0 {
 		return Blocked, s.Problems[at].String() + plan.AndMore(len(s.Problems)-1)
 	}
 	if o.Plan.Waiting {
@@ -175,7 +191,10 @@ func (s Status) judge(o engine.Outcome) (Health, string) {
 	if len(s.Problems) > 0 {
 		parts = append(parts, "warning: "+s.Problems[0].Cause+plan.AndMore(len(s.Problems)-1))
 	}
-	if slices.ContainsFunc(o.Plan.Steps, func(step plan.Step) bool { return !plan.Optional(step) || plan.Deferred(step) }) {
+	if len(o.Plan.Held) > 0 {
+		return Maintenance, strings.Join(append(parts, "drift, not repaired: "+o.Plan.Held[0].String()+plan.AndMore(len(s.Drift)-1)), "; ")
+	}
+	if slices.ContainsFunc(o.Plan.Steps, plan.Matters) {
 		return Maintenance, strings.Join(append(parts, "drift: "+plan.Count(len(s.Drift), "change")+" pending"), "; ")
 	}
 	return Active, strings.Join(parts, "; ")

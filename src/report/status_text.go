@@ -3,11 +3,13 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
 )
 
 // page is text in sections, with columns aligned.
@@ -52,6 +54,7 @@ func (s Status) String() string {
 		host = append(host, "managed by:\t"+s.ManagedBy)
 	}
 	host = append(host, "allowlist:\t"+cmp.Or(plan.Brief(s.Allowlist.Sources), s.Allowlist.String()))
+	host = append(host, "firewall:\t"+s.Firewall.String())
 	if s.RolledBack != nil {
 		host = append(host, fmt.Sprintf("rolled back:\tat %s: %s", s.RolledBack.At.Format(time.DateTime+" MST"), s.RolledBack.Reason))
 	}
@@ -63,8 +66,19 @@ func (s Status) String() string {
 	p.section("Peers", rowsOf(s.Peers, Peer.row))
 	p.section("Static routes that a router would need, for other machines to reach the instances", s.RouterRoutes)
 	p.section("Problems", rowsOf(s.Problems, problemRow))
-	p.section("Drift, which `hostnet apply` or the daemon mends", rowsOf(s.Drift, Step.row))
+	p.section("Drift, which `hostnet apply` mends", rowsOf(s.Drift, Step.row))
 	return p.String()
+}
+
+func (f Firewall) String() string {
+	text := "iptables-" + string(f.Backend)
+	if f.OtherInUse {
+		text += ", and iptables-" + string(f.Backend.Other()) + " has rules too"
+	}
+	if len(f.Accepts) > 0 {
+		text += "; we accept what the config needs in " + strings.Join(f.Accepts, ", ")
+	}
+	return text
 }
 
 func (s Status) forwardRow(f Forward) string {
@@ -80,5 +94,11 @@ func (s Status) forwardRow(f Forward) string {
 	if f.Listen == "" {
 		return fmt.Sprintf("direct\t%s:%s/%s\tits own\t%s\t-\t-", f.Instance, f.TargetPorts, f.Protocol, from)
 	}
-	return fmt.Sprintf("%s\t%s:%s\t%s\t%s\t%d\t%d", f.Listen, f.Instance, f.TargetPorts, cmp.Or(plan.Brief(f.Targets), string(f.State)), from, f.Accepted, f.Refused)
+	where := plan.Brief(f.Targets)
+	if f.State != InForce {
+		where = string(f.State)
+	} else if !slices.Contains(f.Methods, spec.DNAT) {
+		where += " by " + strings.Join(rowsOf(f.Methods, func(m spec.Method) string { return string(m) }), " and ")
+	}
+	return fmt.Sprintf("%s\t%s:%s\t%s\t%s\t%d\t%d", f.Listen, f.Instance, f.TargetPorts, where, from, f.Accepted, f.Refused)
 }

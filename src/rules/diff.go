@@ -11,21 +11,26 @@ type Update struct {
 	RemoveJumps []Jump
 	Script      string // for `iptables-restore --noflush --counters`; empty if no chain differs
 	AddJumps    []Jump
+	MoveJumps   []Jump
 }
 
 // Empty reports whether the tables were the same.
 func (u Update) Empty() bool {
-	return len(u.RemoveJumps) == 0 && u.Script == "" && len(u.AddJumps) == 0
+	return len(u.RemoveJumps) == 0 && u.Script == "" && len(u.AddJumps) == 0 && len(u.MoveJumps) == 0
 }
 
 // Diff compares what is loaded with what is wanted. Rules that stay keep their counters.
 func Diff(have, want *Table) Update {
 	update := Update{RemoveJumps: slices.Clone(have.Jumps)}
 	for _, jump := range want.Jumps {
-		if at := slices.Index(update.RemoveJumps, jump); at >= 0 {
-			update.RemoveJumps = slices.Delete(update.RemoveJumps, at, at+1)
-		} else {
+		same := func(loaded Jump) bool { return loaded.From == jump.From && loaded.Rule == jump.Rule }
+		switch at := slices.IndexFunc(update.RemoveJumps, same); {
+		case at < 0:
 			update.AddJumps = append(update.AddJumps, jump)
+		case !jump.Astray && slices.ContainsFunc(have.Jumps, func(loaded Jump) bool { return same(loaded) && loaded.Astray }):
+			update.RemoveJumps, update.MoveJumps = slices.DeleteFunc(update.RemoveJumps, same), append(update.MoveJumps, jump)
+		default:
+			update.RemoveJumps = slices.Delete(update.RemoveJumps, at, at+1)
 		}
 	}
 

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,13 +18,16 @@ type Listing struct {
 }
 
 // Read adds the output of one family's `iptables-save -c`.
-func (d Dump) Read(family Family, saved string) {
+func (d Dump) Read(family Family, saved string) { d.ReadBackend("", family, saved) }
+
+// ReadBackend is Read for the backend that the iptables command does not use.
+func (d Dump) ReadBackend(backend Backend, family Family, saved string) {
 	var listing *Listing
 	for line := range strings.SplitSeq(saved, "\n") {
 		switch {
 		case strings.HasPrefix(line, "*"):
 			listing = &Listing{Chains: map[string][]Rule{}, Policies: map[string]string{}}
-			d[TableID{family, TableName(line[1:])}] = listing
+			d[TableID{family, TableName(line[1:]), backend}] = listing
 		case listing == nil:
 		case strings.HasPrefix(line, ":"):
 			chain, rest, _ := strings.Cut(line[1:], " ")
@@ -54,13 +58,36 @@ func (d Dump) Owned(id TableID, owner Owner) *Table {
 			table.Chains[chain] = listing.Chains[chain]
 			continue
 		}
-		for _, rule := range listing.Chains[chain] {
-			if strings.Contains(rule.Text, string(owner)) && owner.Owns(rule.Target()) {
-				table.Jumps = append(table.Jumps, Jump{From: chain, Rule: rule.Text})
-			}
-		}
+		table.Jumps = append(table.Jumps, listing.jumpsFrom(id.Name, chain, owner)...)
 	}
 	return table
+}
+
+// IDs lists the tables, in a steady order.
+func (d Dump) IDs() []TableID {
+	return slices.SortedFunc(maps.Keys(d), func(a, b TableID) int { return strings.Compare(a.String(), b.String()) })
+}
+
+// With returns the rules as they will be once these tables are loaded.
+func (d Dump) With(tables ...*Table) Dump {
+	next := maps.Clone(d)
+	for _, table := range tables {
+		old := cmp.Or(next[table.ID], &Listing{})
+		listing := &Listing{Chains: map[string][]Rule{}, Policies: map[string]string{}}
+		maps.Copy(listing.Policies, old.Policies)
+		for chain := range old.Chains {
+			if !table.Owner.Owns(chain) {
+				listing.Chains[chain] = old.others(chain, table.Owner)
+			}
+		}
+		maps.Copy(listing.Chains, table.Chains)
+		for _, jump := range table.Jumps {
+			listing.Chains[jump.From] = slices.Insert(listing.Chains[jump.From], next.Position(table, jump)-1, Rule{Text: jump.Rule})
+			listing.Policies[jump.From] = cmp.Or(listing.Policies[jump.From], "ACCEPT")
+		}
+		next[table.ID] = listing
+	}
+	return next
 }
 
 // UnusedBut reports whether the table exists and holds nothing but the owner's part.

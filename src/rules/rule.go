@@ -64,6 +64,43 @@ func Words(text string) []string {
 	return words
 }
 
+// Option is one flag of a rule, with what follows it.
+type Option struct {
+	Name    string
+	Values  []string
+	Negated bool
+}
+
+// Value is the first of its values, if it has any.
+func (o Option) Value() string {
+	if len(o.Values) == 0 {
+		return ""
+	}
+	return o.Values[0]
+}
+
+// The options whose value is free text, which may look like a flag.
+var textOptions = []string{"--comment", "--log-prefix", "--nflog-prefix", "--string"}
+
+// Options splits a rule into its flags.
+func Options(text string) []Option {
+	var options []Option
+	negated := false
+	for _, word := range Words(text) {
+		last := len(options) - 1
+		isText := last >= 0 && options[last].Values == nil && slices.Contains(textOptions, options[last].Name)
+		switch {
+		case word == "!" && !isText:
+			negated = true
+		case last < 0 || strings.HasPrefix(word, "-") && !isText:
+			options, negated = append(options, Option{Name: word, Negated: negated}), false
+		default:
+			options[last].Values = append(options[last].Values, word)
+		}
+	}
+	return options
+}
+
 // Option returns the value of one of the rule's options, unless it is missing or negated.
 func (r Rule) Option(name string) (string, bool) {
 	words := Words(r.Text)
@@ -89,27 +126,18 @@ var protocolNumbers = map[string]string{"-p igmp": "-p 2", "-p ipv6-icmp": "-p 5
 // meaning is the same for two spellings of a rule: releases of iptables differ in
 // the order of options, in quoting, and in which -m they print.
 func meaning(text string) string {
-	var options []string
-	negated := false
-	for _, word := range Words(text) {
-		switch {
-		case word == "!":
-			negated = true
-		case strings.HasPrefix(word, "-") || len(options) == 0:
-			if negated {
-				word, negated = "!"+word, false
-			}
-			options = append(options, word)
-		default:
-			options[len(options)-1] += " " + word
+	var spelled []string
+	for _, option := range Options(text) {
+		words := strings.Join(append([]string{option.Name}, option.Values...), " ")
+		if words = cmp.Or(protocolNumbers[words], words); option.Negated {
+			words = "!" + words
+		}
+		if option.Name != "-m" {
+			spelled = append(spelled, words)
 		}
 	}
-	options = slices.DeleteFunc(options, func(option string) bool { return strings.HasPrefix(option, "-m ") })
-	for i, option := range options {
-		options[i] = cmp.Or(protocolNumbers[option], option)
-	}
-	slices.Sort(options)
-	return strings.Join(options, " ")
+	slices.Sort(spelled)
+	return strings.Join(spelled, " ")
 }
 
 func sameRule(a, b Rule) bool { return a.Text == b.Text || meaning(a.Text) == meaning(b.Text) }

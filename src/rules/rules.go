@@ -2,6 +2,10 @@
 package rules
 
 import (
+	"bufio"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -46,15 +50,49 @@ type TableName string
 const (
 	Mangle TableName = "mangle"
 	NAT    TableName = "nat"
+	Filter TableName = "filter"
 )
+
+// Backend is where iptables keeps its rules. The kernel runs both, and each has its own tables.
+type Backend string
+
+// The backends.
+const (
+	NFT    Backend = "nft"
+	Legacy Backend = "legacy"
+)
+
+// Other returns the backend that b is not.
+func (b Backend) Other() Backend {
+	if b == Legacy {
+		return NFT
+	}
+	return Legacy
+}
 
 // TableID is one table of one family.
 type TableID struct {
 	Family Family    `json:"family"`
 	Name   TableName `json:"name"`
+	// Backend is empty for the one that the iptables command uses.
+	Backend Backend `json:"backend,omitempty"`
 }
 
-func (id TableID) String() string { return string(id.Family) + " " + string(id.Name) }
+func (id TableID) String() string {
+	return Text(string(id.Backend), string(id.Family), string(id.Name))
+}
+
+// Command is the program that edits the table.
+func (id TableID) Command() string {
+	command := "iptables"
+	if id.Family == IPv6 {
+		command = "ip6tables"
+	}
+	if id.Backend != "" {
+		command += "-" + string(id.Backend)
+	}
+	return command
+}
 
 // Owner is who answers for a chain. One machine may be both a host and a client.
 type Owner string
@@ -74,12 +112,6 @@ func (o Owner) Chain(suffix string) string { return string(o) + suffix }
 // Owns reports whether the chain is this owner's.
 func (o Owner) Owns(chain string) bool {
 	return strings.HasPrefix(chain, string(o)) && (o != Host || !Clients.Owns(chain))
-}
-
-// Jump is a rule in someone else's chain that leads to one of ours.
-type Jump struct {
-	From string `json:"from"`
-	Rule string `json:"rule"`
 }
 
 // Table is one owner's part of a table.
@@ -118,3 +150,19 @@ func (t *Table) Len() int {
 }
 
 func (t *Table) chainNames() []string { return slices.Sorted(maps.Keys(t.Chains)) }
+
+// Digest is the same for tables that were built alike.
+func (t *Table) Digest() string {
+	hash := sha256.New()
+	out := bufio.NewWriter(hash)
+	fmt.Fprintln(out, t.Jumps)
+	for _, chain := range t.chainNames() {
+		fmt.Fprintln(out, ":"+chain)
+		for _, rule := range t.Chains[chain] {
+			_, _ = out.WriteString(rule.Text)
+			_ = out.WriteByte('\n')
+		}
+	}
+	_ = out.Flush() // a hash never fails
+	return hex.EncodeToString(hash.Sum(nil))
+}

@@ -52,6 +52,9 @@ type Memory struct {
 	// Direct says, for each peer that was probed, whether it is reached without the tunnel.
 	Direct    map[netip.Addr]bool `json:"direct,omitempty"`
 	Originals Originals           `json:"originals,omitzero"`
+	Kept      Kept                `json:"kept,omitzero"`
+	// Repairs counts those of drift.
+	Repairs uint64 `json:"repairs,omitempty"`
 }
 
 // Originals is what we changed without putting our name on it, and must give back.

@@ -275,9 +275,9 @@ func TestUplinkThatIsNotOursToBridgeIsRefusedByName(t *testing.T) {
 		host.Refuses([]string{"bridge-nic=" + c.nic}, "bridge-nic", c.says)
 		host.Must("bash", "-euc", c.tearDown)
 	}
-	host.Sh("iptables -P FORWARD DROP")
-	host.Refuses([]string{bridgeUplink, allowRemote}, "FORWARD", "ufw route allow")
-	host.Sh("iptables -P FORWARD ACCEPT")
+	host.Sh("nft 'add table inet mine; add chain inet mine routed { type filter hook forward priority 0; policy drop; }'")
+	host.Refuses([]string{bridgeUplink, allowRemote}, "the chain routed (inet mine)", "nft insert rule")
+	host.Sh("nft delete table inet mine")
 	host.Refuses([]string{bridgeUplink, "bridge-name=lxdbr0"}, "Juju ignores")
 	host.Refuses([]string{bridgeUplink, "bridge-type=ovs"}, "openvswitch-switch")
 	rig.Eventually(t, func() error {

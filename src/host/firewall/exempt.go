@@ -21,7 +21,9 @@ const exemptionTable = `table ip hostnet {
 }
 `
 
-var loadedDigest = regexp.MustCompile(`snat .*comment "digest (\w+)"`)
+// loadedDigest matches the table only while it holds its one rule. A long set runs over several lines.
+var loadedDigest = regexp.MustCompile(`^table ip hostnet \{\s+chain HOSTNET-PEERS \{\s+type [^\n]* policy accept;\s+` +
+	`ip saddr \S+ ip daddr (?:\{[^}]*\}|\S+) snat to ip saddr comment "digest (\w+)"\s+\}\s+\}\s*$`)
 
 // Exemption returns the digest of the loaded exemption, "" if there is no table, and "?" if it is damaged.
 func Exemption(ctx context.Context) string {

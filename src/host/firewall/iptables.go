@@ -3,7 +3,6 @@ package firewall
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/coreos/go-iptables/iptables"
 
-	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/program"
 	"lxd-hostnet/src/rules"
 )
@@ -19,53 +17,32 @@ import (
 // lockWaitSeconds bounds the wait for the legacy backend's lock.
 const lockWaitSeconds = 10
 
-func command(family rules.Family) string {
-	if family == rules.IPv4 {
-		return "iptables"
-	}
-	return "ip6tables"
-}
-
-// Observe reads all rules, and our sets.
-func Observe(ctx context.Context, families []rules.Family) (facts.Firewall, error) {
-	saved, errs := make([]string, len(families)), make([]error, len(families))
-	var group sync.WaitGroup
-	for i, family := range families {
-		group.Go(func() { saved[i], errs[i] = save(ctx, family) })
-	}
-	sets, err := ownSets()
-	tags := tagGuard(ctx)
-	group.Wait()
-
-	observed := facts.Firewall{Rules: rules.Dump{}, Sets: sets, TagGuard: tags, Unusable: map[rules.Family]error{}}
-	for i, family := range families {
-		if errs[i] != nil {
-			observed.Unusable[family] = errs[i]
-		}
-		observed.Rules.Read(family, saved[i])
-	}
-	observed.DropsTables = dropsTables()
-	return observed, errors.Join(err, ctx.Err())
-}
-
-func save(ctx context.Context, family rules.Family) (string, error) {
-	saved, err := program.Run(ctx, nil, command(family)+"-save", "--counters")
+// save takes a table's ID for its family and backend, and lists every table of those.
+func save(ctx context.Context, id rules.TableID) (string, error) {
+	saved, err := program.Run(ctx, nil, id.Command()+"-save", "--counters")
 	if err != nil {
 		return "", err
 	}
 	for _, table := range []rules.TableName{rules.NAT, rules.Mangle} {
 		if strings.Contains(saved, fmt.Sprintf("Table `%s' is incompatible", table)) {
-			return "", fmt.Errorf("the %s table holds nftables rules that %s can't read", table, command(family))
+			return "", fmt.Errorf("the %s table holds nftables rules that %s can't read", table, id.Command())
 		}
 	}
 	return saved, nil
+}
+
+func readBackend(ctx context.Context, id rules.TableID) (rules.Dump, error) {
+	saved, err := save(ctx, id)
+	dump := rules.Dump{}
+	dump.ReadBackend(id.Backend, id.Family, saved)
+	return dump, err
 }
 
 // Read returns the rules of some families.
 func Read(ctx context.Context, families ...rules.Family) (rules.Dump, error) {
 	dump := rules.Dump{}
 	for _, family := range families {
-		saved, err := save(ctx, family)
+		saved, err := save(ctx, rules.TableID{Family: family})
 		if err != nil {
 			return nil, err
 		}
@@ -76,14 +53,14 @@ func Read(ctx context.Context, families ...rules.Family) (rules.Dump, error) {
 
 // Load makes the owner's part of a table equal to want. Its chains change in one transaction.
 func Load(ctx context.Context, want *rules.Table) error {
-	family, table := want.ID.Family, string(want.ID.Name)
-	dump, err := Read(ctx, family)
+	table := string(want.ID.Name)
+	dump, err := readBackend(ctx, want.ID)
 	if err != nil {
 		return err
 	}
 	have := dump.Owned(want.ID, want.Owner)
 	update := rules.Diff(have, want)
-	jumps := sync.OnceValues(func() (*iptables.IPTables, error) { return jumpEditor(family) })
+	jumps := sync.OnceValues(func() (*iptables.IPTables, error) { return jumpEditor(want.ID) })
 	for _, jump := range update.RemoveJumps {
 		editor, err := jumps()
 		if err == nil {
@@ -99,42 +76,48 @@ func Load(ctx context.Context, want *rules.Table) error {
 	for _, jump := range update.AddJumps {
 		editor, err := jumps()
 		if err == nil {
-			err = editor.Insert(table, jump.From, 1, rules.Words(jump.Rule)...)
+			err = editor.Insert(table, jump.From, dump.Position(want, jump), rules.Words(jump.Rule)...)
 		}
 		if err != nil {
 			return fmt.Errorf("add a jump to %s: %w", jump.From, err)
 		}
 	}
+	for _, jump := range update.MoveJumps {
+		if err := restore(ctx, want.ID, dump.MoveScript(want, jump)); err != nil {
+			return fmt.Errorf("move a jump in %s: %w", jump.From, err)
+		}
+	}
 	return nil
 }
 
+func restore(ctx context.Context, id rules.TableID, script string) error {
+	_, err := program.Run(ctx, strings.NewReader(script), id.Command()+"-restore", "--noflush", "--counters", "--wait", strconv.Itoa(lockWaitSeconds))
+	return err
+}
+
 func loadChains(ctx context.Context, whole string, have, want *rules.Table) error {
-	restore := func(script string) error {
-		_, err := program.Run(ctx, strings.NewReader(script), command(want.ID.Family)+"-restore", "--noflush", "--counters", "--wait", strconv.Itoa(lockWaitSeconds))
-		return err
-	}
 	if whole == "" {
 		return nil
 	}
 	// iptables has no exit code for it, and we run it in the C locale.
-	if err := restore(whole); err == nil || !strings.Contains(err.Error(), "Message too long") {
+	if err := restore(ctx, want.ID, whole); err == nil || !strings.Contains(err.Error(), "Message too long") {
 		return err
 	}
 	for _, stage := range rules.Stages(have, want) {
-		if err := restore(stage); err != nil {
+		if err := restore(ctx, want.ID, stage); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func jumpEditor(family rules.Family) (*iptables.IPTables, error) {
-	path, err := program.Find(command(family))
+func jumpEditor(id rules.TableID) (*iptables.IPTables, error) {
+	path, err := program.Find(id.Command())
 	if err != nil {
 		return nil, err
 	}
 	protocol := iptables.ProtocolIPv4
-	if family == rules.IPv6 {
+	if id.Family == rules.IPv6 {
 		protocol = iptables.ProtocolIPv6
 	}
 	return iptables.New(iptables.IPFamily(protocol), iptables.Path(path), iptables.Timeout(lockWaitSeconds))

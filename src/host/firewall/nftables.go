@@ -1,35 +1,74 @@
 package firewall
 
 import (
+	"cmp"
 	"context"
-	"path/filepath"
-	"strings"
+	"slices"
 
+	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
 	"lxd-hostnet/src/host/events"
 	"lxd-hostnet/src/host/program"
 	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/trace"
 )
 
-// dropsTables reports whether iptables keeps its tables in nftables, and nft is there to delete one.
-func dropsTables() bool {
-	_, nftErr := program.Find("nft")
-	path, err := program.Find("iptables")
-	if err == nil {
-		path, err = filepath.EvalSymlinks(path)
-	}
-	return nftErr == nil && err == nil && strings.Contains(filepath.Base(path), "nft")
+// nativeName is a table's family, as nft spells it, and its name.
+type nativeName struct{ family, name string }
+
+var familyNames = map[nftables.TableFamily]string{
+	nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6", nftables.TableFamilyINet: "inet", nftables.TableFamilyBridge: "bridge",
 }
 
-// DropTable deletes a table if it is unused. iptables creates tables by itself, and has no command for this.
+var iptablesFamilies = map[rules.Family]string{rules.IPv4: "ip", rules.IPv6: "ip6"}
+
+// hookedChains lists, for each table that has a chain, those that the kernel calls. It runs no program, and reads no rule.
+func hookedChains() map[nativeName][]string {
+	hooked := map[nativeName][]string{}
+	chains, _ := (&nftables.Conn{}).ListChains() // a kernel without nftables has none
+	for _, chain := range chains {
+		table := nativeName{familyNames[chain.Table.Family], chain.Table.Name}
+		if chain.Hooknum != nil {
+			hooked[table] = append(hooked[table], chain.Name)
+		} else if hooked[table] == nil {
+			hooked[table] = []string{}
+		}
+	}
+	return hooked
+}
+
+// byIPTables reports whether iptables makes a chain of this name in this table.
+func (t nativeName) byIPTables(chain string) bool {
+	return (t.family == "ip" || t.family == "ip6") && slices.Contains([]string{"raw", "mangle", "nat", "filter", "security"}, t.name) &&
+		slices.Contains([]string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}, chain)
+}
+
+// readNative leaves out the elements of named sets, which can be millions. The words of rules take a second listing.
+func readNative(ctx context.Context, table nativeName, worded bool) (*trace.Table, error) {
+	listed, err := program.Run(ctx, nil, "nft", "--json", "--terse", "list", "table", table.family, table.name)
+	if err != nil {
+		return nil, err
+	}
+	var words string
+	if worded {
+		words, _ = program.Run(ctx, nil, "nft", "--handle", "--stateless", "--terse", "list", "table", table.family, table.name)
+	}
+	return trace.ReadNative(listed, words)
+}
+
+func hasNFT() bool {
+	_, err := program.Find("nft")
+	return err == nil
+}
+
+// DropTable deletes a table of the nft backend if it is unused. iptables creates tables by itself, and has no command for this.
 func DropTable(ctx context.Context, id rules.TableID) error {
-	dump, err := Read(ctx, id.Family)
-	if err != nil || !dump.Unused(id) || !dropsTables() {
+	dump, err := readBackend(ctx, id)
+	if err != nil || !dump.Unused(id) || cmp.Or(id.Backend, defaultBackend()) != rules.NFT || !hasNFT() {
 		return err
 	}
-	family := map[rules.Family]string{rules.IPv4: "ip", rules.IPv6: "ip6"}[id.Family]
-	_, err = program.Run(ctx, nil, "nft", "delete", "table", family, string(id.Name))
+	_, err = program.Run(ctx, nil, "nft", "delete", "table", iptablesFamilies[id.Family], string(id.Name))
 	return err
 }
 

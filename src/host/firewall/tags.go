@@ -23,9 +23,11 @@ const tagTable = `table bridge hostnet {
 }
 `
 
-func tagGuard(ctx context.Context) facts.TagGuard {
-	if _, err := program.Find("nft"); err != nil {
+func tagGuard(ctx context.Context, exists bool) facts.TagGuard {
+	if !hasNFT() {
 		return facts.TagGuardImpossible
+	} else if !exists {
+		return facts.TagGuardAbsent
 	}
 	listed, err := program.Run(ctx, nil, "nft", "list", "table", "bridge", "hostnet")
 	if err != nil {

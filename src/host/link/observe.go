@@ -76,7 +76,7 @@ func toLinks(links []netlink.Link, names map[int]string, addresses []netlink.Add
 		attrs, sysfs := link.Attrs(), "/sys/class/net/"+link.Attrs().Name
 		seen := facts.Link{
 			Name: attrs.Name, Kind: facts.LinkKind(link.Type()), Master: names[attrs.MasterIndex], MTU: attrs.MTU,
-			Addresses: prefixes[attrs.Index],
+			Addresses: prefixes[attrs.Index], Down: attrs.Flags&net.FlagUp == 0,
 		}
 		if attrs.EncapType == "ether" {
 			seen.MAC = attrs.HardwareAddr.String()

@@ -17,6 +17,21 @@ func SetHairpin(port string, on bool) error {
 	return netlink.LinkSetHairpin(link, on)
 }
 
+// Attach brings a bridge up, and makes these links its ports.
+func Attach(name string, ports []string) error {
+	bridge, err := netlink.LinkByName(name)
+	if err != nil {
+		return err
+	}
+	err = netlink.LinkSetUp(bridge)
+	for _, port := range ports {
+		if link, gone := netlink.LinkByName(port); gone == nil {
+			err = errors.Join(err, netlink.LinkSetMaster(link, bridge))
+		}
+	}
+	return err
+}
+
 func isGone(err error) bool {
 	_, gone := errors.AsType[netlink.LinkNotFoundError](err)
 	return gone

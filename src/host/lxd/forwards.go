@@ -48,17 +48,15 @@ func networkForwards(server client.InstanceServer, networks []facts.LXDNetwork, 
 	return taken, nil
 }
 
-// proxyForwards lists the host ports that an instance's proxy devices take.
+// proxyForwards lists the host ports that an instance's proxy devices take, other than ours.
 func proxyForwards(instance api.Instance) []facts.LXDForward {
 	var taken []facts.LXDForward
 	for _, name := range slices.Sorted(maps.Keys(instance.ExpandedDevices)) {
 		device := instance.ExpandedDevices[name]
-		protocol, endpoint, _ := strings.Cut(device["listen"], ":")
-		colon := strings.LastIndex(endpoint, ":")
-		if device["type"] != "proxy" || device["bind"] != "" && device["bind"] != "host" || colon < 0 {
+		if device["type"] != "proxy" || device["bind"] != "" && device["bind"] != "host" || isOwnProxy(name, instance.Devices[name]) {
 			continue
 		}
-		for _, listen := range toListens(protocol, strings.Trim(endpoint[:colon], "[]"), endpoint[colon+1:]) {
+		for _, listen := range parseEndpoint(device["listen"]) {
 			taken = append(taken, facts.LXDForward{
 				Listen: listen, Holder: fmt.Sprintf("the proxy device %s of %s", name, refOf(instance)),
 				Userspace: !shared.IsTrue(device["nat"]), Stopped: instance.StatusCode == api.Stopped,
@@ -66,6 +64,16 @@ func proxyForwards(instance api.Instance) []facts.LXDForward {
 		}
 	}
 	return taken
+}
+
+// parseEndpoint reads a device's PROTOCOL:ADDRESS:PORTS.
+func parseEndpoint(text string) []spec.Listen {
+	protocol, endpoint, _ := strings.Cut(text, ":")
+	colon := strings.LastIndex(endpoint, ":")
+	if colon < 0 {
+		return nil
+	}
+	return toListens(protocol, strings.Trim(endpoint[:colon], "[]"), endpoint[colon+1:])
 }
 
 func toListens(protocol, address, portList string) []spec.Listen {

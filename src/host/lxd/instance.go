@@ -35,6 +35,12 @@ func toInstance(instance api.Instance, state *api.InstanceState, networks []api.
 		Mapping:    instance.Config[mapping.Key],
 		Own:        nicsOf(instance.Devices), Pins: readNote[map[string]facts.Device](instance.Config, pinsKey),
 	}
+	observed.VM, observed.Proxies = instance.Type == string(api.InstanceTypeVM), ownProxies(instance.Devices)
+	if observed.AddressPin = readNote[facts.AddressPin](instance.Config, addressKey); holdsPin(instance.Devices, observed.AddressPin) {
+		nic := maps.Clone(observed.Own[observed.AddressPin.Device])
+		delete(nic, staticKey)
+		observed.Own[observed.AddressPin.Device] = nic
+	}
 	observed.Unread = observed.Running && state == nil
 	insideName := func(device string) string {
 		return cmp.Or(instance.ExpandedDevices[device]["name"], instance.Config["volatile."+device+".name"], device)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	client "github.com/canonical/lxd/client"
+	"github.com/canonical/lxd/shared"
 	"github.com/canonical/lxd/shared/api"
 
 	"lxd-hostnet/src/facts"
@@ -26,6 +27,7 @@ func toNetworks(networks []api.Network, instances []api.Instance) []facts.LXDNet
 			Name: network.Name, External: network.Config["bridge.external_interfaces"] != "",
 			Unfinished: network.Status != api.NetworkStatusCreated, Edit: readNote[*facts.NetworkEdit](network.Config, networkKey),
 		}
+		bridge.NoDHCP = shared.IsFalse(network.Config["ipv4.dhcp"])
 		bridge.Address, _ = netip.ParsePrefix(network.Config["ipv4.address"])
 		if network.Config["bridge.mode"] == "fan" {
 			bridge.Fan.Underlay, _ = netip.ParsePrefix(network.Config["fan.underlay_subnet"])

@@ -24,6 +24,7 @@ import (
 const (
 	switchKey  = "user.hostnet.nic"     // on a profile
 	pinsKey    = "user.hostnet.pins"    // on an instance
+	addressKey = "user.hostnet.address" // on an instance
 	networkKey = "user.hostnet.network" // on a network
 	memberKey  = "user.hostnet.member"  // on a cluster member
 	// editingKey, on a cluster's profile, holds the time at which a member began to pin its instances.
@@ -173,15 +174,19 @@ func (dial Dialer) pin(ctx context.Context, ref spec.Ref, device string, old fac
 		if _, own := instance.Devices[device]; own || old != nil && !old.Equal(inherited) {
 			return false
 		}
-		pins := map[string]facts.Device{}
-		maps.Copy(pins, readNote[map[string]facts.Device](instance.Config, pinsKey))
-		if pins[device] = inherited; inherited == nil {
-			pins[device] = facts.NoDevice
-		}
-		setDevice(instance.Devices, device, pins[device])
-		writeNote(instance.Config, pinsKey, pins, true)
+		pinInherited(instance, device)
 		return true
 	})
+}
+
+func pinInherited(instance *api.Instance, device string) {
+	pins := map[string]facts.Device{}
+	maps.Copy(pins, readNote[map[string]facts.Device](instance.Config, pinsKey))
+	if pins[device] = instance.ExpandedDevices[device]; pins[device] == nil {
+		pins[device] = facts.NoDevice
+	}
+	setDevice(instance.Devices, device, pins[device])
+	writeNote(instance.Config, pinsKey, pins, true)
 }
 
 // Unpin takes back a pin. A device that someone has edited since is theirs, and stays.
@@ -190,6 +195,14 @@ func (dial Dialer) Unpin(ctx context.Context, ref spec.Ref, device string, replu
 	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
 		pins := readNote[map[string]facts.Device](instance.Config, pinsKey)
 		pin, pinned := pins[device]
+		if readNote[facts.AddressPin](instance.Config, addressKey).Device == device {
+			if !replug {
+				return false
+			}
+			// Its address belongs to the old network, and so do the devices that lead there.
+			setAddressPin(instance, facts.AddressPin{})
+			maps.DeleteFunc(instance.Devices, isOwnProxy)
+		}
 		if pinned && maps.Equal(pin, instance.Devices[device]) {
 			if !replug && !dial.inherits(ctx, instance, device, pin) {
 				return false

@@ -41,6 +41,13 @@ func (u Unit) Installed() bool {
 	return err == nil
 }
 
+// Intact reports whether a lasting unit's file is as we write it, and the unit enabled.
+func (u Unit) Intact() bool {
+	text, _ := os.ReadFile(u.path())
+	_, err := os.Lstat(filepath.Join("/etc/systemd/system/multi-user.target.wants", u.Name))
+	return err == nil && string(text) == u.Text
+}
+
 // Running reports whether systemd has the unit active.
 func (u Unit) Running(ctx context.Context) bool {
 	return systemctl(ctx, "is-active", "--quiet", u.Name) == nil

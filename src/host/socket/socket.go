@@ -22,28 +22,33 @@ import (
 // The socket states that mean "serving", as /proc/net spells them.
 var serving = map[spec.Protocol]string{spec.TCP: "0A", spec.UDP: "07"}
 
-// Listeners lists the sockets that other machines can reach. Naming their programs means reading all of /proc.
-func Listeners(named bool) ([]facts.Listener, error) {
+// Listeners lists the sockets that other machines can reach, and those on loopback. Naming their programs means reading all of /proc.
+func Listeners(named bool) (listeners, loopback []facts.Listener, _ error) {
 	var programs map[string]string
 	if named {
 		programs = programsByInode()
 	}
-	var listeners []facts.Listener
 	for _, table := range []string{"tcp", "tcp6", "udp", "udp6"} {
 		file, err := os.Open("/proc/net/" + table)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		found, err := readTable(file, spec.Protocol(table[:3]), programs)
 		_ = file.Close()
 		if err != nil {
-			return nil, fmt.Errorf("read /proc/net/%s: %w", table, err)
+			return nil, nil, fmt.Errorf("read /proc/net/%s: %w", table, err)
 		}
-		listeners = append(listeners, found...)
+		for _, listener := range found {
+			if listener.Address.IsLoopback() {
+				loopback = append(loopback, listener)
+			} else {
+				listeners = append(listeners, listener)
+			}
+		}
 	}
-	return listeners, nil
+	return listeners, loopback, nil
 }
 
 func readTable(table io.Reader, protocol spec.Protocol, programs map[string]string) ([]facts.Listener, error) {
@@ -60,10 +65,7 @@ func readTable(table io.Reader, protocol spec.Protocol, programs map[string]stri
 			return nil, err
 		}
 		listen := spec.Listen{Address: local.Addr(), Ports: spec.Port(local.Port()), Protocol: protocol}
-		switch {
-		case local.Addr().IsLoopback():
-			continue
-		case local.Addr() == netip.IPv6Unspecified():
+		if local.Addr() == netip.IPv6Unspecified() {
 			listen.Address = netip.Addr{} // such a socket takes IPv4 too, unless it opted out
 		}
 		listeners = append(listeners, facts.Listener{Listen: listen, Program: programs[fields[inodeField]]})

@@ -23,11 +23,11 @@ func row(local, state string) string {
 	return fmt.Sprintf("0: %s:%04X 00000000:0000 %s 0:0 00:0 0 0 0 4711 1\n", hex, endpoint.Port(), state)
 }
 
-func TestOnlySocketsThatOthersCanReachAreListed(t *testing.T) {
+func TestOnlySocketsThatServeAreListed(t *testing.T) {
 	table := row("0.0.0.0:22", "0A") + row("[::]:80", "0A") + row("[2001:db8::1]:443", "0A") + row("[::ffff:192.0.2.1]:8443", "0A") +
 		row("127.0.0.53:53", "0A") + row("[::1]:631", "0A") + row("192.0.2.1:40000", "01")
 	listeners, err := readTable(strings.NewReader(table), spec.TCP, map[string]string{"4711": "sshd"})
 	require.NoError(t, err)
-	require.Equal(t, "0.0.0.0:22/tcp 80/tcp [2001:db8::1]:443/tcp 192.0.2.1:8443/tcp", spec.Join(listeners, " "))
+	require.Equal(t, "0.0.0.0:22/tcp 80/tcp [2001:db8::1]:443/tcp 192.0.2.1:8443/tcp 127.0.0.53:53/tcp [::1]:631/tcp", spec.Join(listeners, " "))
 	assert.Equal(t, "sshd", listeners[0].Program)
 }

@@ -1,0 +1,112 @@
+package lxd
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/canonical/lxd/shared"
+	"github.com/canonical/lxd/shared/api"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+const staticKey = "ipv4.address"
+
+func isOwnProxy(name string, device map[string]string) bool {
+	return device["type"] == "proxy" && strings.HasPrefix(name, facts.ProxyPrefix)
+}
+
+func ownProxies(devices map[string]map[string]string) []facts.Proxy {
+	var proxies []facts.Proxy
+	for _, name := range slices.Sorted(maps.Keys(devices)) {
+		device := devices[name]
+		if !isOwnProxy(name, device) {
+			continue
+		}
+		proxy := facts.Proxy{Name: name, NAT: shared.IsTrue(device["nat"])}
+		if listens := parseEndpoint(device["listen"]); len(listens) > 0 {
+			proxy.Listen = listens[0]
+		}
+		if targets := parseEndpoint(device["connect"]); len(targets) > 0 {
+			proxy.Target, proxy.TargetPorts = targets[0].Address, targets[0].Ports
+		}
+		proxy.Edited = !maps.Equal(device, toDevice(proxy))
+		proxies = append(proxies, proxy)
+	}
+	return proxies
+}
+
+func toDevice(proxy facts.Proxy) map[string]string {
+	endpoint := func(addr netip.Addr, ports spec.Ports) string {
+		host := addr.String()
+		if !addr.IsValid() {
+			host = "0.0.0.0" // a socket there takes both families, where the kernel has both
+		} else if addr.Is6() {
+			host = "[" + host + "]"
+		}
+		return fmt.Sprintf("%s:%s:%s", proxy.Listen.Protocol, host, ports)
+	}
+	device := map[string]string{"type": "proxy", "listen": endpoint(proxy.Listen.Address, proxy.Listen.Ports), "connect": endpoint(proxy.Target, proxy.TargetPorts)}
+	if proxy.NAT {
+		device["nat"] = "true"
+	}
+	return device
+}
+
+// SetProxies gives an instance exactly these devices of ours, and this pin or none.
+// Those that go or change are removed in a write of their own, which frees their ports even if LXD then refuses a new one.
+func (dial Dialer) SetProxies(ctx context.Context, ref spec.Ref, proxies []facts.Proxy, pin facts.AddressPin, restart []string) error {
+	wanted := map[string]map[string]string{}
+	for _, proxy := range proxies {
+		if !proxy.Edited { // an undo can't bring back what someone made of it
+			wanted[proxy.Name] = toDevice(proxy)
+		}
+	}
+	err := dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
+		before := len(instance.Devices)
+		maps.DeleteFunc(instance.Devices, func(name string, device map[string]string) bool {
+			return isOwnProxy(name, device) && (!maps.Equal(device, wanted[name]) || slices.Contains(restart, name))
+		})
+		return len(instance.Devices) < before
+	})
+	if err != nil {
+		return err
+	}
+	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
+		changed := setAddressPin(instance, pin)
+		for name, device := range wanted {
+			if _, there := instance.Devices[name]; !there {
+				instance.Devices[name], changed = device, true
+			}
+		}
+		return changed
+	})
+}
+
+func holdsPin(devices map[string]map[string]string, pin facts.AddressPin) bool {
+	return pin.Device != "" && devices[pin.Device][staticKey] == pin.Address.String()
+}
+
+// setAddressPin changes a key that LXD updates on a live NIC. An inherited NIC is pinned first, so that no profile changes.
+func setAddressPin(instance *api.Instance, pin facts.AddressPin) (changed bool) {
+	old := readNote[facts.AddressPin](instance.Config, addressKey)
+	if old == pin && (pin.Device == "" || holdsPin(instance.Devices, pin)) {
+		return false
+	}
+	if holdsPin(instance.Devices, old) {
+		delete(instance.Devices[old.Device], staticKey)
+	}
+	if pin.Device != "" && instance.ExpandedDevices[pin.Device] != nil {
+		if instance.Devices[pin.Device] == nil {
+			pinInherited(instance, pin.Device)
+		}
+		instance.Devices[pin.Device][staticKey] = pin.Address.String()
+	}
+	writeNote(instance.Config, addressKey, pin, pin.Device != "")
+	return true
+}

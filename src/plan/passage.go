@@ -1,0 +1,202 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/trace"
+)
+
+// passage is traffic that the config needs other firewalls to let through.
+type passage struct {
+	what string
+	// samples is some connections of its kind. One that passes is enough: an administrator may well shut out some sources.
+	samples []trace.Connection
+	// severity is what a drop means.
+	severity Severity
+}
+
+// sampleClientPort stands for any.
+const sampleClientPort = 49152
+
+// checkPassages finds what other firewalls drop in spite of our accepts.
+func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Set) {
+	if p.config.Idle() {
+		return
+	}
+	for _, name := range p.host.Firewall.Unread {
+		p.report(Warning, spec.Error{Cause: "the nftables table " + name + " can't be read, and may drop forwarded traffic", Fix: "install nftables"})
+	}
+	dump := p.host.Firewall.Rules
+	var without []*rules.Table
+	for _, id := range dump.IDs() {
+		without = append(without, rules.NewTable(id, rules.Host))
+	}
+	others := trace.New(dump.With(append(without, accepts...)...), p.host.Firewall.Native, slices.Collect(maps.Values(sets)), p.inventory.local)
+	if !others.Drops() {
+		return
+	}
+	reported := map[trace.Place]bool{}
+	for _, way := range slices.Concat(p.forwardPassages(), p.networkPassages()) {
+		var verdict trace.Verdict
+		for _, sample := range way.samples {
+			if verdict = others.Filter(sample); !verdict.Dropped {
+				break
+			}
+		}
+		if !verdict.Dropped || reported[verdict.Rule] {
+			continue
+		}
+		reported[verdict.Rule] = true
+		fix := fmt.Sprintf("run `%s`, and keep that rule", verdict.Remedy)
+		if verdict.Doubt != nil {
+			p.report(Warning, spec.Error{Cause: fmt.Sprintf("%s drops %s, unless %s lets it pass", verdict.Rule, way.what, verdict.Doubt), Fix: fix})
+		} else {
+			p.report(way.severity, spec.Error{Cause: fmt.Sprintf("%s drops %s", verdict.Rule, way.what), Fix: fix})
+		}
+	}
+}
+
+// strangers stand for any machine beyond the gateway.
+var strangers = []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("3fff::1")}
+
+// sampleClients picks a few admitted addresses of a family.
+func sampleClients(sources spec.Sources, family rules.Family) []netip.Addr {
+	const most = 8
+	var clients []netip.Addr
+	for _, addr := range strangers {
+		if family.Has(addr) && !sources.Restricted() {
+			clients = append(clients, addr)
+		}
+	}
+	for _, prefix := range sources.Prefixes() {
+		if addr := prefix.Addr(); family.Has(addr) && prefix.IsSingleIP() {
+			clients = append(clients, addr)
+		} else if family.Has(addr) {
+			clients = append(clients, addr.Next())
+		}
+		if len(clients) == most {
+			break
+		}
+	}
+	return clients
+}
+
+// linkOn is the link that a client's packets are likely to arrive on.
+func (p *planner) linkOn(client netip.Addr) string {
+	for _, link := range p.host.Links {
+		if slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Contains(client) }) {
+			return link.Name
+		}
+	}
+	return cmp.Or(p.host.DefaultLink, "eth0")
+}
+
+func (p *planner) forwardPassages() []passage {
+	var passages []passage
+	allowlist := p.config.Spec.Allowlist
+	listed := map[rules.Family][]netip.Addr{rules.IPv4: sampleClients(allowlist, rules.IPv4), rules.IPv6: sampleClients(allowlist, rules.IPv6)}
+	add := func(forward Forward, dialled, server netip.AddrPort, to trace.Side) {
+		way, family := passage{what: "the traffic of " + forward.entry(), severity: Obstructed}, rules.FamilyOf(dialled.Addr())
+		clients := listed[family]
+		if !forward.From.IsZero() {
+			clients = sampleClients(forward.From, family)
+		}
+		for _, client := range clients {
+			way.samples = append(way.samples, trace.Connection{
+				Protocol: forward.Listen.Protocol, Client: netip.AddrPortFrom(client, sampleClientPort), Dialled: dialled, Server: server,
+				From: trace.Side{Link: p.linkOn(client)}, To: to,
+			})
+		}
+		passages = append(passages, way)
+	}
+	for _, forward := range p.Forwards {
+		for _, t := range forward.Translations {
+			host := t.Listen.Address
+			if !t.Listen.Specific() {
+				// A host with no way out in a family has no outside clients in it.
+				at := slices.IndexFunc(p.inventory.local, func(addr netip.Addr) bool { return t.Listen.Covers(addr) && p.FacesOutward(addr) })
+				if at < 0 {
+					continue
+				}
+				host = p.inventory.local[at]
+			}
+			dialled := netip.AddrPortFrom(host, t.Listen.Ports.First)
+			if forward.methodOf(t) != spec.ProxyUserspace {
+				add(forward, dialled, netip.AddrPortFrom(t.Target, t.TargetPorts.First), trace.Side{Link: forward.link()})
+			} else if !p.awaitsProxy(forward) {
+				add(forward, dialled, dialled, trace.Side{})
+			}
+		}
+		for _, addr := range p.directTargets(forward) {
+			target := netip.AddrPortFrom(addr, forward.TargetPorts.First)
+			add(forward, target, target, trace.Side{Link: p.linkOn(addr)})
+		}
+	}
+	return passages
+}
+
+// networkPassages is what instances need of the host, and what the mode needs between hosts.
+func (p *planner) networkPassages() []passage {
+	var passages []passage
+	add := func(severity Severity, what string, protocol spec.Protocol, client, server netip.Addr, port uint16, from, to trace.Side) {
+		if target := netip.AddrPortFrom(server, port); client.Is4() && server.Is4() {
+			passages = append(passages, passage{what, []trace.Connection{{
+				Protocol: protocol, Client: netip.AddrPortFrom(client, sampleClientPort), Dialled: target, Server: target,
+				From: from, To: to, Bridged: to.Port != "",
+			}}, severity})
+		}
+	}
+	const anyService = 22
+	host, on := trace.Side{}, func(link string) trace.Side { return trace.Side{Link: link} }
+	for _, bridge := range p.switchingBridges() {
+		// Turning the filter on would cut these instances off, so that is refused.
+		own := cmp.Or(p.ipv4Of(bridge), p.ipv4Of(p.Attachment.NIC))
+		outside, inside := trace.Side{Link: bridge, Port: cmp.Or(p.Attachment.NIC, "uplink")}, trace.Side{Link: bridge, Port: "veth00000000"}
+		add(Blocking, "the frames of the instances on "+bridge, spec.TCP, own.Next(), strangers[0], anyService, inside, outside)
+	}
+	for _, bridge := range p.servedBridges() {
+		own := p.ipv4Of(bridge)
+		add(Obstructed, "DHCP from the instances on "+bridge, spec.UDP, own.Next(), own, dhcpPort, on(bridge), host)
+		add(Warning, "DNS from the instances on "+bridge, spec.UDP, own.Next(), own, dnsPort, on(bridge), host)
+	}
+	for _, caller := range p.apiCallers() {
+		const https = 443
+		what := "the connections of the controller " + caller.controller.String()
+		add(Obstructed, what+" to LXD", spec.TCP, caller.address, p.ipv4Of(caller.link), lxdAPIPort, on(caller.link), host)
+		if p.host.DefaultLink != "" && p.host.DefaultLink != caller.link {
+			add(Warning, what+" to the outside", spec.TCP, caller.address, strangers[0], https, on(caller.link), on(p.host.DefaultLink))
+		}
+	}
+	bridge := p.meshBridge()
+	for _, peer := range p.Peers {
+		link := cmp.Or(peer.Link, p.linkOn(peer.Address))
+		if peer.Tunneled {
+			add(Obstructed, "the tunnel from "+peer.name(), spec.UDP, peer.Address, p.Address, spec.TunnelPort, on(link), host)
+			link = spec.TunnelLink
+		}
+		if theirs, ours := peer.Subnet.Addr().Next().Next(), p.ipv4Of(bridge).Next(); bridge != "" {
+			add(Obstructed, "traffic from the instances of "+peer.name(), spec.TCP, theirs, ours, anyService, on(link), on(bridge))
+			add(Obstructed, "traffic to the instances of "+peer.name(), spec.TCP, ours, theirs, anyService, on(bridge), on(link))
+		}
+	}
+	for _, member := range p.inventory.Members {
+		if link := p.linkOn(member.Address); p.Attachment.Mode == spec.Fan && !member.Self {
+			add(Obstructed, "the Fan's tunnel from "+member.Name, spec.UDP, member.Address, p.ipv4Of(link), fanPort, on(link), host)
+		}
+	}
+	return passages
+}
+
+func (p *planner) ipv4Of(name string) netip.Addr {
+	link, _ := p.host.Link(name)
+	if at := slices.IndexFunc(link.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() }); at >= 0 {
+		return link.Addresses[at].Addr()
+	}
+	return netip.Addr{}
+}

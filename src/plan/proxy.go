@@ -1,0 +1,235 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// methodOf says what carries one of a forward's translations. Proxy means NAT mode.
+func (f Forward) methodOf(t state.Translation) spec.Method {
+	switch {
+	case len(f.proxies) == 0:
+		return spec.DNAT
+	case slices.ContainsFunc(f.proxies, func(proxy facts.Proxy) bool { return proxy.NAT && proxy.Target == t.Target }):
+		return spec.Proxy
+	}
+	return spec.ProxyUserspace
+}
+
+// Methods lists what carries the forward now. One line may need both kinds of proxy, for its two IP versions.
+func (f Forward) Methods() []spec.Method {
+	var methods []spec.Method
+	for _, t := range f.Translations {
+		if method := f.methodOf(t); !slices.Contains(methods, method) {
+			methods = append(methods, method)
+		}
+	}
+	return methods
+}
+
+// translates reports whether the kernel carries any of the forward, by our DNAT or by LXD's.
+func (f Forward) translates() bool {
+	return slices.ContainsFunc(f.Translations, func(t state.Translation) bool { return f.methodOf(t) != spec.ProxyUserspace })
+}
+
+// isProxied leaves out spare addresses: LXD can't listen on an address that the host does not have.
+func (p *planner) isProxied(f Forward) bool {
+	return p.config.Spec.ExposeMethod != spec.DNAT && !f.Direct() && !f.isSpare()
+}
+
+// decideProxies gives a forward its devices, and drops the translations that none can carry.
+func (p *planner) decideProxies(f *Forward) {
+	var bySocket []state.Translation
+	f.Translations = slices.DeleteFunc(f.Translations, func(t state.Translation) bool {
+		whyNot := p.whyNoNAT(f.instance, t.Target)
+		switch {
+		case whyNot == "":
+			f.proxies = append(f.proxies, p.proxiesAt(t, true)...)
+		case f.instance.VM:
+			p.noteOnce("The virtual machine %s gets no %s forward: it can have only NAT mode, and %s.", f.Target, rules.FamilyOf(t.Target), whyNot)
+			return true
+		default:
+			bySocket = append(bySocket, t)
+			if p.config.Spec.ExposeMethod == spec.Proxy {
+				p.noteOnce("%s to %s goes through a userspace proxy, which hides clients' addresses: %s.", rules.FamilyOf(t.Target), f.Target, whyNot)
+			} else {
+				p.noteOnce("A userspace proxy hides clients' addresses from its instance. The allowlist is enforced on the host.")
+			}
+		}
+		return false
+	})
+	// Each device is a process, so one serves all addresses where it may. A UDP answer could then come from the wrong one.
+	if len(bySocket) > 0 && !f.Listen.Address.IsValid() && len(p.config.Spec.ExposeAddress) == 0 && f.Listen.Protocol == spec.TCP {
+		f.proxies = append(f.proxies, newProxy(f.Listen, bySocket[0], false))
+		return
+	}
+	for _, t := range bySocket {
+		f.proxies = append(f.proxies, p.proxiesAt(t, false)...)
+	}
+	if len(f.proxies) == 0 {
+		f.Translations = nil
+	}
+}
+
+// proxiesAt gives a device for each address that a translation listens on.
+func (p *planner) proxiesAt(t state.Translation, nat bool) []facts.Proxy {
+	var proxies []facts.Proxy
+	for _, addr := range p.inventory.local {
+		if t.Listen.Covers(addr) {
+			proxies = append(proxies, newProxy(spec.Listen{Address: addr, Ports: t.Listen.Ports, Protocol: t.Listen.Protocol}, t, nat))
+		}
+	}
+	return proxies
+}
+
+// newProxy connects to the instance's own address, and not to its loopback, where it may have services that trust their callers.
+func newProxy(listen spec.Listen, t state.Translation, nat bool) facts.Proxy {
+	name := fmt.Sprintf("%s%s-%d", facts.ProxyPrefix, listen.Protocol, listen.Ports.First)
+	if listen.Specific() {
+		name += "-" + strings.NewReplacer(".", "_", ":", "_").Replace(listen.Address.String())
+	}
+	return facts.Proxy{Name: name, Listen: listen, Target: t.Target, TargetPorts: t.TargetPorts, NAT: nat}
+}
+
+// whyNoNAT is empty if LXD can translate to an instance's address, which must be static or become so.
+func (p *planner) whyNoNAT(instance facts.Instance, target netip.Addr) string {
+	nic := instance.NICs[0]
+	at := slices.IndexFunc(p.inventory.Networks, func(n facts.LXDNetwork) bool { return n.Name == nic.Parent })
+	switch {
+	case p.config.Spec.ExposeMethod != spec.Proxy:
+		return "expose-method asks for a userspace proxy"
+	case slices.Contains(nic.Static, target):
+		return ""
+	case target.Is6():
+		return "its IPv6 address is not static, and pinning one would replug its NIC"
+	case slices.ContainsFunc(nic.Static, netip.Addr.Is4) && instance.AddressPin.Device != nic.Device:
+		return "it does not use the address that LXD assigns it"
+	case nic.Type != facts.Bridged || at < 0 || p.inventory.Networks[at].NoDHCP:
+		return "LXD does not give out the addresses of " + nic.Parent + ", so it can't pin one"
+	}
+	return ""
+}
+
+// isInPlace reports whether a forward's instance has this very device.
+func (p *planner) isInPlace(f Forward, proxy facts.Proxy) bool {
+	return slices.Contains(f.instance.Proxies, proxy)
+}
+
+func (p *planner) awaitsProxy(f Forward) bool {
+	return slices.ContainsFunc(f.proxies, func(proxy facts.Proxy) bool { return !p.isInPlace(f, proxy) })
+}
+
+// planProxies edits a stopped instance only to take a device away, since an edit could collide with its next start.
+func (p *planner) planProxies() {
+	if p.host.LXD == nil {
+		return
+	}
+	byInstance := map[spec.Ref][]Forward{}
+	for _, forward := range p.Forwards {
+		if p.isProxied(forward) && !forward.Withdrawn {
+			byInstance[forward.instance.Ref] = append(byInstance[forward.instance.Ref], forward)
+		}
+	}
+	for _, instance := range p.inventory.Instances {
+		if len(byInstance[instance.Ref]) == 0 && len(instance.Proxies) == 0 && instance.AddressPin.Device == "" {
+			continue
+		}
+		want := p.wantedProxies(instance, byInstance[instance.Ref])
+		have := SetProxies{Instance: instance.Ref, Proxies: instance.Proxies, Pin: instance.AddressPin}
+		if want.Pin.Device != "" && want.Pin != have.Pin {
+			p.note("NAT mode pins %s on %s of %s alone. Its NIC is not replugged, and the pin goes with the forward.", want.Pin.Address, want.Pin.Device, instance.Ref)
+		}
+		p.keep("the proxy devices of "+instance.Ref.String(), ordinary, want, func() {
+			for _, proxy := range want.Proxies {
+				if instance.Running && slices.Contains(have.Proxies, proxy) && !p.carries(instance, proxy) {
+					want.Restart = append(want.Restart, proxy.Name)
+				}
+			}
+			pinLost := want.Pin.Device != "" && !slices.Contains(instance.NICs[0].Static, want.Pin.Address)
+			if !slices.Equal(want.Proxies, have.Proxies) || want.Pin != have.Pin || pinLost || len(want.Restart) > 0 {
+				p.add(want, have)
+			}
+		})
+	}
+}
+
+func (p *planner) wantedProxies(instance facts.Instance, forwards []Forward) SetProxies {
+	want := SetProxies{Instance: instance.Ref}
+	for _, forward := range forwards {
+		want.Proxies = append(want.Proxies, forward.proxies...)
+		for _, proxy := range instance.Proxies {
+			// While the instance is away, a device stays unless it could stop it from starting.
+			serves := proxy.Listen.Protocol == forward.Listen.Protocol && proxy.Listen.Ports == forward.Listen.Ports && forward.Listen.Overlaps(proxy.Listen)
+			if len(forward.proxies) == 0 && serves && (!proxy.Listen.Specific() || slices.Contains(p.inventory.local, proxy.Listen.Address)) {
+				want.Proxies = append(want.Proxies, proxy)
+			}
+		}
+	}
+	slices.SortFunc(want.Proxies, func(a, b facts.Proxy) int { return cmp.Compare(a.Name, b.Name) })
+	want.Proxies = slices.Compact(want.Proxies)
+	for _, proxy := range want.Proxies {
+		if !proxy.NAT || !proxy.Target.Is4() || len(instance.NICs) == 0 {
+			continue
+		}
+		if nic := instance.NICs[0]; instance.AddressPin.Device == nic.Device || !slices.Contains(nic.Static, proxy.Target) {
+			want.Pin = facts.AddressPin{Device: nic.Device, Address: proxy.Target}
+		}
+	}
+	return want
+}
+
+// carries reports whether a device still has its socket, or its rules. LXD notices the loss of neither.
+func (p *planner) carries(instance facts.Instance, proxy facts.Proxy) bool {
+	if !proxy.NAT {
+		return slices.ContainsFunc(p.host.Listeners, func(l facts.Listener) bool { return l.Overlaps(proxy.Listen) })
+	}
+	// LXD names them for the instance and the device, in either of its drivers.
+	name := instance.Ref.Name
+	if instance.Ref.Project != spec.DefaultProject {
+		name = instance.Ref.Project + "_" + name
+	}
+	for _, table := range p.host.Firewall.Native {
+		if table.Name == "inet lxd" && table.Holds("prert."+name+"."+proxy.Name) {
+			return true
+		}
+	}
+	for id, listing := range p.host.Firewall.Rules {
+		mentions := func(rule rules.Rule) bool { return strings.Contains(rule.Text, " "+name+" ("+proxy.Name+")") }
+		if id.Name == rules.NAT && slices.ContainsFunc(listing.Chains["PREROUTING"], mentions) {
+			return true
+		}
+	}
+	return slices.Contains(p.host.Firewall.Unread, "inet lxd")
+}
+
+// SetProxies gives an instance exactly these devices of ours, and this pin or none.
+type SetProxies struct {
+	Instance spec.Ref         `json:"instance"`
+	Proxies  []facts.Proxy    `json:"proxies"`
+	Pin      facts.AddressPin `json:"pin,omitzero"`
+	// Restart names those that are there, but have stopped working.
+	Restart []string `json:"restart,omitempty"`
+}
+
+func (s SetProxies) String() string {
+	switch {
+	case len(s.Restart) > 0:
+		return fmt.Sprintf("restart the proxy device %s of the instance %s, which no longer listens", strings.Join(s.Restart, ", "), s.Instance)
+	case len(s.Proxies) == 0:
+		return fmt.Sprintf("remove our proxy devices from the instance %s", s.Instance)
+	case s.Pin.Device != "":
+		return fmt.Sprintf("give the instance %s %s, and pin its address %s", s.Instance, Count(len(s.Proxies), "proxy device"), s.Pin.Address)
+	}
+	return fmt.Sprintf("give the instance %s %s", s.Instance, Count(len(s.Proxies), "proxy device"))
+}
+
+// Risk implements Step.
+func (SetProxies) Risk() Risk { return EditsLXD }

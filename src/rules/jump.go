@@ -1,0 +1,114 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Jump is a rule in someone else's chain that leads to one of ours.
+type Jump struct {
+	From string `json:"from"`
+	Rule string `json:"rule"`
+	// Astray means that other rules have got on the wrong side of it.
+	Astray bool `json:"astray,omitempty"`
+}
+
+// span returns the positions, among a chain's other rules, at which a jump of ours may stand.
+//
+// Our accepts come after every rule that drops something in particular, since that is someone's
+// decision, and before one that drops all the rest. Our other chains come before any rule that accepts.
+func (l *Listing) span(table TableName, others []Rule) (first, last int) {
+	if table != Filter {
+		overtakes := func(rule Rule) bool {
+			_, goes := rule.Option("-g")
+			return goes || rule.Target() == "RETURN" || l.leadsTo(rule, 0, "ACCEPT")
+		}
+		return 0, indexOrEnd(others, overtakes)
+	}
+	last = indexOrEnd(others, func(rule Rule) bool {
+		// ufw's "after" chains send DHCP to the policy, and log the rest as blocked.
+		target := rule.Target()
+		return l.dropsAll(rule, 0) || strings.HasPrefix(target, "ufw-after-") || strings.HasPrefix(target, "ufw6-after-")
+	})
+	for i, rule := range others[:last] {
+		if l.leadsTo(rule, 0, "DROP", "REJECT") {
+			first = i + 1
+		}
+	}
+	return first, last
+}
+
+func indexOrEnd(chain []Rule, is func(Rule) bool) int {
+	if at := slices.IndexFunc(chain, is); at >= 0 {
+		return at
+	}
+	return len(chain)
+}
+
+// deepestJump is more than the kernel allows.
+const deepestJump = 32
+
+func (l *Listing) leadsTo(rule Rule, depth int, verdicts ...string) bool {
+	target := rule.Target()
+	return slices.Contains(verdicts, target) ||
+		depth < deepestJump && slices.ContainsFunc(l.Chains[target], func(next Rule) bool { return l.leadsTo(next, depth+1, verdicts...) })
+}
+
+func (l *Listing) dropsAll(rule Rule, depth int) bool {
+	options := slices.DeleteFunc(Options(rule.Text), func(o Option) bool { return o.Name == "--comment" || o.Name == "-m" && o.Value() == "comment" })
+	if len(options) == 0 || options[0].Name != "-j" && options[0].Name != "-g" || depth >= deepestJump {
+		return false
+	}
+	target := options[0].Value()
+	decides := slices.DeleteFunc(slices.Clone(l.Chains[target]), func(next Rule) bool { return !l.leadsTo(next, depth, "ACCEPT", "RETURN", "DROP", "REJECT") })
+	return target == "DROP" || target == "REJECT" || len(decides) > 0 && l.dropsAll(decides[0], depth+1)
+}
+
+// DropsTheRest reports whether a built-in chain drops what none of its rules accepts.
+func (d Dump) DropsTheRest(id TableID, chain string) bool {
+	l := d[id]
+	return l != nil && (l.Policies[chain] == "DROP" || slices.ContainsFunc(l.Chains[chain], func(rule Rule) bool { return l.dropsAll(rule, 0) }))
+}
+
+func (o Owner) jumps(rule Rule) bool {
+	return strings.Contains(rule.Text, string(o)) && o.Owns(rule.Target())
+}
+
+func (l *Listing) others(chain string, owner Owner) []Rule {
+	return slices.DeleteFunc(slices.Clone(l.Chains[chain]), owner.jumps)
+}
+
+// jumpsFrom lists an owner's jumps from someone else's chain.
+func (l *Listing) jumpsFrom(table TableName, chain string, owner Owner) []Jump {
+	var jumps []Jump
+	for i, rule := range l.Chains[chain] {
+		if owner.jumps(rule) {
+			first, last := l.span(table, l.others(chain, owner))
+			at := i - len(jumps)
+			jumps = append(jumps, Jump{From: chain, Rule: rule.Text, Astray: at < first || at > last})
+		}
+	}
+	return jumps
+}
+
+// Position is the number, as iptables counts, at which to insert a jump into a chain that has none of the owner's.
+func (d Dump) Position(table *Table, jump Jump) int {
+	l := d[table.ID]
+	if l == nil {
+		return 1
+	}
+	first, _ := l.span(table.ID.Name, l.others(jump.From, table.Owner))
+	return first + 1
+}
+
+// MoveScript replaces every copy of a jump with one in its right place. It is one transaction, so no packet misses the chain.
+func (d Dump) MoveScript(table *Table, jump Jump) string {
+	var lines strings.Builder
+	for _, rule := range d[table.ID].Chains[jump.From] {
+		if rule.Text == jump.Rule {
+			fmt.Fprintf(&lines, "-D %s %s\n", jump.From, jump.Rule)
+		}
+	}
+	return fmt.Sprintf("*%s\n%s-I %s %d %s\nCOMMIT\n", table.ID.Name, &lines, jump.From, d.Position(table, jump), jump.Rule)
+}

@@ -1,0 +1,18 @@
+package state
+
+import "time"
+
+// Kept is the things of ours that were in place during one boot. It tells drift from a change that we must follow.
+type Kept struct {
+	BootID string          `json:"boot-id"`
+	Items  map[string]Item `json:"items"` // by what each is, in words
+}
+
+// Item is one such thing.
+type Item struct {
+	// Digest is of what it was last seen to be, rightly. It is empty while it is on its way to something new.
+	Digest string `json:"digest,omitempty"`
+	// Repairs counts those that came in quick succession, the last of them At.
+	Repairs int       `json:"repairs,omitempty"`
+	At      time.Time `json:"at,omitzero"`
+}

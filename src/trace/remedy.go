@@ -1,0 +1,34 @@
+package trace
+
+import (
+	"fmt"
+
+	"lxd-hostnet/src/spec"
+)
+
+// remedy spells an accept at the head of a chain, for the packet that it drops and no wider than that takes.
+func (b base) remedy(p *packet) string {
+	pick := func(iptables, nft string) string {
+		if b.table.Native {
+			return nft
+		}
+		return iptables
+	}
+	link := func(name string) string { return spec.ShellWord(pick(name, `"`+name+`"`)) }
+	var match string
+	switch {
+	case p.Translated() && p.tracked() && !p.beforeDNAT():
+		match = pick("-m conntrack --ctstate DNAT", "ct status dnat")
+	case p.established && p.tracked():
+		match = pick("-m conntrack --ctstate ESTABLISHED,RELATED", "ct state established,related")
+	case p.hook == Forward:
+		match = fmt.Sprintf(pick("-i %s -o %s", "iifname %s oifname %s"), link(p.in.Link), link(p.out.Link))
+	case p.reply:
+		match = fmt.Sprintf(pick("-p %s --sport %d", "%s sport %d"), p.Protocol, p.source().Port())
+	case p.hook == Input || p.hook == Prerouting:
+		match = fmt.Sprintf(pick("-i %s -p %s --dport %d", "iifname %s %s dport %d"), link(p.in.Link), p.Protocol, p.destination().Port())
+	default:
+		match = fmt.Sprintf(pick("-o %s -p %s --dport %d", "oifname %s %s dport %d"), link(p.out.Link), p.Protocol, p.destination().Port())
+	}
+	return fmt.Sprintf(pick("%s -I %s %s -j ACCEPT", "nft insert rule %s %s %s accept"), b.table.Name, spec.ShellWord(b.chain), match)
+}

@@ -1,0 +1,164 @@
+package trace
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/rules"
+)
+
+// Table is a table of either firewall.
+type Table struct {
+	// Name is how commands name it: "iptables -t filter", or "inet filter".
+	Name   string
+	Native bool
+	chains map[string][]rule
+	bases  []base
+}
+
+// Holds reports whether the table has a chain of this name, with a rule in it.
+func (t *Table) Holds(chain string) bool { return len(t.chains[chain]) > 0 }
+
+func (t *Table) has(kind actionKind) bool {
+	for _, chain := range t.chains {
+		if slices.ContainsFunc(chain, func(r rule) bool { return r.kind == kind }) {
+			return true
+		}
+	}
+	return false
+}
+
+// base is a chain that the kernel calls.
+type base struct {
+	table    *Table
+	chain    string
+	hook     Hook
+	priority int
+	families []rules.Family
+	nat      bool
+	drops    bool // by policy
+}
+
+func (b base) sees(p packet) bool { return b.hook == p.hook && slices.Contains(b.families, p.Family()) }
+
+type actionKind int
+
+const (
+	proceed actionKind = iota
+	accept
+	drop
+	translate
+	leave
+	jump
+	goTo
+)
+
+// rule is a condition, and what follows from it.
+type rule struct {
+	text    string
+	matches condition
+	kind    actionKind
+	chain   string // of a jump
+	to      func(*packet) (netip.Addr, uint16)
+}
+
+// Place is a rule, or a chain's policy.
+type Place struct {
+	Table string `json:"table"`
+	Chain string `json:"chain"`
+	Rule  string `json:"rule,omitempty"` // empty for the policy
+}
+
+func (p Place) String() string {
+	if p.Rule == "" {
+		return fmt.Sprintf("the policy of the chain %s (%s)", p.Chain, p.Table)
+	}
+	return fmt.Sprintf("the rule `%s` in the chain %s (%s)", p.Rule, p.Chain, p.Table)
+}
+
+// ending is how a chain ends for a packet, if no rule that we can't judge matches.
+type ending struct {
+	kind  actionKind
+	place Place
+	to    func(*packet) (netip.Addr, uint16)
+	// others gives, for each ending that such a rule could lead to, the first that could.
+	others [leave + 1]*Place
+	doubt  *Place
+}
+
+// deepest is more than the kernel allows, so it only stops a loop in a damaged listing.
+const deepest = 32
+
+func (b base) walk(p *packet) ending {
+	policy := accept
+	if b.drops {
+		policy = drop
+	}
+	end := b.table.walk(b.chain, p, 0)
+	if end.kind == leave {
+		end.kind, end.place = policy, Place{Table: b.table.Name, Chain: b.chain}
+	}
+	end.others[policy] = cmp.Or(end.others[policy], end.others[leave])
+	for _, kind := range []actionKind{accept, drop, translate} {
+		if kind != end.kind || kind == translate {
+			end.doubt = cmp.Or(end.doubt, end.others[kind])
+		}
+	}
+	return end
+}
+
+// walk goes on past the rule that decides for as long as a doubtful one could have led past it.
+func (t *Table) walk(chain string, p *packet, depth int) (end ending) {
+	var past *Place
+	reach := func(step ending, doubt *Place) {
+		switch doubt = cmp.Or(past, doubt); {
+		case step.kind == proceed:
+		case doubt == nil:
+			end.kind, end.place, end.to = step.kind, step.place, step.to
+		default:
+			end.others[step.kind] = cmp.Or(end.others[step.kind], doubt)
+		}
+	}
+	for _, r := range t.chains[chain] {
+		matches := no
+		if r.kind != proceed && depth < deepest {
+			matches = r.matches(p)
+		}
+		if matches == no {
+			continue
+		}
+		step := t.follow(r, Place{t.Name, chain, r.text}, p, depth)
+		for kind := accept; kind <= leave; kind++ {
+			end.others[kind] = cmp.Or(end.others[kind], step.others[kind])
+		}
+		if matches == maybe {
+			reach(step, &Place{t.Name, chain, r.text})
+			continue
+		}
+		reach(step, nil)
+		if step.kind != proceed && step.others[proceed] == nil {
+			return end
+		} else if step.kind != proceed {
+			past = cmp.Or(past, step.others[proceed])
+		}
+	}
+	reach(ending{kind: leave}, nil)
+	return end
+}
+
+// follow returns what a rule that matches leads to. Leaving a chain that was jumped to is going on in this one.
+func (t *Table) follow(r rule, place Place, p *packet, depth int) ending {
+	if r.kind != jump && r.kind != goTo {
+		return ending{kind: r.kind, place: place, to: r.to}
+	}
+	end := t.walk(r.chain, p, depth+1)
+	if r.kind == jump {
+		end.others[proceed], end.others[leave] = end.others[leave], nil
+		if end.kind == leave {
+			end.kind = proceed
+		}
+	}
+	return end
+}

@@ -1,0 +1,179 @@
+package e2e
+
+import (
+	"fmt"
+	"net/netip"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/report"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/tests/lab"
+	"lxd-hostnet/tests/rig"
+)
+
+// attempt is a row of a table of reachability. No instance means that nothing may answer.
+type attempt struct {
+	from     lab.Dialer
+	to       string
+	instance string
+	// seenAs is the client's own address, where the method should keep it.
+	seenAs netip.Addr
+}
+
+func TestOneTableOfReachabilityHoldsUnderEveryMethod(t *testing.T) {
+	host, remote, _ := setUp(t)
+	neighbour := rig.NewNeighbour(t)
+	neighbour.RouteTo(host)
+	ctl, web := host.StartController("ctl"), host.Start("web")
+	before, profile := host.Snapshot(), host.Sh("lxc profile show default")
+	old := rig.Open(t, host, rig.At(ctl.IPv4, 22))
+	rig.CannotReach(t, remote, host.At(17070), host.At(8080))
+
+	table := []attempt{
+		{remote, host.At(17070), "ctl", remote.IPv4},
+		{remote, host.At(2222), "ctl", remote.IPv4},
+		{remote, host.At(8080), "web", remote.IPv4},
+		{remote, rig.At(host.IPv6, 8080), "web", netip.Addr{}},
+		{neighbour, host.At(8081), "web", neighbour.IPv4},
+		{neighbour, host.At(8082), "web", neighbour.IPv4},
+		{host, host.At(17070), "ctl", netip.Addr{}},
+		{web, host.At(17070), "ctl", netip.Addr{}},
+		{ctl, host.At(17070), "ctl", netip.Addr{}},
+		{from: remote, to: host.At(8082)},
+		{from: remote, to: host.At(37017)},
+		{from: neighbour, to: host.At(17070)},
+		{from: neighbour, to: host.At(8080)},
+		{from: neighbour, to: rig.At(host.IPv6, 8080)},
+		{from: neighbour, to: rig.At(host.IPv6, 8082)},
+		{from: neighbour, to: rig.At(host.BridgeIPv4.Addr(), 17070)},
+		{from: neighbour, to: rig.At(ctl.IPv4, 17070)},
+	}
+	options := []string{
+		exposeController, allowRemote + ",2001:db8:113::/64",
+		fmt.Sprintf("expose=8080 -> web:80; 8081 -> web:443 from any; 8082 -> web:22 from %s; 5514/udp -> web", neighbour.IPv4),
+	}
+	refused := rig.NeverReaches(t, neighbour, host.At(17070), host.At(8080), rig.At(host.IPv6, 8080))
+	refusedByLine := rig.NeverReaches(t, remote, host.At(8082))
+	// Each method is entered from each of the others.
+	for _, method := range []spec.Method{spec.DNAT, spec.Proxy, spec.ProxyUserspace, spec.DNAT, spec.ProxyUserspace, spec.Proxy, spec.DNAT} {
+		said := host.Apply(append(options, "expose-method="+string(method))...)
+		t.Run(string(method), func(t *testing.T) {
+			var rows sync.WaitGroup
+			for _, row := range table {
+				rows.Go(func() {
+					t.Run(row.to, func(t *testing.T) {
+						if row.instance == "" {
+							rig.CannotReach(t, row.from, row.to)
+						} else if seen := rig.Reaches(t, row.from, row.to, row.instance); row.seenAs.IsValid() {
+							assert.Equal(t, method != spec.ProxyUserspace, seen == row.seenAs, "the instance saw %s", seen)
+						}
+					})
+				})
+			}
+			rows.Wait()
+			assert.Contains(t, rig.OpenFlow(t, remote, host.At(5514)).Ask(), "web")
+			status := host.On(t).Status()
+			assert.Equal(t, report.Active, status.Health, status)
+			assert.Contains(t, status.Forwards[0].Methods, method)
+			assert.NotZero(t, status.Forwards[0].Accepted)
+			assert.NotZero(t, status.Forwards[0].Refused)
+		})
+		require.Contains(t, host.Must("hostnet", "plan"), "Nothing to do")
+		if method == spec.ProxyUserspace {
+			require.Contains(t, said, "hides clients' addresses")
+		}
+		if pinned := host.Try("lxc", "config", "device", "get", "ctl", "eth0", "ipv4.address").Stdout; method == spec.Proxy {
+			require.Equal(t, ctl.IPv4.String()+"\n", pinned)
+			require.Equal(t, profile, host.Sh("lxc profile show default"))
+		} else {
+			require.Empty(t, pinned)
+		}
+		require.NoError(t, old.Echo(5*time.Second), "the NIC was replugged")
+	}
+	refused()
+	refusedByLine()
+
+	host.Apply("expose-method=proxy")
+	host.Must("hostnet", "reset")
+	require.Equal(t, before, host.Snapshot())
+	require.NoError(t, old.Echo(5*time.Second), "the NIC was replugged")
+}
+
+func TestAProxyDeviceIsCheckedWatchedAndWithdrawn(t *testing.T) {
+	host, remote, neighbour := setUp(t)
+	host.Start("web")
+	const spare, userspace = "198.51.100.97", "expose-method=proxy-userspace"
+	host.Serve("nginx", "9000")
+	host.Sh("lxc init -q guest idle; systemd-run -q python3 -m http.server --bind 127.0.0.1 9001; timeout 20 sh -c 'until ss -ltn | grep -q :9001; do sleep .1; done'")
+	host.Refuses([]string{userspace, "expose=9000 -> idle:80"}, "in use by nginx")
+	host.Refuses([]string{userspace, "expose=9001 -> idle:80"}, "in use by python3")
+	host.Refuses([]string{userspace, "expose=" + spare + ":80 -> idle"}, "does not have the address")
+
+	host.Sh("ip addr add %s/24 dev eth0", spare)
+	host.Apply(userspace, allowRemote, "expose=8080 -> web:80; "+spare+":8081 -> web:80")
+	rig.Reaches(t, remote, spare+":8081", "web")
+	refused := rig.NeverReaches(t, neighbour, host.At(8080))
+
+	host.Sh(`kill -9 "$(pgrep -f 'forkproxy.*:8080')"`)
+	rig.SoonCannotReach(t, remote, host.At(8080))
+	status := host.Status()
+	require.Equal(t, report.Maintenance, status.Health)
+	require.Contains(t, status.String(), "hostnet-tcp-8080 of the instance web, which no longer listens")
+	host.Must("hostnet", "install")
+	rig.SoonReaches(t, remote, host.At(8080), "web")
+	refused()
+
+	// Something takes the port while the instance is stopped, and the other device's address goes.
+	host.Sh("systemctl stop hostnet; lxc stop web; ip addr del %s/24 dev eth0", spare)
+	host.Serve("squid", "8080")
+	require.NotZero(t, host.Try("lxc", "start", "web").Code, "the devices stop it from starting")
+	host.Sh("lxc stop -f web || true; systemctl start hostnet")
+	rig.Eventually(t, func() error {
+		if devices := host.Sh("lxc config device list web"); devices != "" {
+			return fmt.Errorf("it still has %s", devices)
+		}
+		return nil
+	})
+	host.Sh("lxc start web")
+	status = host.Status()
+	require.Equal(t, report.Blocked, status.Health)
+	require.Contains(t, status.String(), "in use by squid")
+	rig.SoonReaches(t, neighbour, host.At(8080), host.Name)
+
+	// LXD does not put back the rules of NAT mode, nor wait for us at boot.
+	host.Sh("systemctl stop serve-squid")
+	host.Apply("expose-method=proxy", "expose=8080 -> web:80")
+	rig.SoonReaches(t, remote, host.At(8080), "web")
+	host.Sh("nft flush ruleset")
+	host.Settled()
+	require.Equal(t, remote.IPv4, rig.Reaches(t, remote, host.At(8080), "web"))
+	refused = rig.NeverReaches(t, neighbour, host.At(8080), rig.At(host.IPv6, 8080))
+	host.Restart()
+	rig.SoonReaches(t, remote, host.At(8080), "web")
+	refused()
+}
+
+func TestObjectsMadeThroughTheAPIAreExposedWithoutAChange(t *testing.T) {
+	host, remote, neighbour := setUp(t)
+	host.Sh(`post() { lxc query --wait -X POST -d "$2" "/1.0/$1" >/dev/null; }
+		post networks '{"name": "tf0", "type": "bridge", "config": {"ipv4.address": "10.99.0.1/24", "ipv4.nat": "true", "ipv6.address": "none"}}'
+		post profiles '{"name": "tf", "devices": {"eth0": {"type": "nic", "network": "tf0"}, "root": {"type": "disk", "path": "/", "pool": "default"}}}'
+		post instances '{"name": "app", "profiles": ["tf"], "source": {"type": "image", "alias": "guest"}}'
+		lxc query --wait -X PUT -d '{"action": "start"}' /1.0/instances/app/state >/dev/null`)
+	objects := func() string {
+		return host.Sh("for o in networks/tf0 profiles/tf instances/app; do lxc query /1.0/$o; done")
+	}
+	before := objects()
+	rig.CannotReach(t, remote, host.At(8080))
+
+	host.Must("hostnet", "install")
+	host.Apply(allowRemote, "expose=8080 -> app:80")
+	rig.SoonReaches(t, remote, host.At(8080), "app")
+	rig.CannotReach(t, neighbour, host.At(8080))
+	require.Equal(t, before, objects())
+}
