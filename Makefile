@@ -18,7 +18,7 @@ GO      := .cache/go/bin/go
 BUILD   := CGO_ENABLED=0 $(GO) build -trimpath
 AS_ROOT := scripts/as-root
 
-.PHONY: build lab test test-faults bench demo charm lint clean toolchain lab-tools
+.PHONY: build lab test test-faults test-chaos bench demo charm lint clean toolchain lab-tools
 
 build: toolchain
 	$(BUILD) -ldflags '-s -w -X lxd-hostnet/src/version.Version=$(VERSION)' -o bin/hostnet ./src/cmd/hostnet
@@ -30,6 +30,9 @@ test: lab-tools
 
 test-faults: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '^TestHostSurvives|^TestRandomModeSwitches' ./tests/e2e -all-faults $(TEST_FLAGS)
+
+test-chaos: lab-tools
+	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '^TestChaos' ./tests/e2e -chaos 10m $(TEST_FLAGS)
 
 bench: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./tests/bench $(TEST_FLAGS)

@@ -67,10 +67,11 @@ func (p *planner) keep(subject string, how upkeep, want any, plan func()) {
 		p.Memory.Repairs++
 	}
 	if item.Repairs > freeRepairs {
-		p.report(Warning, spec.Error{
+		// It comes first, since a status line has room for one warning.
+		p.Problems = slices.Insert(p.Problems, 0, Problem{Warning, spec.Error{
 			Option: spec.Drift, Cause: "something keeps undoing our repair of " + subject,
 			Fix: "stop the program that changes it; repairs back off meanwhile, except those of the allowlist",
-		})
+		}})
 	}
 	if p.kept[subject] = item; item == (state.Item{}) {
 		delete(p.kept, subject)

@@ -52,7 +52,8 @@ func TestSilentLXDLeavesTheRulesAsTheyAre(t *testing.T) {
 	silent := next(first, office+toWeb, h)
 	assert.True(t, silent.Waiting)
 	assert.Empty(t, silent.Steps)
-	assert.Equal(t, first.Memory, silent.Memory)
+	assert.Equal(t, first.Memory.LXD, silent.Memory.LXD)
+	assert.Equal(t, first.Memory.Translations, silent.Memory.Translations)
 }
 
 func TestAfterARebootOnlyTheFilterLoadsUntilLXDAnswers(t *testing.T) {

@@ -15,14 +15,23 @@ func (b base) remedy(p *packet) string {
 		return iptables
 	}
 	link := func(name string) string { return spec.ShellWord(pick(name, `"`+name+`"`)) }
+	accepting := func(match string) string {
+		return fmt.Sprintf(pick("%s -I %s %s -j ACCEPT", "nft insert rule %s %s %s accept"), b.table.Name, spec.ShellWord(b.chain), match)
+	}
+	between := func(in, out Side) string {
+		return fmt.Sprintf(pick("-i %s -o %s", "iifname %s oifname %s"), link(in.Link), link(out.Link))
+	}
+	answers := pick("-m conntrack --ctstate ESTABLISHED,RELATED", "ct state established,related")
 	var match string
 	switch {
 	case p.Translated() && p.tracked() && !p.beforeDNAT():
 		match = pick("-m conntrack --ctstate DNAT", "ct status dnat")
 	case p.established && p.tracked():
-		match = pick("-m conntrack --ctstate ESTABLISHED,RELATED", "ct state established,related")
+		match = answers
+	case p.hook == Forward && p.in.Link != p.out.Link:
+		return accepting(between(p.in, p.out)) + " && " + accepting(between(p.out, p.in)+" "+answers)
 	case p.hook == Forward:
-		match = fmt.Sprintf(pick("-i %s -o %s", "iifname %s oifname %s"), link(p.in.Link), link(p.out.Link))
+		match = between(p.in, p.out)
 	case p.reply:
 		match = fmt.Sprintf(pick("-p %s --sport %d", "%s sport %d"), p.Protocol, p.source().Port())
 	case p.hook == Input || p.hook == Prerouting:
@@ -30,5 +39,5 @@ func (b base) remedy(p *packet) string {
 	default:
 		match = fmt.Sprintf(pick("-o %s -p %s --dport %d", "oifname %s %s dport %d"), link(p.out.Link), p.Protocol, p.destination().Port())
 	}
-	return fmt.Sprintf(pick("%s -I %s %s -j ACCEPT", "nft insert rule %s %s %s accept"), b.table.Name, spec.ShellWord(b.chain), match)
+	return accepting(match)
 }

@@ -112,7 +112,7 @@ func TestForwardsLiveBesideDockerNftablesAndTheOtherBackend(t *testing.T) {
 	host.Sh("iptables-legacy -I FORWARD -p tcp --dport 80 -j DROP")
 	unblock(t, host, remote, "`-p tcp -m tcp --dport 80 -j DROP` in the chain FORWARD (iptables-legacy -t filter)")
 
-	// The default changes under us. Then legacy is alone, and LXD picks its xtables driver.
+	// The default changes under us. Then legacy is alone, with no nft command, and LXD picks its xtables driver.
 	use := func(backend string) {
 		host.Sh("for tool in iptables ip6tables; do update-alternatives --quiet --set $tool /usr/sbin/$tool-%s; done", backend)
 	}
@@ -120,8 +120,8 @@ func TestForwardsLiveBesideDockerNftablesAndTheOtherBackend(t *testing.T) {
 	host.Apply()
 	rig.Reaches(t, remote, host.At(8080), "web")
 	require.NotRegexp(t, "HOSTNET-(OUTSIDE|GUARD)", host.Sh("iptables-nft-save"))
-	host.Sh("iptables -F FORWARD; nft flush ruleset; systemctl restart lxd; lxd waitready; lxc start web || true")
-	require.Contains(t, host.Sh("lxc info"), "firewall: xtables")
+	host.Sh("iptables -F FORWARD; nft flush ruleset; mv /usr/sbin/nft /root; systemctl restart lxd; lxd waitready; lxc start web || true")
+	require.Contains(t, host.Sh("lxc info | grep firewall:"), "firewall: xtables")
 	host.Find("web")
 	for _, method := range []string{"proxy", "dnat"} {
 		host.Apply("expose-method=" + method)
@@ -130,6 +130,7 @@ func TestForwardsLiveBesideDockerNftablesAndTheOtherBackend(t *testing.T) {
 	}
 	refused()
 
+	host.Sh("mv /root/nft /usr/sbin")
 	use("nft")
 	host.Must("hostnet", "reset")
 	rig.CannotReach(t, remote, host.At(8080))

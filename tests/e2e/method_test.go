@@ -119,7 +119,7 @@ func TestAProxyDeviceIsCheckedWatchedAndWithdrawn(t *testing.T) {
 	rig.Reaches(t, remote, spare+":8081", "web")
 	refused := rig.NeverReaches(t, neighbour, host.At(8080))
 
-	host.Sh(`kill -9 "$(pgrep -f 'forkproxy.*:8080')"`)
+	host.Sh(`kill -9 "$(pgrep -f '[f]orkproxy.*:8080')"`)
 	rig.SoonCannotReach(t, remote, host.At(8080))
 	status := host.Status()
 	require.Equal(t, report.Maintenance, status.Health)

@@ -77,7 +77,7 @@ type Tally map[string]int
 
 // Hammer starts a new connection every 20 ms, until the returned function is called.
 func Hammer(t testing.TB, from lab.Dialer, wait time.Duration, addresses ...string) func() Tally {
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Minute)
 	var mutex sync.Mutex
 	var running sync.WaitGroup
 	tally := Tally{}

@@ -2,7 +2,7 @@ package link
 
 import (
 	"context"
-	"os"
+	"net"
 	"slices"
 	"strings"
 
@@ -14,8 +14,8 @@ const ovsPatience = "--timeout=10"
 
 // OVSRunning reports whether Open vSwitch has its database open.
 func OVSRunning() bool {
-	_, err := os.Stat("/run/openvswitch/db.sock")
-	return err == nil
+	database, err := net.Dial("unix", "/run/openvswitch/db.sock") // the socket outlives a server that was stopped
+	return err == nil && database.Close() == nil
 }
 
 func ovs(ctx context.Context, args ...string) error {
