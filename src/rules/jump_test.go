@@ -1,0 +1,37 @@
+package rules
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestAJumpIsAstrayOnlyWhereItsPlaceMatters(t *testing.T) {
+	const ours = "-j HOSTNET-X"
+	for _, c := range []struct {
+		table    TableName
+		chain    []string
+		astray   bool
+		position int
+	}{
+		{Mangle, []string{"-j MARK --set-xmark 0x1", ours}, false, 1},
+		{Mangle, []string{"-s 192.0.2.1/32 -j ACCEPT", ours}, true, 1},
+		{Mangle, []string{"-j ACCEPTS", ours}, true, 1},
+		{Filter, []string{ours, "-j ACCEPTS"}, false, 1},
+		{Filter, []string{ours, "-j DENIES", "-j ACCEPTS"}, true, 2},
+		{Filter, []string{"-j DENIES", ours, "-j REJECT --reject-with icmp-host-prohibited"}, false, 2},
+		{Filter, []string{"-j DENIES", `-m comment --comment "the rest" -j DROP`, ours}, true, 2},
+		{Filter, []string{"-j ufw-after-input", ours}, true, 1},
+	} {
+		dump, id := Dump{}, TableID{Family: IPv4, Name: c.table}
+		dump.Read(IPv4, "*"+string(c.table)+"\n:FORWARD DROP\n:HOSTNET-X -\n[0:0] -A ACCEPTS -i a -j ACCEPT\n[0:0] -A DENIES -i b -j DROP\n[0:0] -A FORWARD "+
+			strings.Join(c.chain, "\n[0:0] -A FORWARD "))
+		want := NewTable(id, Host)
+		want.Hook("FORWARD", "HOSTNET-X")
+		want.Chains["HOSTNET-X"] = nil
+		assert.Equal(t, c.astray, len(Diff(dump.Owned(id, Host), want).MoveJumps) == 1, c.chain)
+		assert.Equal(t, c.position, dump.Position(want, want.Jumps[0]), c.chain)
+		assert.True(t, Diff(dump.With(want).Owned(id, Host), want).Empty(), c.chain)
+	}
+}
