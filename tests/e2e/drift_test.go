@@ -33,7 +33,8 @@ func TestDriftInAllThatIsOursIsRepairedOrReported(t *testing.T) {
 		"for set in $(ipset list -n | grep v4); do ipset add $set 198.51.100.99; done; ipset create hostnet-extra hash:net",
 		"echo 0 > /sys/class/net/hostnetbr0/bridge/nf_call_iptables; nft flush table bridge hostnet",
 		"rm $(grep -l hostnetbr0 /etc/netplan/*) /etc/systemd/system/hostnet-undo.service; systemctl disable -q hostnet-filter",
-		"lxc profile unset default user.hostnet.nic; lxc config unset ctl user.hostnet.mapping",
+		"lxc profile unset default user.hostnet.nic",
+		"lxc config unset ctl user.hostnet.mapping",
 		"ip link set eth0 nomaster",
 		"ip link del hostnetbr0",
 	} {
