@@ -149,11 +149,12 @@ func forwards(o engine.Outcome) []Forward {
 		if !forward.Direct() {
 			entry.Listen = forward.Listen.String()
 		}
-		if forward.Withdrawn {
+		switch {
+		case forward.Withdrawn:
 			entry.State = Withdrawn
-		} else if !forward.Direct() && len(entry.Targets) == 0 {
+		case !forward.Direct() && len(entry.Targets) == 0:
 			entry.State = Pending
-		} else if forward.Incomplete {
+		case forward.Incomplete:
 			entry.State = NoDevice
 		}
 		described = append(described, entry)

@@ -130,7 +130,7 @@ func TestAProxyDeviceIsCheckedWatchedAndWithdrawn(t *testing.T) {
 	refused()
 
 	// Something takes the port while the instance is stopped, and the other device's address goes.
-	host.Sh("systemctl stop hostnet; lxc stop web; ip addr del %s/24 dev eth0", spare)
+	host.Sh("systemctl stop hostnet serve-nginx; lxc stop web; ip addr del %s/24 dev eth0", spare)
 	host.Serve("squid", "8080")
 	require.NotZero(t, host.Try("lxc", "start", "web").Code, "the devices stop it from starting")
 	host.Sh("lxc stop -f web || true; systemctl start hostnet")

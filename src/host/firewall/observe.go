@@ -48,11 +48,11 @@ func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.F
 	}
 	var leftToIPTables []nativeName
 	for name, chains := range hooked {
-		if name.family == "" || name.family == "bridge" || len(chains) == 0 {
-			continue
-		} else if slices.ContainsFunc(chains, func(chain string) bool { return !name.byIPTables(chain) }) {
+		switch {
+		case name.family == "" || name.family == "bridge" || len(chains) == 0:
+		case slices.ContainsFunc(chains, func(chain string) bool { return !name.byIPTables(chain) }):
 			reading.Go(func() { readTable(name) })
-		} else {
+		default:
 			leftToIPTables = append(leftToIPTables, name)
 		}
 	}
