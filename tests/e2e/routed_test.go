@@ -121,7 +121,7 @@ func TestRoutedContainersReachEachOtherAsThemselves(t *testing.T) {
 			rig.CannotReach(t, c.guests[0], rig.At(a.guests[0].IPv4, 80))
 			require.NoError(t, stream.Echo(rig.Patience), "a unit that comes and goes disturbs no other")
 
-			a.Sh("netplan apply 2>/dev/null; sysctl -qw net.ipv4.ip_forward=0 net.ipv4.conf.hostnetvx0.rp_filter=1; ip link set eth0 down; ip link set eth0 up")
+			a.Sh("ufw --force enable; netplan apply 2>/dev/null; sysctl -qw net.ipv4.ip_forward=0 net.ipv4.conf.hostnetvx0.rp_filter=1; ip link set eth0 down; ip link set eth0 up")
 			b.Restart()
 			for i, guest := range b.guests {
 				b.guests[i] = b.Find(guest.Name)
