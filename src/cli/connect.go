@@ -1,111 +1,26 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os/exec"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"lxd-hostnet/src/connect"
 	"lxd-hostnet/src/host/lxd"
-	"lxd-hostnet/src/mapping"
 	"lxd-hostnet/src/spec"
 )
-
-// connected is a connection as a result.
-type connected struct {
-	Remote     string             `json:"remote,omitempty"`
-	Persistent bool               `json:"persistent"`
-	Holder     int                `json:"holder,omitempty"` // the process that holds it for a command
-	Redirects  []mapping.Redirect `json:"redirects"`
-}
-
-func describeConnection(c connect.Connection) connected {
-	described := connected{Persistent: c.Persistent, Holder: c.Holder, Redirects: append([]mapping.Redirect{}, c.Redirects...)}
-	if c.Remote != nil {
-		described.Remote = c.Remote.Name
-	}
-	return described
-}
-
-func (c connected) String() string {
-	if len(c.Redirects) == 0 {
-		return fmt.Sprintf("%s exposes no controller yet; one that appears there will be reached.\n", c.Remote)
-	}
-	var text strings.Builder
-	for _, redirect := range c.Redirects {
-		fmt.Fprintf(&text, "%s is reached through %s\n", redirect.From, redirect.To)
-	}
-	return text.String()
-}
-
-// connections is all of this machine's connections.
-type connections struct {
-	Connections []connected `json:"connections"`
-}
-
-func (l connections) String() string {
-	if len(l.Connections) == 0 {
-		return "There are no connections. `hostnet connect --help` shows how to make one.\n"
-	}
-	var text strings.Builder
-	for _, c := range l.Connections {
-		lasts := "until the next boot"
-		if c.Persistent {
-			lasts = "persistent"
-		} else if c.Holder != 0 {
-			lasts = fmt.Sprintf("held by process %d", c.Holder)
-		}
-		fmt.Fprintf(&text, "%s (%s)\n", cmp.Or(c.Remote, "Fixed maps"), lasts)
-		for line := range strings.Lines(c.String()) {
-			text.WriteString("  " + line)
-		}
-	}
-	return text.String()
-}
-
-func (a *app) listConnections() error {
-	all, err := connect.List()
-	if err != nil {
-		return err
-	}
-	listed := connections{Connections: []connected{}}
-	for _, c := range all {
-		listed.Connections = append(listed.Connections, describeConnection(c))
-	}
-	return a.print(listed)
-}
-
-func warn(to io.Writer, trouble error) {
-	if trouble == nil {
-		return
-	}
-	for line := range strings.SplitSeq(trouble.Error(), "\n") {
-		fmt.Fprintln(to, "hostnet: warning:", line)
-	}
-}
-
-// narrate tells how a connection fares.
-func narrate(to io.Writer) connect.Observer {
-	return func(c connect.Connection, trouble error) {
-		for line := range strings.Lines(describeConnection(c).String()) {
-			fmt.Fprint(to, "hostnet: ", line)
-		}
-		warn(to, trouble)
-	}
-}
 
 func (a *app) connectCommand() *cobra.Command {
 	var maps, work []string
 	var persist bool
+	var viaText string
+	var via connect.Via
 	command := &cobra.Command{
-		Use:   "connect [REMOTE | --map ADDRESS:PORT=HOST:PORT...] [-- COMMAND...]",
+		Use:   "connect [REMOTE [--via lxd] | --map ADDRESS:PORT=HOST:PORT...] [-- COMMAND...]",
 		Short: "Make a controller's own address work on this machine",
 		Long: `Juju dials the address that a controller has inside its container. connect sends
 that traffic, from this machine and its containers, to the host's forwards.
@@ -114,9 +29,14 @@ REMOTE is one of your lxc remotes: its controllers are followed as they come and
 go. --map needs no access to LXD. The connection lasts until "hostnet disconnect"
 or the next boot; with --persist, across boots; with a COMMAND, while that runs.
 Under sudo, the remotes and the COMMAND are the invoking user's; sudo -E keeps
-JUJU_DATA and proxy settings. With no arguments, it lists the connections.`,
+JUJU_DATA and proxy settings. With no arguments, it lists the connections.
+
+With --via lxd, the traffic travels inside the LXD API instead. That reaches every
+TCP port of every instance, and the host needs no hostnet and no other open port.
+An instance needs python3, as Ubuntu's images have, or else nc.`,
 		Example: `  sudo hostnet connect my-remote -- juju bootstrap my-cloud
   sudo hostnet connect my-remote --persist
+  sudo hostnet connect my-remote --via lxd -- juju ssh 0
   sudo hostnet connect --map 10.20.0.10:17070=198.51.100.10:17070 --persist
   sudo hostnet connect`,
 		ValidArgsFunction: completeRemotes,
@@ -125,7 +45,12 @@ JUJU_DATA and proxy settings. With no arguments, it lists the connections.`,
 			if dash >= 0 {
 				args, work = args[:dash], args[dash:]
 			}
-			switch {
+			var err error
+			switch via, err = connect.ParseVia(viaText); {
+			case err != nil:
+				return err
+			case via == connect.ViaLXD && (len(args) == 0 || len(maps) > 0):
+				return errors.New("--via lxd takes a remote, and no --map")
 			case len(args)+len(maps) == 0 && dash < 0 && !persist:
 				return nil
 			case len(args) > 1:
@@ -140,12 +65,14 @@ JUJU_DATA and proxy settings. With no arguments, it lists the connections.`,
 	}
 	command.Flags().StringArrayVar(&maps, "map", nil, "send `ADDRESS:PORT=HOST:PORT`; repeatable")
 	command.Flags().BoolVar(&persist, "persist", false, "keep the connection across reboots")
+	command.Flags().StringVar(&viaText, "via", "", "with `lxd`, carry the traffic inside the LXD API")
+	_ = command.RegisterFlagCompletionFunc("via", cobra.FixedCompletions([]string{string(connect.ViaLXD)}, cobra.ShellCompDirectiveNoFileComp))
 	command.RunE = asRoot(func(ctx context.Context, args []string) error {
 		if len(args)+len(maps) == 0 {
 			return a.listConnections()
 		}
 		invoker := connect.FindInvoker()
-		c, err := connectionFor(ctx, invoker, args, maps)
+		c, err := connectionFor(ctx, invoker, args, maps, via)
 		switch c.Persistent = persist; {
 		case err != nil:
 			return err
@@ -165,7 +92,7 @@ JUJU_DATA and proxy settings. With no arguments, it lists the connections.`,
 	return command
 }
 
-func connectionFor(ctx context.Context, invoker connect.Invoker, args, maps []string) (connect.Connection, error) {
+func connectionFor(ctx context.Context, invoker connect.Invoker, args, maps []string, via connect.Via) (connect.Connection, error) {
 	if len(maps) > 0 {
 		redirects, err := connect.ParseMaps(ctx, maps)
 		return connect.ForMaps(redirects), err
@@ -175,7 +102,7 @@ func connectionFor(ctx context.Context, invoker connect.Invoker, args, maps []st
 		return connect.Connection{}, err
 	}
 	remote, err := lxd.FindRemote(remotes, args[0])
-	return connect.ToRemote(remote), err
+	return connect.ToRemote(remote, via), err
 }
 
 // connectFor runs a command under a connection. Standard output and the exit code are the command's.
@@ -232,58 +159,6 @@ func completeRemotes(_ *cobra.Command, args []string, _ string) ([]string, cobra
 		names = append(names, remote.Name)
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp
-}
-
-// disconnected is the connections that were ended.
-type disconnected struct {
-	Ended []string `json:"ended"`
-}
-
-func (d disconnected) String() string {
-	if len(d.Ended) == 0 {
-		return "There was no such connection.\n"
-	}
-	return "Disconnected from " + strings.Join(d.Ended, ", ") + ".\n"
-}
-
-func (a *app) disconnectCommand() *cobra.Command {
-	var maps []string
-	command := &cobra.Command{
-		Use:               "disconnect [REMOTE | --map ADDRESS:PORT=HOST:PORT...]",
-		Short:             "End a connection, or all of them",
-		Example:           "  sudo hostnet disconnect my-remote\n  sudo hostnet disconnect",
-		Args:              cobra.MaximumNArgs(1),
-		ValidArgsFunction: completeRemotes,
-		RunE: asRoot(func(ctx context.Context, args []string) error {
-			redirects, err := connect.ParseMaps(ctx, maps)
-			if err != nil {
-				return err
-			}
-			unmapped, err := connect.Unmap(ctx, redirects)
-			if err != nil {
-				return err
-			}
-			closed, err := connect.Close(ctx, func(c connect.Connection) bool {
-				if c.Remote != nil && len(args) > 0 {
-					return c.Remote.Name == strings.TrimSuffix(args[0], ":")
-				}
-				return len(args)+len(maps) == 0
-			})
-			if err != nil {
-				return err
-			}
-			result := disconnected{Ended: []string{}}
-			for _, redirect := range unmapped {
-				result.Ended = append(result.Ended, redirect.String())
-			}
-			for _, c := range closed {
-				result.Ended = append(result.Ended, c.String())
-			}
-			return a.print(result)
-		}),
-	}
-	command.Flags().StringArrayVar(&maps, "map", nil, "end only this `ADDRESS:PORT=HOST:PORT`; repeatable")
-	return command
 }
 
 func (a *app) followCommand() *cobra.Command {

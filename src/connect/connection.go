@@ -1,5 +1,6 @@
 // Package connect is the client half: it makes a controller's own address work
-// on this machine and in its containers, by DNAT to the ports of the controller's host.
+// on this machine and in its containers, by DNAT to the ports of the controller's host,
+// or to a relay that carries each connection inside the LXD API.
 package connect
 
 import (
@@ -11,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"lxd-hostnet/src/host/file"
@@ -28,11 +30,33 @@ const (
 	persistentDir = "/var/lib/hostnet-connect"
 )
 
+// Via is the way that a connection takes to a remote's instances.
+type Via string
+
+// The ways.
+const (
+	ViaForwards Via = "" // the ports that the host forwards
+	ViaLXD      Via = "lxd"
+)
+
+// ParseVia reads the value of --via.
+func ParseVia(text string) (Via, error) {
+	if via := Via(strings.ToLower(strings.TrimSpace(text))); via == ViaForwards || via == ViaLXD {
+		return via, nil
+	}
+	return "", &spec.Error{Option: "--via", Entry: text, Cause: "no such way", Fix: "write --via lxd, or leave it out to use the host's forwards"}
+}
+
 // Connection is one `hostnet connect`: to a remote, or for fixed maps.
 type Connection struct {
 	Version int         `json:"version"`
 	ID      string      `json:"id"`
 	Remote  *lxd.Remote `json:"remote,omitempty"`
+	Via     Via         `json:"via,omitempty"`
+	// Routes is the instances that ViaLXD reached at the last look.
+	Routes []Route `json:"routes,omitempty"`
+	// Relaying means that the connection's unit has taken it up.
+	Relaying bool `json:"relaying,omitempty"`
 	// Redirects is the fixed maps, or the remote's last answer, which serves while it is silent.
 	Redirects  []mapping.Redirect `json:"redirects"`
 	Persistent bool               `json:"persistent"`
@@ -40,11 +64,13 @@ type Connection struct {
 	Holder int `json:"holder,omitempty"`
 	// Tables did not exist before, and go with the connection if they are unused then.
 	Tables []rules.TableID `json:"tables,omitempty"`
+
+	relay *relay // in the process that serves ViaLXD
 }
 
 // ToRemote is the connection that follows a remote.
-func ToRemote(remote lxd.Remote) Connection {
-	return Connection{ID: idFor("remote " + remote.Name), Remote: &remote}
+func ToRemote(remote lxd.Remote, via Via) Connection {
+	return Connection{ID: idFor("remote " + remote.Name), Remote: &remote, Via: via}
 }
 
 // ForMaps is the connection for fixed maps.
@@ -64,6 +90,9 @@ func (c Connection) String() string {
 
 // Arguments is what `hostnet connect` takes to make this connection.
 func (c Connection) Arguments() string {
+	if c.Via == ViaLXD {
+		return spec.ShellWord(c.Remote.Name) + " --via lxd"
+	}
 	if c.Remote != nil {
 		return spec.ShellWord(c.Remote.Name)
 	}
@@ -73,7 +102,7 @@ func (c Connection) Arguments() string {
 // Covers reports whether c does all that other does.
 func (c Connection) Covers(other Connection) bool {
 	if other.Remote != nil {
-		return c.Remote != nil && c.Remote.URL == other.Remote.URL && c.Remote.Project == other.Remote.Project
+		return c.Remote != nil && c.Remote.URL == other.Remote.URL && c.Remote.Project == other.Remote.Project && (c.Via == other.Via || c.Via == ViaLXD)
 	}
 	return !slices.ContainsFunc(other.Redirects, func(r mapping.Redirect) bool { return !slices.Contains(c.Redirects, r) })
 }

@@ -22,6 +22,12 @@ func (c *Connection) refresh(ctx context.Context) (skipped []error, err error) {
 	if c.Remote == nil {
 		return nil, nil
 	}
+	if c.relay != nil {
+		err = c.relay.refresh(ctx)
+		c.relay.prune()
+		c.Routes = c.relay.current().routes
+		return c.relay.troubles(), err
+	}
 	redirects, skipped, err := ask(ctx, *c.Remote)
 	if err == nil {
 		c.Redirects = redirects
@@ -40,7 +46,7 @@ func (c *Connection) follow(ctx context.Context, observe Observer) {
 	}
 	said := ""
 	for {
-		before := c.Redirects
+		before := *c
 		skipped, err := c.refresh(ctx)
 		trouble := errors.Join(append(skipped, err, c.load(ctx), c.save())...)
 		if ctx.Err() != nil {
@@ -50,7 +56,7 @@ func (c *Connection) follow(ctx context.Context, observe Observer) {
 		if trouble != nil {
 			saying = trouble.Error()
 		}
-		if saying != said || !slices.Equal(before, c.Redirects) {
+		if saying != said || !slices.Equal(before.Redirects, c.Redirects) || !slices.Equal(before.Routes, c.Routes) {
 			observe(*c, trouble)
 		}
 		said = saying
@@ -63,13 +69,28 @@ func (c *Connection) follow(ctx context.Context, observe Observer) {
 	}
 }
 
-// Follow serves a stored connection until ctx ends. It is what the connection's unit runs.
+// startRelay gives a connection through the LXD API its relay, in this process.
+func (c *Connection) startRelay(ctx context.Context) (stop func()) {
+	if c.Via != ViaLXD {
+		return func() {}
+	}
+	c.relay = newRelay(ctx, *c.Remote)
+	return c.relay.stop
+}
+
+// Follow serves a stored connection until ctx ends. It is what the connection's unit runs, or a held one's sweeper.
 func Follow(ctx context.Context, path string, observe Observer) error {
 	c, err := load(path)
 	if err != nil {
 		return err
 	}
-	observe(c, c.load(ctx)) // at boot, the last answer serves until the remote gives one
+	if c.Holder != 0 {
+		return c.sweep(ctx)
+	}
+	defer c.startRelay(ctx)()
+	if c.Relaying = c.relay != nil; !c.Relaying {
+		observe(c, c.load(ctx)) // at boot, the last answer serves until the remote gives one
+	}
 	c.follow(ctx, observe)
 	return nil
 }

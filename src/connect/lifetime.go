@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"lxd-hostnet/src/host/service"
 	"lxd-hostnet/src/mapping"
+	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
@@ -85,13 +87,30 @@ func Open(ctx context.Context, c Connection, observe Observer) error {
 			Fix:   "hold the connection for a command instead, as in `hostnet connect REMOTE -- bash`",
 		}
 	}
+	defer c.startRelay(ctx)() // it serves until the unit's takes over
 	if err := c.start(ctx, observe); err != nil {
 		return err
 	}
-	if err := c.serve(ctx); err != nil {
+	err := c.serve(ctx)
+	if err == nil && c.relay != nil {
+		err = c.awaitRelay(ctx)
+	}
+	if err != nil {
 		return errors.Join(err, c.close(context.WithoutCancel(ctx)))
 	}
 	return nil
+}
+
+// awaitRelay waits until the rules lead to the relay of the connection's unit.
+func (c Connection) awaitRelay(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for ; ctx.Err() == nil; news.Sleep(ctx, 50*time.Millisecond) {
+		if latest, err := load(c.path()); err != nil || latest.Relaying {
+			return err
+		}
+	}
+	return fmt.Errorf("%[1]s did not take the connection up (%[2]w); see `journalctl -u %[1]s`", c.unit().Name, ctx.Err())
 }
 
 // serve starts the unit that follows the connection, where there is systemd.
@@ -111,17 +130,27 @@ func (c Connection) serve(ctx context.Context) error {
 // Hold keeps a connection in force while work runs.
 func Hold(ctx context.Context, c Connection, observe Observer, work func() error) error {
 	c.ID, c.Holder = idFor("held by "+strconv.Itoa(os.Getpid())), os.Getpid()
+	defer c.startRelay(ctx)()
 	if err := c.start(ctx, observe); err != nil {
 		return err
 	}
 	// An interrupt is for the work to act on, and it may need the connection to wind down.
 	ctx = context.WithoutCancel(ctx)
+	dismiss, err := c.startSweeper(ctx)
+	if err != nil {
+		return errors.Join(err, c.close(ctx))
+	}
+	defer dismiss()
 	following, stop := context.WithCancel(ctx)
 	var follower sync.WaitGroup
 	follower.Go(func() { c.follow(following, observe) })
-	err := work()
+	err = work()
 	stop()
 	follower.Wait()
+	if c.relay != nil {
+		c.relay.drain()                                // while the rules still carry the command's last bytes
+		observe(c, errors.Join(c.relay.troubles()...)) // a short command ends before the follower's next look
+	}
 	return errors.Join(err, c.close(ctx))
 }
 

@@ -1,11 +1,15 @@
 package connect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"net/netip"
 	"os/exec"
 	"slices"
+	"strconv"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/firewall"
@@ -44,15 +48,64 @@ func (c Connection) table(family rules.Family, bridges []string) *rules.Table {
 	return table
 }
 
+// relayTable sends what the routing catches to the relay's doors.
+func (c Connection) relayTable(family rules.Family, routing routing, ports map[door]int) *rules.Table {
+	owner := rules.Client(c.ID)
+	table, catch, relay := rules.NewTable(natOf(family), owner), owner.Chain("CATCH"), owner.Chain("RELAY")
+	own := ports[door{family: family}]
+	if own == 0 {
+		return table
+	}
+	add := func(prefixes []netip.Prefix, target string) {
+		for _, prefix := range prefixes {
+			if family.Has(prefix.Addr()) {
+				table.Add(catch, "-d", prefix.String(), "-j", target)
+			}
+		}
+	}
+	add(routing.spared, "RETURN")
+	add(routing.caught, relay)
+	table.Hook("OUTPUT", catch)
+	guests := owner.Chain("GUESTS")
+	for _, d := range slices.SortedFunc(maps.Keys(ports), func(a, b door) int { return cmp.Compare(a.bridge, b.bridge) }) {
+		if d.family == family && d.bridge != "" {
+			table.Add(guests, "-i", d.bridge, "-j", catch)
+			table.Add(relay, "-i", d.bridge, "-p tcp -j REDIRECT --to-ports", strconv.Itoa(ports[d]))
+		}
+	}
+	table.Add(relay, "-p tcp -j REDIRECT --to-ports", strconv.Itoa(own))
+	if len(table.Chains[guests]) > 0 {
+		table.Hook("PREROUTING", guests)
+	}
+	return table
+}
+
 // load puts the connection's redirects in force, and notes the tables that this creates.
 func (c *Connection) load(ctx context.Context) error {
 	bridges, err := observeGuestBridges()
 	if err != nil {
 		return err
 	}
+	if c.relay == nil {
+		return c.loadTables(ctx, func(family rules.Family) *rules.Table { return c.table(family, bridges) }, func(flow facts.Flow) bool {
+			return slices.ContainsFunc(c.Redirects, func(r mapping.Redirect) bool { return r.From == flow.Dialled && r.To != flow.Server })
+		})
+	}
+	routing := c.relay.current()
+	ports, err := c.relay.listen(routing, bridges)
+	if err != nil {
+		return err
+	}
+	return c.loadTables(ctx, func(family rules.Family) *rules.Table { return c.relayTable(family, routing, ports) }, func(flow facts.Flow) bool {
+		return flow.Server == flow.Dialled && routing.catches(flow.Dialled.Addr())
+	})
+}
+
+// loadTables loads each family's table. If that changes anything, it clears the attempts that went astray.
+func (c *Connection) loadTables(ctx context.Context, table func(rules.Family) *rules.Table, astray func(facts.Flow) bool) error {
 	changed := false
 	for _, family := range link.Families() {
-		want := c.table(family, bridges)
+		want := table(family)
 		dump, err := firewall.Read(ctx, family)
 		if err != nil && !want.Empty() {
 			return err
@@ -72,9 +125,7 @@ func (c *Connection) load(ctx context.Context) error {
 		return nil
 	}
 	// Juju may be dialling already, and its retransmissions would follow the first packet into the void.
-	return firewall.Forget(func(flow facts.Flow) bool {
-		return !flow.Open && slices.ContainsFunc(c.Redirects, func(r mapping.Redirect) bool { return r.From == flow.Dialled && r.To != flow.Server })
-	})
+	return firewall.Forget(func(flow facts.Flow) bool { return !flow.Open && astray(flow) })
 }
 
 // unload removes an owner's chains, and then those of the tables that nobody uses.

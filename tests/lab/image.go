@@ -155,7 +155,7 @@ func (l *Lab) writeSharedLayer(ctx context.Context, from images, hostnet string)
 	return shared.write(l.path("shared"), idBase)
 }
 
-// packGuestImage writes an LXD image of busybox and labnet, and returns its path.
+// packGuestImage writes an LXD image of busybox, labnet and a small python3, and returns its path.
 func (l *Lab) packGuestImage(ctx context.Context, from images) (string, error) {
 	busybox := filepath.Join(from.root, "bin/busybox")
 	applets, err := output(exec.CommandContext(ctx, busybox, "--list"), "list the applets of busybox")
@@ -184,6 +184,9 @@ func (l *Lab) packGuestImage(ctx context.Context, from images) (string, error) {
 		if applet != "busybox" {
 			files["rootfs/bin/"+applet] = file{target: "busybox"}
 		}
+	}
+	if err := addPython(ctx, files, from.root); err != nil {
+		return "", err
 	}
 	if err := files.write(l.path("guest"), 0); err != nil {
 		return "", err

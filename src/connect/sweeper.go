@@ -1,0 +1,38 @@
+package connect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"syscall"
+)
+
+// startSweeper starts the process that ends a held connection if its holder is killed.
+// It learns of that from the end of its input.
+func (c Connection) startSweeper(ctx context.Context) (dismiss func(), err error) {
+	sweeper := exec.CommandContext(ctx, "/proc/self/exe", "follow", c.path())
+	sweeper.Args[0], sweeper.SysProcAttr = "hostnet", &syscall.SysProcAttr{Setsid: true}
+	if _, err = sweeper.StdinPipe(); err == nil {
+		err = sweeper.Start()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("start the process that cleans up after a kill: %w", err)
+	}
+	return func() {
+		_ = sweeper.Process.Kill()
+		_ = sweeper.Wait()
+	}, nil
+}
+
+// sweep is what that process does.
+func (c Connection) sweep(ctx context.Context) error {
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	if _, err := os.Stat(c.path()); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return c.close(context.WithoutCancel(ctx))
+}
