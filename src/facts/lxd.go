@@ -29,6 +29,7 @@ type LXDForward struct {
 	Holder    string      `json:"holder"`
 	Userspace bool        `json:"userspace,omitempty"` // a socket on the host, not a translation
 	Stopped   bool        `json:"stopped,omitempty"`   // its instance does not run
+	Network   string      `json:"network,omitempty"`   // of a network forward
 }
 
 // Instance is a container or a virtual machine.

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
@@ -123,7 +124,12 @@ func (p *planner) directTargets(forward Forward) []netip.Addr {
 
 // switchingBridges lists those whose frames pass through iptables, by our doing or on the mode's network.
 func (p *planner) switchingBridges() []string {
-	bridges := p.inspectedBridges()
+	bridges := slices.DeleteFunc(p.inspectedBridges(), func(bridge string) bool {
+		// Where someone else had that on, a drop is what they want for that bridge.
+		name := facts.FilterSwitches(bridge)[0]
+		theirs := p.host.BridgeNetfilter || p.host.Switches[name] && !slices.Contains(p.memory.Originals.Switches, name)
+		return theirs && bridge != p.Attachment.Parent
+	})
 	parent := p.Attachment.Parent
 	switched := p.Attachment.Mode == spec.Fan && rules.CanName(parent) || p.Attachment.Mode == spec.Bridge && slices.Contains(p.shared, parent)
 	if p.host.BridgeNetfilter && switched && !slices.Contains(bridges, parent) {

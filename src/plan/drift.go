@@ -51,22 +51,26 @@ func (p *planner) keep(subject string, how upkeep, want any, plan func()) {
 	if p.host.Now.Sub(item.At) > calm {
 		item.Repairs, item.At = 0, time.Time{}
 	}
+	drifted, retried := item.Digest == digest, item.Pending == digest
 	switch {
 	case len(p.Steps) == planned:
-		item.Digest = digest
-	case item.Digest != digest && how == restored:
+		item.Digest, item.Pending = digest, ""
+	case !drifted && how == restored:
 		takeBack()
-	case item.Digest != digest:
-		item.Digest = ""
+	case !drifted && !retried:
+		item.Digest, item.Pending = "", digest
 	case p.insists():
 		item.Repairs, item.At = 0, time.Time{}
-	case how != vital && (p.config.Spec.Drift == spec.ReportDrift || p.host.Now.Before(item.At.Add(backOff(item.Repairs)))):
+	case how != vital && (drifted && p.config.Spec.Drift == spec.ReportDrift || p.host.Now.Before(item.At.Add(backOff(item.Repairs)))):
 		p.Held = append(p.Held, takeBack()...)
 	default:
-		item.Repairs, item.At = item.Repairs+1, p.host.Now.UTC()
-		p.Memory.Repairs++
+		if item.Repairs, item.At = item.Repairs+1, p.host.Now.UTC(); drifted {
+			p.Memory.Repairs++
+		}
 	}
-	if item.Repairs > freeRepairs {
+	if item.Repairs > freeRepairs && item.Pending != "" {
+		p.report(Warning, spec.Error{Cause: "attempts to set up " + subject + " keep failing, and back off", Fix: "see why with `hostnet apply`"})
+	} else if item.Repairs > freeRepairs {
 		// It comes first, since a status line has room for one warning.
 		p.Problems = slices.Insert(p.Problems, 0, Problem{Warning, spec.Error{
 			Option: spec.Drift, Cause: "something keeps undoing our repair of " + subject,

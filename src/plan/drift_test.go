@@ -50,3 +50,15 @@ func TestRepairsBackOffWhileSomethingUndoesThemAndThenCalmDown(t *testing.T) {
 	whole.Now = flushed.Now.Add(calm + time.Second)
 	assert.Empty(t, Repair(st, whole).Problems)
 }
+
+func TestAStepThatNeverTakesEffectBacksOffToo(t *testing.T) {
+	st := state.State{Config: config(toWeb + "drift=report")}
+	for range freeRepairs + 2 {
+		p := Repair(st, host(web()))
+		assert.Contains(t, outline(p.Steps), "nat")
+		st.Memory = p.Memory
+	}
+	p := Repair(st, host(web()))
+	assert.Equal(t, []string{"nat"}, outline(p.Held))
+	assert.Contains(t, p.Problems[0].Cause, "keep failing")
+}

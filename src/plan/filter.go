@@ -175,7 +175,7 @@ func (f firewall) guardProxies(table *rules.Table) {
 	for _, proxy := range f.inventory.Forwards {
 		// While its instance is stopped, or was when LXD last answered, the port may be one of the host's own services.
 		hosts := proxy.Stopped && slices.ContainsFunc(f.host.Listeners, func(l facts.Listener) bool {
-			return l.Overlaps(proxy.Listen) && l.Program != "lxd"
+			return l.Overlaps(proxy.Listen) && l.Program != facts.ProxyProgram
 		})
 		if !proxy.Userspace || hosts || proxy.Listen.Specific() && !f.family.Has(proxy.Listen.Address) {
 			continue

@@ -113,8 +113,10 @@ func (p *planner) obstacle(f Forward, ports portBook) *spec.Error {
 	if f.isSpare() {
 		return nil
 	}
-	if f.instance.VM && p.config.Spec.ExposeMethod == spec.ProxyUserspace {
-		return &spec.Error{Cause: "LXD has no userspace proxy for the virtual machine " + f.Target.String(), Fix: "use expose-method=proxy or dnat"}
+	if p.isProxied(f) {
+		if problem := p.proxyObstacle(f); problem != nil {
+			return problem
+		}
 	}
 	if f.Listen.Specific() && !f.instance.Ref.IsZero() && !slices.Contains(p.inventory.local, f.Listen.Address) {
 		return &spec.Error{Cause: "this host does not have the address " + f.Listen.Address.String(), Fix: "use one that it has, or leave the address out"}

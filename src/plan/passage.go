@@ -41,7 +41,11 @@ func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Se
 	if !others.Drops() {
 		return
 	}
-	reported := map[trace.Place]bool{}
+	type finding struct {
+		rule     trace.Place
+		severity Severity
+	}
+	reported := map[finding]bool{}
 	for _, way := range slices.Concat(p.forwardPassages(), p.networkPassages()) {
 		var verdict trace.Verdict
 		for _, sample := range way.samples {
@@ -49,15 +53,13 @@ func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Se
 				break
 			}
 		}
-		if !verdict.Dropped || reported[verdict.Rule] {
-			continue
-		}
-		reported[verdict.Rule] = true
-		fix := fmt.Sprintf("run `%s`, and keep that rule", verdict.Remedy)
+		cause, found := fmt.Sprintf("%s drops %s", verdict.Rule, way.what), finding{verdict.Rule, way.severity}
 		if verdict.Doubt != nil {
-			p.report(Warning, spec.Error{Cause: fmt.Sprintf("%s drops %s, unless %s lets it pass", verdict.Rule, way.what, verdict.Doubt), Fix: fix})
-		} else {
-			p.report(way.severity, spec.Error{Cause: fmt.Sprintf("%s drops %s", verdict.Rule, way.what), Fix: fix})
+			cause, found.severity = fmt.Sprintf("%s, unless %s lets it pass", cause, verdict.Doubt), Warning
+		}
+		if verdict.Dropped && !reported[found] {
+			reported[found] = true
+			p.report(found.severity, spec.Error{Cause: cause, Fix: fmt.Sprintf("run `%s`, and keep that rule", verdict.Remedy)})
 		}
 	}
 }

@@ -110,7 +110,7 @@ func (p *planner) whyNoNAT(instance facts.Instance, target netip.Addr) string {
 		return ""
 	case target.Is6():
 		return "its IPv6 address is not static, and pinning one would replug its NIC"
-	case slices.ContainsFunc(nic.Static, netip.Addr.Is4) && instance.AddressPin.Device != nic.Device:
+	case slices.ContainsFunc(nic.Static, func(addr netip.Addr) bool { return addr.Is4() && addr != instance.AddressPin.Address }):
 		return "it does not use the address that LXD assigns it"
 	case nic.Type != facts.Bridged || at < 0 || p.inventory.Networks[at].NoDHCP:
 		return "LXD does not give out the addresses of " + nic.Parent + ", so it can't pin one"
@@ -143,19 +143,18 @@ func (p *planner) planProxies() {
 			continue
 		}
 		want := p.wantedProxies(instance, byInstance[instance.Ref])
-		have := SetProxies{Instance: instance.Ref, Proxies: instance.Proxies, Pin: instance.AddressPin}
-		if want.Pin.Device != "" && want.Pin != have.Pin {
+		if want.Pin.Device != "" && want.Pin != instance.AddressPin {
 			p.note("NAT mode pins %s on %s of %s alone. Its NIC is not replugged, and the pin goes with the forward.", want.Pin.Address, want.Pin.Device, instance.Ref)
 		}
-		p.keep("the proxy devices of "+instance.Ref.String(), ordinary, want, func() {
+		p.keep("the proxy devices of "+instance.Ref.String(), ordinary, []any{instance.ID(), want}, func() {
 			for _, proxy := range want.Proxies {
-				if instance.Running && slices.Contains(have.Proxies, proxy) && !p.carries(instance, proxy) {
+				if instance.Running && slices.Contains(instance.Proxies, proxy) && !p.carries(instance, proxy) {
 					want.Restart = append(want.Restart, proxy.Name)
 				}
 			}
 			pinLost := want.Pin.Device != "" && !slices.Contains(instance.NICs[0].Static, want.Pin.Address)
-			if !slices.Equal(want.Proxies, have.Proxies) || want.Pin != have.Pin || pinLost || len(want.Restart) > 0 {
-				p.add(want, have)
+			if !slices.Equal(want.Proxies, instance.Proxies) || want.Pin != instance.AddressPin || pinLost || len(want.Restart) > 0 {
+				p.Steps = append(p.Steps, want) // Deferred, so it needs no undo
 			}
 		})
 	}
@@ -164,11 +163,13 @@ func (p *planner) planProxies() {
 func (p *planner) wantedProxies(instance facts.Instance, forwards []Forward) SetProxies {
 	want := SetProxies{Instance: instance.Ref}
 	for _, forward := range forwards {
-		want.Proxies = append(want.Proxies, forward.proxies...)
+		for _, proxy := range forward.proxies {
+			if p.isInPlace(forward, proxy) || !p.heldElsewhere(instance, proxy) {
+				want.Proxies = append(want.Proxies, proxy)
+			}
+		}
 		for _, proxy := range instance.Proxies {
-			// While the instance is away, a device stays unless it could stop it from starting.
-			serves := proxy.Listen.Protocol == forward.Listen.Protocol && proxy.Listen.Ports == forward.Listen.Ports && forward.Listen.Overlaps(proxy.Listen)
-			if len(forward.proxies) == 0 && serves && (!proxy.Listen.Specific() || slices.Contains(p.inventory.local, proxy.Listen.Address)) {
+			if len(forward.proxies) == 0 && proxy.Listen.Ports == forward.Listen.Ports && forward.Listen.Overlaps(proxy.Listen) && p.mayStay(instance, proxy) {
 				want.Proxies = append(want.Proxies, proxy)
 			}
 		}
@@ -176,14 +177,52 @@ func (p *planner) wantedProxies(instance facts.Instance, forwards []Forward) Set
 	slices.SortFunc(want.Proxies, func(a, b facts.Proxy) int { return cmp.Compare(a.Name, b.Name) })
 	want.Proxies = slices.Compact(want.Proxies)
 	for _, proxy := range want.Proxies {
-		if !proxy.NAT || !proxy.Target.Is4() || len(instance.NICs) == 0 {
-			continue
-		}
-		if nic := instance.NICs[0]; instance.AddressPin.Device == nic.Device || !slices.Contains(nic.Static, proxy.Target) {
-			want.Pin = facts.AddressPin{Device: nic.Device, Address: proxy.Target}
+		if proxy.NAT && proxy.Target.Is4() && (instance.AddressPin.Address == proxy.Target || !slices.Contains(instance.NICs[0].Static, proxy.Target)) {
+			want.Pin = facts.AddressPin{Device: instance.NICs[0].Device, Address: proxy.Target}
 		}
 	}
 	return want
+}
+
+// heldElsewhere reports whether another instance has yet to give the port up. The next plan adds the device.
+func (p *planner) heldElsewhere(instance facts.Instance, proxy facts.Proxy) bool {
+	return slices.ContainsFunc(p.inventory.Instances, func(other facts.Instance) bool {
+		return other.Ref != instance.Ref && other.Running && slices.ContainsFunc(other.Proxies, func(theirs facts.Proxy) bool { return theirs.Listen.Overlaps(proxy.Listen) })
+	})
+}
+
+// mayStay reports whether the device of an instance that is away, and its pin, would let it start.
+func (p *planner) mayStay(instance facts.Instance, proxy facts.Proxy) bool {
+	if proxy.Edited || proxy.Listen.Specific() && !slices.Contains(p.inventory.local, proxy.Listen.Address) {
+		return false
+	}
+	if !proxy.NAT {
+		return true
+	}
+	if len(instance.NICs) == 0 || !slices.Contains(instance.NICs[0].Static, proxy.Target) {
+		return false
+	}
+	nic := instance.NICs[0]
+	renumbered := nic.Type == facts.Bridged && p.ipv4Of(nic.Parent).IsValid() && !p.inventory.subnet(nic, proxy.Target).IsValid()
+	return !renumbered
+}
+
+// proxyObstacle says why LXD would refuse a forward's devices.
+func (p *planner) proxyObstacle(f Forward) *spec.Error {
+	method := p.config.Spec.ExposeMethod
+	if f.instance.VM && method == spec.ProxyUserspace {
+		return &spec.Error{Cause: "LXD has no userspace proxy for the virtual machine " + f.Target.String(), Fix: "use expose-method=proxy or dnat"}
+	}
+	for _, other := range p.inventory.Forwards {
+		addr := other.Listen.Address
+		shares := func(listen spec.Listen) bool {
+			return listen.Address == addr || method == spec.Proxy && listen.Covers(addr)
+		}
+		if other.Network != "" && slices.Contains(p.inventory.local, addr) && slices.ContainsFunc(p.listens(f.Listen), shares) {
+			return &spec.Error{Cause: fmt.Sprintf("LXD allows no proxy device on %s, which %s has", addr, other.Holder), Fix: "use expose-method=dnat, or another address"}
+		}
+	}
+	return nil
 }
 
 // carries reports whether a device still has its socket, or its rules. LXD notices the loss of neither.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -8,6 +9,7 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
 )
 
 const proxied = "expose-method=proxy " + toWeb
@@ -46,4 +48,49 @@ func TestAStoppedInstanceIsEditedOnlyToFreeItsStart(t *testing.T) {
 	require.Len(t, withdrawals, 1)
 	assert.Empty(t, withdrawals[0].Proxies)
 	assert.Equal(t, facts.AddressPin{}, withdrawals[0].Pin)
+}
+
+func TestADeviceWaitsForTheCommitAndForItsPort(t *testing.T) {
+	const userspace = "expose-method=proxy-userspace "
+	first := build(userspace+toWeb, host(web()))
+	step := stepsOf[SetProxies](first.Steps)[0]
+	assert.True(t, Deferred(step))
+
+	holder := web()
+	holder.Proxies = step.Proxies
+	steps := stepsOf[SetProxies](next(first, userspace+"expose=8080 -> old:80", host(instance("old", "10.20.0.9"), holder)).Steps)
+	assert.Equal(t, []SetProxies{{Instance: holder.Ref}}, steps)
+}
+
+func TestADeviceOfAStoppedInstanceGoesRatherThanOverruleItsAddress(t *testing.T) {
+	first := build(proxied, host(web()))
+	given := stepsOf[SetProxies](first.Steps)[0]
+	for static, bridge := range map[string]string{"10.20.0.50": "10.20.0.1/24", "10.20.0.10": "10.30.0.1/24"} {
+		stopped := instance("web")
+		stopped.Running, stopped.Proxies, stopped.AddressPin, stopped.NICs[0].Static = false, given.Proxies, given.Pin, []netip.Addr{addr(static)}
+		h := host(stopped)
+		h.Links[1].Addresses[0] = netip.MustParsePrefix(bridge)
+		assert.Equal(t, []SetProxies{{Instance: stopped.Ref}}, stepsOf[SetProxies](next(first, proxied, h).Steps))
+	}
+}
+
+func TestADeviceEditedBeyondRecognitionIsStoredAndRemoved(t *testing.T) {
+	edited := web()
+	edited.Proxies = []facts.Proxy{{Name: "hostnet-tcp-8080", Edited: true}}
+	p := build(toWeb, host(edited))
+	assert.Equal(t, []string{"load-set", "nat", "set-proxies"}, outline(p.Steps))
+	stored := state.New()
+	stored.Memory = p.Memory
+	_, err := state.Decode(must(stored.Encode()))
+	assert.NoError(t, err)
+}
+
+func TestLXDsOwnSocketIsNotTakenForADeviceOfOurs(t *testing.T) {
+	const line = "expose-method=proxy-userspace expose=8443 -> web:443"
+	first := build(line, host(web()))
+	stopped := instance("web")
+	stopped.Running, stopped.Proxies = false, stepsOf[SetProxies](first.Steps)[0].Proxies
+	h := host(stopped)
+	serve(&h, "lxd", "8443")
+	assert.Equal(t, []string{"set-proxies"}, outline(next(first, line, h).Steps), "it is withdrawn, and the port is not filtered")
 }

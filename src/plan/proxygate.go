@@ -23,6 +23,9 @@ func (f firewall) gateProxies(table *rules.Table) {
 	open := map[facts.Proxy]spec.Ref{}
 	var closed []spec.Listen
 	for _, forward := range f.Forwards {
+		if f.isProxied(forward) && !forward.Withdrawn && len(forward.proxies) == 0 {
+			closed = append(closed, f.listens(forward.Listen)...) // its instance may bring a device along from elsewhere
+		}
 		for _, proxy := range forward.proxies {
 			if !f.isInPlace(forward, proxy) {
 				closed = append(closed, proxy.Listen)
@@ -36,10 +39,12 @@ func (f firewall) gateProxies(table *rules.Table) {
 	for _, instance := range f.inventory.Instances {
 		for _, proxy := range instance.Proxies {
 			// The port of a device that does not run may have become one of the host's own services.
-			hosts := slices.ContainsFunc(foreign, func(l facts.Listener) bool { return l.Overlaps(proxy.Listen) }) && (!proxy.NAT || !instance.Running)
+			overlaps := func(l facts.Listener) bool { return l.Overlaps(proxy.Listen) }
+			runs := instance.Running && (proxy.NAT || slices.ContainsFunc(f.host.Listeners, func(l facts.Listener) bool { return overlaps(l) && l.Program == facts.ProxyProgram }))
+			hosts := !runs && slices.ContainsFunc(foreign, overlaps)
 			// Nor does it harm a device that runs, as when its instance is a stopped copy of the target.
 			shadowed := !instance.Running && open[proxy] != spec.Ref{}
-			if open[proxy] != instance.Ref && !hosts && !shadowed {
+			if open[proxy] != instance.Ref && !hosts && !shadowed && !proxy.Listen.Ports.IsZero() {
 				closed = append(closed, proxy.Listen)
 			}
 		}
@@ -89,7 +94,7 @@ func (f firewall) gateLeaves(forward Forward, proxy facts.Proxy) (outside, insid
 func (p *planner) foreignListeners() []facts.Listener {
 	return slices.DeleteFunc(slices.Clone(p.host.Listeners), func(l facts.Listener) bool {
 		return slices.ContainsFunc(p.inventory.Instances, func(instance facts.Instance) bool {
-			return (l.Program == "lxd" || l.Program == "" && instance.Running) &&
+			return (l.Program == facts.ProxyProgram || l.Program == "" && instance.Running) &&
 				slices.ContainsFunc(instance.Proxies, func(proxy facts.Proxy) bool { return !proxy.NAT && proxy.Listen.Overlaps(l.Listen) })
 		})
 	})

@@ -61,7 +61,7 @@ func (p *planner) planBridgeRevival() {
 	bridge, exists := p.host.Link(own.Name)
 	nic, _ := p.host.Link(own.NIC)
 	files, _ := netplanFiles(p.host.Files)
-	if nic.Name == "" || len(nic.Addresses) > 0 || nic.Master != "" && nic.Master != own.Name || !exists && !netplan.Defines(files, own.Name) {
+	if nic.Name == "" || len(nic.Addresses) > 0 || nic.Master != "" && nic.Master != own.Name || !netplan.Defines(files, own.Name) {
 		return
 	}
 	ports := []string{own.NIC}

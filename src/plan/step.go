@@ -31,7 +31,7 @@ const (
 // at any moment, or puts back what was lost. Its failure undoes nothing, and the daemon tries again.
 func Optional(step Step) bool {
 	switch step.(type) {
-	case SetHairpin, SetInstanceKey, Unpin, RouteMacvlan, FixMTU, NoteMember, SetAlias, SetProxies, RestoreFile, RestoreUnits, ReviveBridge:
+	case SetHairpin, SetInstanceKey, Unpin, RouteMacvlan, FixMTU, NoteMember, SetAlias, RestoreFile, RestoreUnits, ReviveBridge:
 		return true
 	}
 	return Deferred(step)
@@ -40,19 +40,22 @@ func Optional(step Step) bool {
 // Matters reports whether the host is short of its config until a step has run.
 func Matters(step Step) bool {
 	switch step.(type) {
-	case SetProxies, RestoreFile, RestoreUnits, ReviveBridge:
+	case RestoreFile, RestoreUnits, ReviveBridge:
 		return true
 	}
 	return !Optional(step) || Deferred(step)
 }
 
-// Deferred reports whether a step waits for the commit: no instance may be created on a network that can still be rolled back.
+// Deferred reports whether a step waits for the commit. No instance may be created on a network that can
+// still be rolled back, and no proxy device may listen behind a filter that can.
 func Deferred(step Step) bool {
 	switch step := step.(type) {
 	case EditProfile:
 		return step.Switch != nil
 	case NoteMember:
 		return step.Note.Attachment != ""
+	case SetProxies:
+		return true
 	}
 	return false
 }

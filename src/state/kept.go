@@ -12,6 +12,8 @@ type Kept struct {
 type Item struct {
 	// Digest is of what it was last seen to be, rightly. It is empty while it is on its way to something new.
 	Digest string `json:"digest,omitempty"`
+	// Pending is of that new thing, so that attempts which keep failing back off too.
+	Pending string `json:"pending,omitempty"`
 	// Repairs counts those that came in quick succession, the last of them At.
 	Repairs int       `json:"repairs,omitempty"`
 	At      time.Time `json:"at,omitzero"`

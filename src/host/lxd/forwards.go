@@ -39,7 +39,7 @@ func networkForwards(server client.InstanceServer, networks []facts.LXDNetwork, 
 			}
 			for _, port := range ports {
 				for _, listen := range toListens(port.Protocol, forward.ListenAddress, port.ListenPort) {
-					taken = append(taken, facts.LXDForward{Listen: listen, Holder: "a network forward of " + network.Name})
+					taken = append(taken, facts.LXDForward{Listen: listen, Holder: "a network forward of " + network.Name, Network: network.Name})
 				}
 			}
 		}

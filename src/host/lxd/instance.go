@@ -146,10 +146,7 @@ func retryStale(attempt func() error) (err error) {
 func (dial Dialer) Mappings(ctx context.Context) (map[spec.Ref]string, error) {
 	published := map[spec.Ref]string{}
 	return published, dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
-		instances, err := server.GetInstances(client.GetInstancesArgs{AllProjects: true})
-		if api.StatusErrorCheck(err, http.StatusForbidden) {
-			instances, err = server.GetInstances(client.GetInstancesArgs{}) // a client restricted to its project
-		}
+		instances, err := visibleInstances(server)
 		for _, instance := range instances {
 			if text := instance.Config[mapping.Key]; text != "" && instance.StatusCode != api.Stopped {
 				published[refOf(instance)] = text

@@ -63,9 +63,7 @@ func toDevice(proxy facts.Proxy) map[string]string {
 func (dial Dialer) SetProxies(ctx context.Context, ref spec.Ref, proxies []facts.Proxy, pin facts.AddressPin, restart []string) error {
 	wanted := map[string]map[string]string{}
 	for _, proxy := range proxies {
-		if !proxy.Edited { // an undo can't bring back what someone made of it
-			wanted[proxy.Name] = toDevice(proxy)
-		}
+		wanted[proxy.Name] = toDevice(proxy)
 	}
 	err := dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
 		before := len(instance.Devices)

@@ -94,12 +94,17 @@ func programsByInode() map[string]string {
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, process := range processes {
 		name, _ := os.ReadFile(process + "/comm")
+		if string(name) == "lxd\n" {
+			if argv, _ := os.ReadFile(process + "/cmdline"); strings.Contains(string(argv), "\x00forkproxy\x00") {
+				name = []byte(facts.ProxyProgram)
+			}
+		}
 		descriptors, _ := os.ReadDir(process + "/fd")
 		for _, descriptor := range descriptors {
 			target, _ := os.Readlink(process + "/fd/" + descriptor.Name())
 			inode, isSocket := strings.CutPrefix(strings.TrimSuffix(target, "]"), "socket:[")
 			// systemd also holds the sockets of the services that it starts on demand.
-			if isSocket && (programs[inode] == "" || programs[inode] == "systemd") {
+			if isSocket && (programs[inode] == "" || programs[inode] == "systemd" || string(name) == facts.ProxyProgram) {
 				programs[inode] = strings.TrimSpace(string(name))
 			}
 		}
