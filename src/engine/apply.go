@@ -85,7 +85,17 @@ type runner interface {
 
 // repair undoes nothing when a step fails: what it had mended is closer to the config than what it found.
 func (e *Engine) repair(ctx context.Context, o *Outcome) error {
-	return errors.Join(e.converge(ctx, o, repairer{e, o}), e.Store.Save(o.State))
+	earlier := o.committed.Memory.Failures
+	err := e.converge(ctx, o, repairer{e, o})
+	if o.State.Memory.Failures = nil; len(o.Failures) == 0 && (o.Facts.LXD == nil || len(o.Plan.Held) > 0) && !o.State.Config.Idle() {
+		o.State.Memory.Failures = earlier // they were not tried this time
+	}
+	for _, failure := range o.Failures {
+		if o.State.NeedsService() {
+			o.State.Memory.Failures = append(o.State.Memory.Failures, failure.Error())
+		}
+	}
+	return errors.Join(err, e.Store.Save(o.State))
 }
 
 type repairer struct {

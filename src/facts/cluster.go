@@ -53,6 +53,7 @@ type LXDNetwork struct {
 	// External is whether outside machines are on the bridge too.
 	External bool         `json:"external,omitempty"`
 	Address  netip.Prefix `json:"address,omitzero"`  // its ipv4.address
+	NAT      bool         `json:"nat,omitempty"`     // for IPv4
 	NoDHCP   bool         `json:"no-dhcp,omitempty"` // for IPv4
 	Fan      Fan          `json:"fan,omitzero"`
 	// Unfinished means that its creation has not succeeded on every member.

@@ -38,6 +38,7 @@ func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Se
 		without = append(without, rules.NewTable(id, rules.Host))
 	}
 	others := trace.New(dump.With(append(without, accepts...)...), p.host.Firewall.Native, slices.Collect(maps.Values(sets)), p.inventory.local)
+	p.checkMasquerading(others)
 	if !others.Drops() {
 		return
 	}
@@ -59,7 +60,32 @@ func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Se
 		}
 		if verdict.Dropped && !reported[found] {
 			reported[found] = true
-			p.report(found.severity, spec.Error{Cause: cause, Fix: fmt.Sprintf("run `%s`, and keep that rule", verdict.Remedy)})
+			fix := fmt.Sprintf("run `%s`, and add that to the firewall's own config", verdict.Remedy)
+			if verdict.Rule.Rule != "" {
+				fix = "remove that rule, or " + fix
+			}
+			p.report(found.severity, spec.Error{Cause: cause, Fix: fix})
+		}
+	}
+}
+
+// checkMasquerading notices that a flush has taken LXD's own rules too.
+func (p *planner) checkMasquerading(others *trace.Firewall) {
+	served := p.servedBridges()
+	for _, network := range p.inventory.Networks {
+		own, outside := p.ipv4Of(network.Name), netip.AddrPortFrom(strangers[0], dnsPort)
+		if !network.NAT || !own.IsValid() || !slices.Contains(served, network.Name) || len(p.host.Firewall.Unread) > 0 {
+			continue
+		}
+		t := others.Translate(trace.Postrouting, trace.Connection{
+			Protocol: spec.UDP, Client: netip.AddrPortFrom(own.Next(), sampleClientPort), Dialled: outside, Server: outside,
+			From: trace.Side{Link: network.Name}, To: trace.Side{Link: p.linkOn(outside.Addr())},
+		})
+		if t.Rule == nil && t.Doubt == nil {
+			p.report(Warning, spec.Error{
+				Cause: "LXD's own masquerading for " + network.Name + " is gone, so its instances can't reach the outside",
+				Fix:   "have LXD load its rules again: `systemctl reload snap.lxd.daemon`, or `systemctl restart lxd`",
+			})
 		}
 	}
 }

@@ -90,12 +90,11 @@ func (f firewall) gateLeaves(forward Forward, proxy facts.Proxy) (outside, insid
 	return outside, inside
 }
 
-// foreignListeners lists the host's sockets, other than those of our own devices.
+// foreignListeners lists the host's sockets, other than those of proxy devices, which LXD tells us of.
 func (p *planner) foreignListeners() []facts.Listener {
 	return slices.DeleteFunc(slices.Clone(p.host.Listeners), func(l facts.Listener) bool {
-		return slices.ContainsFunc(p.inventory.Instances, func(instance facts.Instance) bool {
-			return (l.Program == facts.ProxyProgram || l.Program == "" && instance.Running) &&
-				slices.ContainsFunc(instance.Proxies, func(proxy facts.Proxy) bool { return !proxy.NAT && proxy.Listen.Overlaps(l.Listen) })
+		return l.Program == facts.ProxyProgram || l.Program == "" && slices.ContainsFunc(p.inventory.Instances, func(instance facts.Instance) bool {
+			return instance.Running && slices.ContainsFunc(instance.Proxies, func(proxy facts.Proxy) bool { return !proxy.NAT && proxy.Listen.Overlaps(l.Listen) })
 		})
 	})
 }

@@ -72,6 +72,7 @@ const (
 	InForce   ForwardState = "in force"
 	Pending   ForwardState = "waiting for its instance"
 	NoDevice  ForwardState = "waiting for its proxy device"
+	Drifted   ForwardState = "its rules have drifted"
 	Withdrawn ForwardState = "withdrawn"
 )
 
@@ -105,6 +106,15 @@ func NewStatus(o engine.Outcome, service engine.ServiceState) Status {
 		Controllers: controllers(o), Forwards: forwards(o), Problems: problems(o), Drift: steps(slices.Concat(o.Plan.Steps, o.Plan.Held)),
 		Firewall: Firewall{o.Facts.Firewall.Backend, o.Facts.Firewall.Mixed(), listOf(o.Plan.Accepts)},
 	}
+	drifted := slices.ContainsFunc(slices.Concat(o.Plan.Steps, o.Plan.Held), func(step plan.Step) bool {
+		load, is := step.(plan.LoadTable)
+		return is && load.Table.ID.Name == rules.NAT
+	})
+	for i, forward := range status.Forwards {
+		if drifted && forward.State == InForce && slices.Contains(forward.Methods, spec.DNAT) {
+			status.Forwards[i].State = Drifted
+		}
+	}
 	if o.State.Charm.Manages() {
 		status.ManagedBy = o.State.Charm.Units[0].Name
 	}
@@ -125,11 +135,18 @@ func NewStatus(o engine.Outcome, service engine.ServiceState) Status {
 func listOf[T any](items []T) []T { return append([]T{}, items...) }
 
 func problems(o engine.Outcome) []plan.Problem {
-	all := listOf(o.Plan.Problems)
+	var failures []string
 	for _, failure := range o.Failures {
-		all = append(all, plan.Problem{Severity: plan.Warning, Error: spec.Error{Cause: failure.Error()}})
+		failures = append(failures, failure.Error())
 	}
-	return all
+	if len(failures) == 0 && len(o.Plan.Steps)+len(o.Plan.Held) > 0 && !o.Reconfigures {
+		failures = o.State.Memory.Failures
+	}
+	all := []plan.Problem{}
+	for _, failure := range failures {
+		all = append(all, plan.Problem{Severity: plan.Warning, Error: spec.Error{Cause: failure}})
+	}
+	return append(all, o.Plan.Problems...)
 }
 
 func forwards(o engine.Outcome) []Forward {

@@ -53,6 +53,8 @@ type Memory struct {
 	Direct    map[netip.Addr]bool `json:"direct,omitempty"`
 	Originals Originals           `json:"originals,omitzero"`
 	Kept      Kept                `json:"kept,omitzero"`
+	// Failures is why the last attempts at optional steps failed, for a status to show.
+	Failures []string `json:"failures,omitempty"`
 	// Repairs counts those of drift.
 	Repairs uint64 `json:"repairs,omitempty"`
 }

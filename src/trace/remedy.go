@@ -22,10 +22,14 @@ func (b base) remedy(p *packet) string {
 		return fmt.Sprintf(pick("-i %s -o %s", "iifname %s oifname %s"), link(in.Link), link(out.Link))
 	}
 	answers := pick("-m conntrack --ctstate ESTABLISHED,RELATED", "ct state established,related")
+	translated := pick("-m conntrack --ctstate DNAT", "ct status dnat")
 	var match string
 	switch {
+	case p.Translated() && p.hook == Forward:
+		// Naming the target's link leaves out other people's DNAT, such as Docker's.
+		return accepting(pick("-o ", "oifname ")+link(p.To.Link)+" "+translated) + " && " + accepting(pick("-i ", "iifname ")+link(p.To.Link)+" "+translated)
 	case p.Translated() && p.tracked() && !p.beforeDNAT():
-		match = pick("-m conntrack --ctstate DNAT", "ct status dnat")
+		match = translated
 	case p.established && p.tracked():
 		match = answers
 	case p.hook == Forward && p.in.Link != p.out.Link:

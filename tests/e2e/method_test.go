@@ -150,8 +150,14 @@ func TestAProxyDeviceIsCheckedWatchedAndWithdrawn(t *testing.T) {
 	host.Sh("systemctl stop serve-squid")
 	host.Apply("expose-method=proxy", "expose=8080 -> web:80")
 	rig.SoonReaches(t, remote, host.At(8080), "web")
+	for range 3 {
+		host.Settled()
+		host.Sh("lxc restart -f web") // its devices are down for a moment, which is no drift
+		rig.SoonReaches(t, remote, host.At(8080), "web")
+	}
 	host.Sh("nft flush ruleset")
 	host.Settled()
+	require.Contains(t, host.Status().Summary, "LXD's own masquerading for lxdbr0 is gone")
 	require.Equal(t, remote.IPv4, rig.Reaches(t, remote, host.At(8080), "web"))
 	refused = rig.NeverReaches(t, neighbour, host.At(8080), rig.At(host.IPv6, 8080))
 	host.Restart()

@@ -27,6 +27,7 @@ func toNetworks(networks []api.Network, instances []api.Instance) []facts.LXDNet
 			Name: network.Name, External: network.Config["bridge.external_interfaces"] != "",
 			Unfinished: network.Status != api.NetworkStatusCreated, Edit: readNote[*facts.NetworkEdit](network.Config, networkKey),
 		}
+		bridge.NAT = shared.IsTrue(network.Config["ipv4.nat"])
 		bridge.NoDHCP = shared.IsFalse(network.Config["ipv4.dhcp"])
 		bridge.Address, _ = netip.ParsePrefix(network.Config["ipv4.address"])
 		if network.Config["bridge.mode"] == "fan" {

@@ -7,7 +7,9 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
+	client "github.com/canonical/lxd/client"
 	"github.com/canonical/lxd/shared"
 	"github.com/canonical/lxd/shared/api"
 
@@ -61,6 +63,9 @@ func toDevice(proxy facts.Proxy) map[string]string {
 // SetProxies gives an instance exactly these devices of ours, and this pin or none.
 // Those that go or change are removed in a write of their own, which frees their ports even if LXD then refuses a new one.
 func (dial Dialer) SetProxies(ctx context.Context, ref spec.Ref, proxies []facts.Proxy, pin facts.AddressPin, restart []string) error {
+	if waited, err := dial.awaitRest(ctx, ref, len(restart) > 0); waited || err != nil {
+		return err // what was planned is stale now, and the caller looks again
+	}
 	wanted := map[string]map[string]string{}
 	for _, proxy := range proxies {
 		wanted[proxy.Name] = toDevice(proxy)
@@ -84,6 +89,41 @@ func (dial Dialer) SetProxies(ctx context.Context, ref spec.Ref, proxies []facts
 		}
 		return changed
 	})
+}
+
+// awaitRest waits while LXD starts, stops or changes an instance: an edit would make that fail.
+// Its devices start after the instance does, so one that looks dead just then is also waited for.
+func (dial Dialer) awaitRest(ctx context.Context, ref spec.Ref, looksDead bool) (waited bool, err error) {
+	const justStarted, longest = 3 * time.Second, 10 * time.Second
+	err = dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
+		server = server.UseProject(ref.Project)
+		for start := time.Now(); time.Since(start) < longest; time.Sleep(100 * time.Millisecond) {
+			operations, err := server.GetOperations()
+			if err != nil {
+				return err
+			}
+			instance, _, err := server.GetInstance(ref.Name)
+			if err != nil {
+				return err
+			}
+			busy := slices.ContainsFunc(operations, func(o api.Operation) bool {
+				return o.Class == api.OperationClassTask && !o.StatusCode.IsFinal() && o.Description != "Executing command" && concerns(o, ref)
+			})
+			if !busy && (!looksDead || time.Since(instance.LastUsedAt).Abs() > justStarted) {
+				return nil
+			}
+			waited = true
+		}
+		return fmt.Errorf("LXD is busy with the instance %s", ref)
+	})
+	if isGone(err) {
+		return true, nil
+	}
+	return waited, err
+}
+
+func concerns(operation api.Operation, ref spec.Ref) bool {
+	return slices.ContainsFunc(instancesIn(operation.Resources["instances"]), func(other spec.Ref) bool { return other.Name == ref.Name })
 }
 
 func holdsPin(devices map[string]map[string]string, pin facts.AddressPin) bool {
