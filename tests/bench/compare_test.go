@@ -18,17 +18,27 @@ func (c *comparison) measure(pairs int, subject, baseline func() float64) {
 		} else {
 			b, s = baseline(), subject()
 		}
-		c.subject, c.baseline, c.ratios = append(c.subject, s), append(c.baseline, b), append(c.ratios, s/b)
+		c.add(s, b)
 	}
 }
 
-// String gives medians and quartiles, and the 95% confidence interval of the median ratio, by rank.
-func (c *comparison) String() string {
+func (c *comparison) add(subject, baseline float64) {
+	c.subject, c.baseline, c.ratios = append(c.subject, subject), append(c.baseline, baseline), append(c.ratios, subject/baseline)
+}
+
+// interval is the 95% confidence interval of the median ratio, by rank.
+func (c *comparison) interval() (low, high float64) {
 	sorted := slices.Sorted(slices.Values(c.ratios))
 	n := len(sorted)
-	low := max(0, int(float64(n)/2-0.98*math.Sqrt(float64(n)))-1)
+	rank := max(0, int(float64(n)/2-0.98*math.Sqrt(float64(n)))-1)
+	return sorted[rank], sorted[n-1-rank]
+}
+
+// String gives medians and quartiles, and the interval.
+func (c *comparison) String() string {
+	low, high := c.interval()
 	return fmt.Sprintf("%s against %s; ratio %s, 95%% interval %.3f to %.3f, in %d pairs",
-		c.subject.quartiles(0), c.baseline.quartiles(0), c.ratios.quartiles(3), sorted[low], sorted[n-1-low], n)
+		c.subject.quartiles(0), c.baseline.quartiles(0), c.ratios.quartiles(3), low, high, len(c.ratios))
 }
 
 func (s series) quartiles(decimals int) string {

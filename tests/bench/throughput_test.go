@@ -2,10 +2,7 @@ package bench
 
 import (
 	"fmt"
-	"io"
-	"net"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -15,9 +12,7 @@ import (
 )
 
 const (
-	sliceBytes   = 4 << 20
 	slicesPerRun = 50
-	sinkPort     = 5201
 	leastRatio   = 0.95
 )
 
@@ -84,48 +79,8 @@ func (s site) requireCarried(b *testing.B, link string) {
 	require.GreaterOrEqual(b, sent, *runs*slicesPerRun*sliceBytes, "the traffic went round %s", link)
 }
 
-// transfer is a connection whose far end acknowledges each slice with a byte.
-type transfer struct {
-	net.Conn
-	b    *testing.B
-	data []byte
-}
-
 func openTransfer(b *testing.B, pair [2]site) transfer {
 	from, to := pair[0].guest, pair[1].guest
 	rig.SoonReaches(b, from, rig.At(to.IPv4, 80), to.Name)
-	require.Equal(b, from.IPv4, rig.Reaches(b, from, rig.At(to.IPv4, 80), to.Name), "the path must not masquerade")
-	listener, err := to.Listen("tcp", rig.At(to.IPv4, sinkPort))
-	require.NoError(b, err)
-	defer listener.Close()
-	defer time.AfterFunc(rig.Patience, func() { _ = listener.Close() }).Stop()
-	sender, err := from.Dial(b.Context(), "tcp", rig.At(to.IPv4, sinkPort))
-	require.NoError(b, err)
-	receiver, err := listener.Accept()
-	require.NoError(b, err)
-	go func() {
-		defer receiver.Close()
-		for buffer := make([]byte, sliceBytes); ; {
-			if _, err := io.ReadFull(receiver, buffer); err != nil {
-				return
-			}
-			_, _ = receiver.Write(buffer[:1]) // the sender notices if it is missing
-		}
-	}()
-	t := transfer{sender, b, make([]byte, sliceBytes)}
-	for range 3 {
-		t.slice() // opens the windows, and finds the path's MTU
-	}
-	return t
-}
-
-// slice sends one, and returns its rate in Mbit/s.
-func (t transfer) slice() float64 {
-	require.NoError(t.b, t.SetDeadline(time.Now().Add(rig.Patience)))
-	started := time.Now()
-	_, err := t.Write(t.data)
-	require.NoError(t.b, err)
-	_, err = t.Read(t.data[:1])
-	require.NoError(t.b, err)
-	return sliceBytes * 8 / 1e6 / time.Since(started).Seconds()
+	return path{from: from, address: rig.At(to.IPv4, sinkPort), to: to, seen: from.IPv4}.open(b)
 }
