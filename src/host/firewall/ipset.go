@@ -40,12 +40,17 @@ func ownSets() ([]rules.Set, error) {
 	return sets, nil
 }
 
+func setRequest(command int) *nl.NetlinkRequest {
+	request := nl.NewNetlinkRequest(command|unix.NFNL_SUBSYS_IPSET<<8, nl.GetIpsetFlags(command))
+	request.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_INET, Version: nl.NFNETLINK_V0})
+	request.AddData(nl.NewRtAttr(nl.IPSET_ATTR_PROTOCOL, nl.Uint8Attr(nl.IPSET_PROTOCOL)))
+	return request
+}
+
 // setNames asks for names alone: other people's sets can hold millions of entries.
 func setNames() ([]string, error) {
 	const namesOnly = 1 << 1 // IPSET_FLAG_LIST_SETNAME
-	request := nl.NewNetlinkRequest(nl.IPSET_CMD_LIST|unix.NFNL_SUBSYS_IPSET<<8, nl.GetIpsetFlags(nl.IPSET_CMD_LIST))
-	request.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_INET, Version: nl.NFNETLINK_V0})
-	request.AddData(nl.NewRtAttr(nl.IPSET_ATTR_PROTOCOL, nl.Uint8Attr(nl.IPSET_PROTOCOL)))
+	request := setRequest(nl.IPSET_CMD_LIST)
 	request.AddData(&nl.Uint32Attribute{Type: nl.IPSET_ATTR_FLAGS | nl.NLA_F_NET_BYTEORDER, Value: namesOnly})
 	messages, err := request.Execute(unix.NETLINK_NETFILTER, 0)
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP) {
@@ -95,9 +100,9 @@ func LoadSet(set rules.Set) error {
 	if err := handle.IpsetCreate(scratchSet, "hash:net", options); err != nil {
 		return fmt.Errorf("create an ipset: %w", err)
 	}
-	for _, member := range set.Members {
-		if err := handle.IpsetAdd(scratchSet, &netlink.IPSetEntry{IP: member.Addr().AsSlice(), CIDR: uint8(member.Bits())}); err != nil {
-			return errors.Join(fmt.Errorf("add %s to an ipset: %w", member, err), DestroySet(scratchSet))
+	for batch := range slices.Chunk(set.Members, batchMembers) {
+		if err := addMembers(scratchSet, batch); err != nil {
+			return errors.Join(fmt.Errorf("fill an ipset: %w", err), DestroySet(scratchSet))
 		}
 	}
 	options.Replace = true // despite its name: accept one that exists
@@ -108,6 +113,32 @@ func LoadSet(set rules.Set) error {
 		err = fmt.Errorf("put the ipset %s in place: %w", set.Name, err)
 	}
 	return errors.Join(err, DestroySet(scratchSet))
+}
+
+// batchMembers is how many members of either family fit in one netlink attribute, which holds 64 KiB.
+const batchMembers = 1500
+
+// addMembers sends one message, as `ipset restore` does. The library would send one for each member.
+func addMembers(name string, members []netip.Prefix) error {
+	list := nl.NewRtAttr(nl.IPSET_ATTR_ADT|unix.NLA_F_NESTED, nil)
+	for _, member := range members {
+		kind := nl.IPSET_ATTR_IPADDR_IPV6
+		if member.Addr().Is4() {
+			kind = nl.IPSET_ATTR_IPADDR_IPV4
+		}
+		entry := list.AddRtAttr(nl.IPSET_ATTR_DATA|unix.NLA_F_NESTED, nil)
+		entry.AddRtAttr(nl.IPSET_ATTR_IP|unix.NLA_F_NESTED, nil).AddRtAttr(kind|unix.NLA_F_NET_BYTEORDER, member.Addr().AsSlice())
+		entry.AddRtAttr(nl.IPSET_ATTR_CIDR, nl.Uint8Attr(uint8(member.Bits())))
+	}
+	request := setRequest(nl.IPSET_CMD_ADD)
+	request.AddData(nl.NewRtAttr(nl.IPSET_ATTR_SETNAME, nl.ZeroTerminated(name)))
+	request.AddData(&nl.Uint32Attribute{Type: nl.IPSET_ATTR_LINENO | nl.NLA_F_NET_BYTEORDER}) // the kernel wants one beside a list
+	request.AddData(list)
+	_, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+	if errno, ok := errors.AsType[unix.Errno](err); ok && errno >= nl.IPSET_ERR_PRIVATE {
+		return nl.IPSetError(errno)
+	}
+	return err
 }
 
 // hashNetRevision is one that every kernel since 3.18 has.
