@@ -54,9 +54,11 @@ type Forward struct {
 func (f Forward) Direct() bool { return f.Listen.Ports.IsZero() }
 
 func (f Forward) String() string {
-	text := fmt.Sprintf("%s -> %s:%s", f.Listen, f.Target, f.TargetPorts)
+	text := "-> " + f.Target.String() + ":" + f.TargetPorts.String()
 	if f.Direct() {
-		text = fmt.Sprintf("-> %s:%s/%s", f.Target, f.TargetPorts, f.Listen.Protocol)
+		text += "/" + string(f.Listen.Protocol)
+	} else {
+		text = f.Listen.String() + " " + text
 	}
 	if !f.From.IsZero() {
 		text += " from " + f.From.String()
@@ -145,7 +147,10 @@ func parseForward(line string) (Forward, *Error) {
 }
 
 func tighten(text string) string {
-	return spacedSeparator.ReplaceAllString(strings.TrimSpace(text), "$1")
+	if text = strings.TrimSpace(text); !strings.Contains(text, " ") {
+		return text // as the stored config is, which every hook and look reads
+	}
+	return spacedSeparator.ReplaceAllString(text, "$1")
 }
 
 func parseFrom(text string) (Sources, *Error) {

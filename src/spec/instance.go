@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 )
 
 // DefaultProject is the LXD project of a name that has none.
@@ -46,10 +47,18 @@ func (r *Ref) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// nameRule is a kind of name in LXD. A length in the pattern would add milliseconds to every start of the program.
+type nameRule struct{ pattern *regexp.Regexp }
+
 var (
-	instanceName = regexp.MustCompile(`^[A-Za-z]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$`)
-	projectName  = regexp.MustCompile(`^[\pL\pN][\pL\pN._@+-]{0,62}$`)
+	instanceName = nameRule{regexp.MustCompile(`^[A-Za-z](-*[A-Za-z0-9])*$`)}
+	projectName  = nameRule{regexp.MustCompile(`^[\pL\pN][\pL\pN._@+-]*$`)}
 )
+
+func (r nameRule) allows(name string) bool {
+	const longest = 63
+	return utf8.RuneCountInString(name) <= longest && r.pattern.MatchString(name)
+}
 
 func parseRef(text string) (ref Ref) {
 	_ = ref.UnmarshalText([]byte(text)) // never fails
@@ -70,7 +79,7 @@ func ParseInstances(text string) ([]Ref, error) {
 
 func parseInstance(text string) (Ref, *Error) {
 	ref := parseRef(text)
-	if !projectName.MatchString(ref.Project) || !instanceName.MatchString(ref.Name) {
+	if !projectName.allows(ref.Project) || !instanceName.allows(ref.Name) {
 		return Ref{}, &Error{
 			Cause: fmt.Sprintf("%q is not an instance's name", Shorten(text)),
 			Fix:   "write [PROJECT/]NAME as `lxc list` shows it, not an address",

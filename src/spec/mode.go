@@ -149,7 +149,7 @@ func parseProfile(entry string) (Ref, *Error) {
 	if strings.EqualFold(ref.Name, "default") {
 		ref.Name = "default"
 	}
-	if !projectName.MatchString(ref.Project) || !projectName.MatchString(ref.Name) {
+	if !projectName.allows(ref.Project) || !projectName.allows(ref.Name) {
 		return Ref{}, &Error{Entry: entry, Cause: "not a profile's name", Fix: "write [PROJECT/]NAME as `lxc profile list` shows it"}
 	}
 	return ref, nil
