@@ -94,6 +94,9 @@ func instanceStates(server client.InstanceServer, instances []api.Instance) []*a
 		if instance.StatusCode == api.Stopped {
 			continue
 		}
+		if states[i] = containerState(instance); states[i] != nil {
+			continue
+		}
 		group.Go(func() error {
 			state, _, err := server.UseProject(instance.Project).GetInstanceState(instance.Name)
 			if states[i] = state; isGone(err) {
