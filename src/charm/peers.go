@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/juju"
 	"lxd-hostnet/src/peer"
 	"lxd-hostnet/src/spec"
@@ -134,7 +134,7 @@ func (c *charm) storeMesh(ctx context.Context) (state.State, error) {
 	if p.relation == "" {
 		return c.engine.State()
 	}
-	host, err := c.engine.Host.Observe(ctx, facts.Need{})
+	host, err := engine.Network(ctx)
 	if err != nil {
 		return state.State{}, err
 	}
