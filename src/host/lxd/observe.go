@@ -8,6 +8,7 @@ import (
 
 	client "github.com/canonical/lxd/client"
 	"github.com/canonical/lxd/shared/api"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sync/errgroup"
 
 	"lxd-hostnet/src/facts"
@@ -25,8 +26,7 @@ func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
 			return err
 		}
 		var networks []api.Network
-		var all, instances []api.Instance
-		var states []*api.InstanceState
+		var all []api.Instance
 		var profileOwners []string
 		var group errgroup.Group
 		group.Go(func() (err error) {
@@ -34,15 +34,11 @@ func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
 			return err
 		})
 		group.Go(func() (err error) {
-			if networks, err = server.GetNetworks(); err == nil {
-				observed.Forwards, err = networkForwards(server, toNetworks(networks, nil), info.Target)
+			if all, err = allInstances(server); err != nil {
+				return err
 			}
-			return err
-		})
-		group.Go(func() (err error) {
-			if all, err = allInstances(server); err == nil {
-				instances = slices.DeleteFunc(slices.Clone(all), func(i api.Instance) bool { return !isOn(server, i.Location, info.Target) })
-				states = instanceStates(server, instances)
+			if networks, err = relevantNetworks(server, all); err == nil {
+				observed.Forwards, err = networkForwards(server, toNetworks(networks, nil), info.Target)
 			}
 			return err
 		})
@@ -53,6 +49,8 @@ func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
 		if err := group.Wait(); err != nil {
 			return err
 		}
+		instances := slices.DeleteFunc(slices.Clone(all), func(i api.Instance) bool { return !isOn(server, i.Location, info.Target) })
+		states := instanceStates(server, instances) // last, so that an address that has just come is among them
 		observed.Networks = toNetworks(networks, all)
 		observed.AliasesElsewhere = aliasesOf(slices.DeleteFunc(slices.Clone(all), func(i api.Instance) bool { return isOn(server, i.Location, info.Target) }))
 		for i, instance := range instances {
@@ -82,6 +80,48 @@ func allInstances(server client.InstanceServer) ([]api.Instance, error) {
 		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.Project, b.Project), cmp.Compare(a.Name, b.Name))
 	})
 	return instances, nil
+}
+
+// relevantNetworks leaves out the host's plain interfaces, which LXD lists too, and runs a program to describe each.
+// One of its own networks can have such a name, but is then no bridge, and matters only to the NICs that name it.
+func relevantNetworks(server client.InstanceServer, instances []api.Instance) ([]api.Network, error) {
+	names, err := server.GetNetworkNames()
+	if err != nil {
+		return nil, fmt.Errorf("list networks: %w", err)
+	}
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return isPlainInterface(name) && !slices.ContainsFunc(instances, func(i api.Instance) bool { return namesNetwork(i, name) })
+	})
+	networks := make([]api.Network, len(names))
+	var group errgroup.Group
+	group.SetLimit(parallelRequests)
+	for i, name := range names {
+		group.Go(func() error {
+			network, _, err := server.GetNetwork(name)
+			if err == nil {
+				networks[i] = *network
+			} else if !isGone(err) {
+				return fmt.Errorf("read the network %s: %w", name, err)
+			}
+			return nil
+		})
+	}
+	err = group.Wait()
+	return slices.DeleteFunc(networks, func(network api.Network) bool { return network.Name == "" }), err
+}
+
+func isPlainInterface(name string) bool {
+	link, err := netlink.LinkByName(name)
+	return err == nil && slices.Contains([]string{"device", "veth", "vlan", "bond", "macvlan", "vxlan"}, link.Type())
+}
+
+func namesNetwork(instance api.Instance, network string) bool {
+	for _, device := range instance.ExpandedDevices {
+		if device["network"] == network {
+			return true
+		}
+	}
+	return false
 }
 
 // instanceStates has nil for each instance that is stopped, or whose state LXD fails to give:
