@@ -29,14 +29,7 @@ func Listeners(named bool) (listeners, loopback []facts.Listener, _ error) {
 		programs = programsByInode()
 	}
 	for _, table := range []string{"tcp", "tcp6", "udp", "udp6"} {
-		file, err := os.Open("/proc/net/" + table)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return nil, nil, err
-		}
-		found, err := readTable(file, spec.Protocol(table[:3]), programs)
-		_ = file.Close()
+		found, err := list(table, programs)
 		if err != nil {
 			return nil, nil, fmt.Errorf("read /proc/net/%s: %w", table, err)
 		}
@@ -49,6 +42,20 @@ func Listeners(named bool) (listeners, loopback []facts.Listener, _ error) {
 		}
 	}
 	return listeners, loopback, nil
+}
+
+func list(table string, programs map[string]string) ([]facts.Listener, error) {
+	if listeners, err := askKernel(table, programs); err == nil {
+		return listeners, nil
+	}
+	file, err := os.Open("/proc/net/" + table)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return readTable(file, spec.Protocol(table[:3]), programs)
 }
 
 func readTable(table io.Reader, protocol spec.Protocol, programs map[string]string) ([]facts.Listener, error) {
@@ -64,13 +71,17 @@ func readTable(table io.Reader, protocol spec.Protocol, programs map[string]stri
 		if err != nil {
 			return nil, err
 		}
-		listen := spec.Listen{Address: local.Addr(), Ports: spec.Port(local.Port()), Protocol: protocol}
-		if local.Addr() == netip.IPv6Unspecified() {
-			listen.Address = netip.Addr{} // such a socket takes IPv4 too, unless it opted out
-		}
-		listeners = append(listeners, facts.Listener{Listen: listen, Program: programs[fields[inodeField]]})
+		listeners = append(listeners, toListener(local, protocol, programs[fields[inodeField]]))
 	}
 	return listeners, lines.Err()
+}
+
+func toListener(local netip.AddrPort, protocol spec.Protocol, program string) facts.Listener {
+	listen := spec.Listen{Address: local.Addr(), Ports: spec.Port(local.Port()), Protocol: protocol}
+	if local.Addr() == netip.IPv6Unspecified() {
+		listen.Address = netip.Addr{} // such a socket takes IPv4 too, unless it opted out
+	}
+	return facts.Listener{Listen: listen, Program: program}
 }
 
 // parseEndpoint reads ADDRESS:PORT in hex, where the address is 32-bit words in the machine's byte order.

@@ -3,6 +3,7 @@ package socket
 import (
 	"encoding/binary"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -30,4 +31,13 @@ func TestOnlySocketsThatServeAreListed(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "0.0.0.0:22/tcp 80/tcp [2001:db8::1]:443/tcp 192.0.2.1:8443/tcp 127.0.0.53:53/tcp [::1]:631/tcp", spec.Join(listeners, " "))
 	assert.Equal(t, "sshd", listeners[0].Program)
+}
+
+func TestAListenerIsFoundWithItsProgram(t *testing.T) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	defer listener.Close()
+	_, loopback, err := Listeners(true)
+	require.NoError(t, err)
+	assert.Contains(t, loopback, toListener(listener.Addr().(*net.TCPAddr).AddrPort(), spec.TCP, "socket.test"))
 }
