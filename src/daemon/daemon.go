@@ -18,8 +18,6 @@ const (
 	// gets its address a moment after it starts, and nothing need announce it.
 	firstInterval = 150 * time.Millisecond
 	idleInterval  = 10 * time.Second
-	// breather spaces reconciles out during a storm of events.
-	breather = 50 * time.Millisecond
 	// pollInterval is for the state file.
 	pollInterval = time.Second
 )
@@ -38,15 +36,17 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	e.Progress = func(step plan.Step, undoing bool) { log.Info(step.String(), "undo", undoing) }
 
 	// Watchers hold nothing that must be put away, so a stop does not wait for them.
-	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchNeighbours, engine.WatchRoutes, d.watchLXD, d.watchState} {
+	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchLeases, engine.WatchNeighbours, engine.WatchRoutes, d.watchLXD, d.watchState} {
 		go news.Keep(ctx, watcher, d.wake)
 	}
 	rulesChanged := news.NewBell()
 	go news.Keep(ctx, engine.WatchRules, rulesChanged)
 
+	var pace pace
 	for interval := firstInterval; ctx.Err() == nil; {
+		started := time.Now()
 		d.reconcile(ctx)
-		news.Sleep(ctx, breather)
+		news.Sleep(ctx, pace.after(started, time.Now()))
 		select {
 		case <-ctx.Done():
 		case <-rulesChanged:

@@ -129,6 +129,7 @@ func forgetFlows(judge func(facts.Flow) plan.Fate) error {
 var (
 	WatchLXD        news.Watcher = localLXD.Watch
 	WatchAddresses  news.Watcher = link.WatchAddresses
+	WatchLeases     news.Watcher = link.WatchLeases
 	WatchNeighbours news.Watcher = link.WatchNeighbours
 	WatchRoutes     news.Watcher = link.WatchRoutes
 	WatchRules      news.Watcher = firewall.Watch
