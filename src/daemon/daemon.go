@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"lxd-hostnet/src/engine"
@@ -46,6 +47,9 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	for interval := firstInterval; ctx.Err() == nil; {
 		started := time.Now()
 		d.reconcile(ctx)
+		if interval > time.Second {
+			debug.FreeOSMemory() // the host is calm, and the runtime would keep a look's garbage for minutes
+		}
 		news.Sleep(ctx, pace.after(started, time.Now()))
 		select {
 		case <-ctx.Done():
