@@ -38,7 +38,9 @@ func (d Dump) ReadBackend(backend Backend, family Family, saved string) {
 		case strings.HasPrefix(line, "["):
 			var rule Rule
 			counters, rest, _ := strings.Cut(line, " -A ")
-			_, _ = fmt.Sscanf(counters, "[%d:%d]", &rule.Packets, &rule.Bytes) // counters are a courtesy
+			if counters != "[0:0]" {
+				_, _ = fmt.Sscanf(counters, "[%d:%d]", &rule.Packets, &rule.Bytes) // counters are a courtesy
+			}
 			chain, text, _ := strings.Cut(rest, " ")
 			rule.Text = strings.TrimSpace(text)
 			listing.Chains[chain] = append(listing.Chains[chain], rule)

@@ -2,7 +2,6 @@ package rules
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -20,7 +19,10 @@ type Rule struct {
 
 // Text joins the parts of a rule, of which any may be empty.
 func Text(parts ...string) string {
-	return strings.Join(slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return part == "" }), " ")
+	if slices.Contains(parts, "") {
+		parts = slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return part == "" })
+	}
+	return strings.Join(parts, " ")
 }
 
 // Range spells ports as a match takes them.
@@ -31,7 +33,7 @@ func ToPorts(protocol spec.Protocol, ports spec.Ports) string {
 	if ports == (spec.Ports{First: 1, Last: 65535}) {
 		return "-p " + string(protocol)
 	}
-	return fmt.Sprintf("-p %s -m %s --dport %s", protocol, protocol, Range(ports))
+	return "-p " + string(protocol) + " -m " + string(protocol) + " --dport " + Range(ports)
 }
 
 // ToAddress matches one destination.

@@ -63,12 +63,14 @@ func (t *Table) node(tree Tree, branches []branch) []Rule {
 			texts = append(texts, b.rules()...)
 		}
 	} else {
+		var content []byte
 		for _, group := range split(branches) {
-			child, hash := t.node(tree, group), sha256.New()
+			child := t.node(tree, group)
+			content = content[:0]
 			for _, rule := range child {
-				fmt.Fprintln(hash, rule.Text)
+				content = append(append(content, rule.Text...), '\n')
 			}
-			name := t.Owner.Chain(fmt.Sprintf("T-%.9x", hash.Sum(nil)))
+			name := t.Owner.Chain(fmt.Sprintf("T-%.9x", sha256.Sum256(content)))
 			t.Chains[name] = child
 			span := spec.Ports{First: group[0].ports.First, Last: group[len(group)-1].ports.Last}
 			texts = append(texts, Text(tree.Match(group[0].protocol, span), "-g", name))
@@ -77,7 +79,7 @@ func (t *Table) node(tree Tree, branches []branch) []Rule {
 	if tree.Otherwise != "" {
 		texts = append(texts, tree.Otherwise)
 	}
-	var chain []Rule
+	chain := slices.Grow([]Rule(nil), len(texts))
 	for _, text := range texts {
 		chain = append(chain, Rule{Text: text})
 	}
