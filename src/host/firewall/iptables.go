@@ -2,13 +2,16 @@
 package firewall
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/coreos/go-iptables/iptables"
+	"golang.org/x/sys/unix"
 
 	"lxd-hostnet/src/host/program"
 	"lxd-hostnet/src/rules"
@@ -99,9 +102,11 @@ func loadChains(ctx context.Context, whole string, have, want *rules.Table) erro
 	if whole == "" {
 		return nil
 	}
-	// iptables has no exit code for it, and we run it in the C locale.
-	if err := restore(ctx, want.ID, whole); err == nil || !strings.Contains(err.Error(), "Message too long") {
-		return err
+	if !overflows(want.ID, whole) {
+		// iptables has no exit code for it, and we run it in the C locale.
+		if err := restore(ctx, want.ID, whole); err == nil || !strings.Contains(err.Error(), "Message too long") {
+			return err
+		}
 	}
 	for _, stage := range rules.Stages(have, want) {
 		if err := restore(ctx, want.ID, stage); err != nil {
@@ -109,6 +114,19 @@ func loadChains(ctx context.Context, whole string, have, want *rules.Table) erro
 		}
 	}
 	return nil
+}
+
+// overflows reports whether a script is sure not to fit in one message to nftables, which spares a long try.
+// A rule takes more room there than as text, and in a container iptables can't force its buffer past the kernel's limits.
+func overflows(id rules.TableID, script string) bool {
+	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_NETFILTER)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(socket)
+	room, err := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_SNDBUF)
+	return err == nil && len(script) > room && cmp.Or(id.Backend, defaultBackend()) == rules.NFT &&
+		errors.Is(unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, len(script)), unix.EPERM)
 }
 
 func jumpEditor(id rules.TableID) (*iptables.IPTables, error) {
