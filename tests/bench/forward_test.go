@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	manyForwards = 1000
-	manySources  = 10_000
-	burstsPerRun = 50
+	manyForwards      = 1000
+	manySources       = 10_000
+	connectionsPerRun = 1000
 	// lastPort is the host port of the last forward, however many there are.
 	lastPort = 12_000
 )
@@ -77,18 +77,18 @@ func BenchmarkForward(b *testing.B) {
 		{"LXD's network forward", path{from, lxd.At(lastPort), lxd.guest, from.IPv4}, level},
 		{"LXD's userspace proxy", path{from, plain.At(lastPort), plain.guest, loopback}, none},
 	} {
-		var bytes, bursts comparison
+		var bytes, exchanges comparison
 		for range *runs {
 			ourTransfer, theirs := subject.open(b), other.open(b)
 			bytes.measure(slicesPerRun, ourTransfer.slice, theirs.slice)
 			require.NoError(b, ourTransfer.Close())
 			require.NoError(b, theirs.Close())
-			bursts.measure(burstsPerRun, func() float64 { return subject.burst(b) }, func() float64 { return other.burst(b) })
-			connections += 1 + burstsPerRun*burstConnections
+			exchanges.measureConnections(b, connectionsPerRun, subject, other.path)
+			connections += 1 + connectionsPerRun
 			require.NotEmpty(b, plain.Sh("conntrack -L -p tcp -d %s --dport %d", plain.guest.IPv4, sinkPort), "the routed path must be tracked")
 		}
 		results.add(&bytes, "Throughput, Mbit/s", other.name, 0, other.target)
-		results.add(&bursts, "New connections, thousands a second", other.name, 1, other.target)
+		results.add(&exchanges, "New connections a second", other.name, 0, other.target)
 	}
 	ours.requireCounted(b, connections)
 }
@@ -110,9 +110,9 @@ func BenchmarkManyForwards(b *testing.B) {
 	require.Contains(b, large.Sh("ipset list -terse")+"\n", fmt.Sprintf("Number of entries: %d\n", manySources))
 
 	var c comparison
-	c.measure(*runs*burstsPerRun, func() float64 { return subject.burst(b) }, func() float64 { return baseline.burst(b) })
+	c.measureConnections(b, *runs*connectionsPerRun, subject, baseline)
 	for _, s := range []site{large, small} {
-		s.requireCounted(b, len(c.ratios)*burstConnections)
+		s.requireCounted(b, len(c.ratios))
 	}
-	results.add(&c, "New connections to the last of 1,000 forwards, with 10,000 sources, thousands a second", "One forward and one source", 1, atLeast(0.9))
+	results.add(&c, "New connections a second, to the last of 1,000 forwards with 10,000 sources", "One forward and one source", 0, atLeast(0.9))
 }

@@ -17,9 +17,8 @@ import (
 )
 
 const (
-	sinkPort         = 5201
-	sliceBytes       = 4 << 20
-	burstConnections = 50
+	sinkPort   = 5201
+	sliceBytes = 4 << 20
 )
 
 // client is a node or a guest.
@@ -62,28 +61,26 @@ func (p path) connect(listener *net.TCPListener) (near, far *net.TCPConn, err er
 	return near, far, nil
 }
 
-// burst makes connections one after another, and returns how many thousands that is a second.
-// One thread plays both ends, so that the path's cost is not lost among waits for the scheduler.
-func (p path) burst(b *testing.B) float64 {
-	listener := p.listen(b)
-	defer listener.Close()
-	var took time.Duration
-	require.NoError(b, p.from.InNetwork(func() error {
-		started := time.Now()
-		for range burstConnections {
-			near, far, err := p.connect(listener)
-			if err != nil {
-				return err
-			}
-			// A reset leaves no socket in TIME_WAIT, whose number would slow later bursts.
-			if err := errors.Join(passByte(near, far), passByte(far, near), near.SetLinger(0), near.Close(), far.Close()); err != nil {
-				return err
-			}
-		}
-		took = time.Since(started)
+// measureConnections adds pairs of connections through two paths from one client.
+func (c *comparison) measureConnections(b *testing.B, pairs int, subject, baseline path) {
+	ours, theirs := subject.listen(b), baseline.listen(b)
+	defer ours.Close()
+	defer theirs.Close()
+	require.NoError(b, subject.from.InNetwork(func() error {
+		c.measure(pairs, func() float64 { return subject.exchange(b, ours) }, func() float64 { return baseline.exchange(b, theirs) })
 		return nil
 	}))
-	return burstConnections / 1e3 / took.Seconds()
+}
+
+// exchange connects, sends a byte each way and closes, and returns how many of those would fit in a second.
+// One thread plays both ends, so that the path's cost is not lost among waits for the scheduler.
+func (p path) exchange(b *testing.B, listener *net.TCPListener) float64 {
+	started := time.Now()
+	near, far, err := p.connect(listener)
+	require.NoError(b, err)
+	// A reset leaves no socket in TIME_WAIT, whose number would slow later connections.
+	require.NoError(b, errors.Join(passByte(near, far), passByte(far, near), near.SetLinger(0), near.Close(), far.Close()))
+	return 1 / time.Since(started).Seconds()
 }
 
 func passByte(from, to net.Conn) error {
