@@ -110,9 +110,13 @@ func (p *planner) sortPorts(bridge string) (instances, lookalikes []string) {
 }
 
 // sortArrivals ends a chain with one verdict for packets from instances, and another for the rest.
-func (f firewall) sortArrivals(table *rules.Table, chain, inside, outside string) {
+// The exceptions follow only the rules for private links, which are the cheapest to match.
+func (f firewall) sortArrivals(table *rules.Table, chain, inside, outside string, exceptions ...string) {
 	for _, link := range f.inventory.private() {
 		table.Add(chain, "-i", link, inside)
+	}
+	for _, rule := range exceptions {
+		table.Add(chain, rule)
 	}
 	if f.routing.tunnel && f.family == rules.IPv4 {
 		table.Add(chain, "-i", spec.TunnelLink, inside)

@@ -60,8 +60,12 @@ func (f firewall) filterTable() *rules.Table {
 	if !f.filters() {
 		return table
 	}
-	table.Add(filterArrivals, replies)
-	f.sortArrivals(table, filterArrivals, "-j RETURN", "-g "+filterDepartures)
+	direct, passing := f.directLeaves(), []string{replies}
+	if len(direct) == 0 {
+		// No line has a list of its own, so every chain below would admit these.
+		passing = append(f.admit("", f.config.Spec.Allowlist), replies)
+	}
+	f.sortArrivals(table, filterArrivals, "-j RETURN", "-g "+filterDepartures, passing...)
 	f.sortDepartures(table, filterDepartures, "-g "+filterGuard, "-g "+filterBridged)
 	if len(f.shared) > 0 {
 		for _, match := range linkUpkeep[f.family] {
@@ -73,7 +77,7 @@ func (f firewall) filterTable() *rules.Table {
 	// Errors about an admitted connection, such as "too big", come from routers that are on no list.
 	table.Add(filterGuard, "-p", f.icmp(), "-m conntrack --ctstate RELATED -j RETURN")
 	next := filterAllowlist
-	if direct := f.directLeaves(); len(direct) > 0 {
+	if len(direct) > 0 {
 		next = filterDirect
 		table.AddTree(rules.Tree{Root: filterDirect, Match: rules.ToPorts, Otherwise: "-g " + filterAllowlist}, direct)
 		table.AddTree(rules.Tree{Root: filterForwarded, Match: dialled, Otherwise: "-g " + filterDirect}, f.forwardedLeaves())
