@@ -41,7 +41,7 @@ var (
 // Main runs a package's tests, and takes the lab down after them.
 func Main(m *testing.M) {
 	// Tests mostly wait, so more of them than cores fit side by side.
-	_ = flag.Set("test.parallel", "4")
+	_ = flag.Set("test.parallel", "7")
 	flag.Parse()
 	var err error
 	if scratch, err = os.MkdirTemp("", "hostnet-rig"); err != nil {
