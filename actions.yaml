@@ -54,3 +54,30 @@ retry:
       default: false
       description: Also discard what the hostnet command applied or forced on this host.
   additionalProperties: false
+doctor:
+  description: Find what keeps instances and controllers from being reached, each with a fix, and the mode that suits this host. Nothing is changed.
+  additionalProperties: false
+explain:
+  description: Say whether one end can connect to another, hop by hop, and what stops it. No packet is sent.
+  params:
+    from:
+      type: string
+      description: An address, a [PROJECT/]INSTANCE, or "host".
+    to:
+      type: string
+      description: The same, with :PORT or :PORT/udp. The port is 17070 for a controller, and else 22.
+  required: [from, to]
+  additionalProperties: false
+graph:
+  description: Draw the uplinks, bridges, instances, forwards and peers. Nothing is changed.
+  params:
+    format:
+      type: string
+      default: text
+      description: One of "text" (a tree), "mermaid" and "dot".
+  additionalProperties: false
+import:
+  description: |
+    Turn hand-made DNAT rules, proxy devices, LXD network forwards and bridges
+    into a config, and print the commands that retire them. Nothing is changed.
+  additionalProperties: false

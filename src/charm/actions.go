@@ -17,6 +17,9 @@ type params struct {
 	Instances string `json:"instances"`
 	Allow     string `json:"allow"`
 	Config    string `json:"config"`
+	From      string `json:"from"`
+	To        string `json:"to"`
+	Format    string `json:"format"`
 	Force     bool   `json:"force"`
 }
 
@@ -28,6 +31,10 @@ var actions = map[string]action{
 	"move-instances":      (*charm).moveInstances,
 	"plan":                (*charm).plan,
 	"show-network":        (*charm).showNetwork,
+	"doctor":              (*charm).doctor,
+	"explain":             (*charm).explain,
+	"graph":               (*charm).graph,
+	"import":              (*charm).importSetup,
 	"retry":               (*charm).retry,
 }
 

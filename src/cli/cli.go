@@ -20,7 +20,7 @@ import (
 const (
 	exitFailed     = 1
 	exitRefused    = 2
-	exitPending    = 3
+	exitPending    = 3 // also findings, and no path
 	exitRolledBack = 4
 )
 
@@ -77,7 +77,8 @@ func (a *app) rootCommand() *cobra.Command {
 		Long: `hostnet makes containers on an LXD host reachable from other machines, for the
 sources that you allow. It never filters the host's own services.
 
-Exit codes: 0 done, 1 failed, 2 bad input or refusal, 3 changes pending, 4 rolled back.`,
+Exit codes: 0 done, 1 failed, 2 bad input or refusal, 3 changes pending, findings or no path,
+4 rolled back.`,
 		Example: `  On the LXD host:
     sudo hostnet install
     sudo hostnet apply --set expose-controller=true --set firewall-allowlist=203.0.113.0/24
@@ -102,6 +103,7 @@ Exit codes: 0 done, 1 failed, 2 bad input or refusal, 3 changes pending, 4 rolle
 		a.installCommand(), a.checkCommand(), a.planCommand(), a.applyCommand(), a.statusCommand(),
 		a.exposeCommand(), a.unexposeCommand(), a.confirmCommand(), a.rollbackCommand(), a.resetCommand(),
 		a.moveCommand(), a.netplanCommand(), a.daemonCommand())
+	group("To find out why, on any LXD host", a.doctorCommand(), a.explainCommand(), a.graphCommand(), a.importCommand())
 	group("On a client", a.connectCommand(), a.disconnectCommand())
 	root.AddCommand(a.versionCommand(), a.bootCommand(), a.guardCommand(), a.followCommand(), a.dispatchCommand())
 	return root

@@ -130,15 +130,16 @@ func (e *Engine) Preview(ctx context.Context, edit state.Edit) (o Outcome, err e
 
 // observe reads the host and plans again.
 func (e *Engine) observe(ctx context.Context, o *Outcome, need facts.Need) (err error) {
-	need.Mesh = o.State.Memory.Routed || o.State.Config.Spec.EffectiveMode() == spec.Routed
-	need.Files, need.Programs = o.State.Memory.Bridge != nil, o.State.Config.Spec.ExposeMethod != spec.DNAT
+	need.Mesh = need.Mesh || o.State.Memory.Routed || o.State.Config.Spec.EffectiveMode() == spec.Routed
+	need.Files, need.Programs = o.State.Memory.Bridge != nil, need.Programs || o.State.Config.Spec.ExposeMethod != spec.DNAT
 	if o.Facts, err = e.Host.Observe(ctx, need); err != nil {
 		return err
 	}
 	o.plan()
 	// A problem should name the program that holds a port.
-	more := facts.Need{LXD: o.Facts.LXD != nil, Silence: o.Facts.LXDError, Setup: need.Setup || o.Plan.NeedsSetup, Detail: need.Detail || o.Plan.Blocked()}
-	if more.Paths = need.Paths; len(o.Plan.Paths) > 0 && o.State.Memory.Routed && need.Paths == nil && time.Since(e.lastProbe) > probeInterval {
+	more := need
+	more.LXD, more.Silence, more.Setup, more.Detail = o.Facts.LXD != nil, o.Facts.LXDError, need.Setup || o.Plan.NeedsSetup, need.Detail || o.Plan.Blocked()
+	if len(o.Plan.Paths) > 0 && o.State.Memory.Routed && need.Paths == nil && time.Since(e.lastProbe) > probeInterval {
 		more.Paths, e.lastProbe = o.Plan.Paths, time.Now()
 	}
 	if more.Setup != need.Setup || more.Detail != need.Detail || len(more.Paths) != len(need.Paths) {

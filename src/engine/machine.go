@@ -27,7 +27,7 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 	firewallRead := make(chan error, 1)
 	go func() {
 		var err error
-		f.Firewall, err = firewall.Observe(ctx, link.Families(), need.Detail)
+		f.Firewall, err = firewall.Observe(ctx, link.Families(), need.Detail || need.Words)
 		firewallRead <- err
 	}()
 	if f.LXDError = need.Silence; need.LXD {

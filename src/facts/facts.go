@@ -22,8 +22,10 @@ type Need struct {
 	Files   bool
 	// Programs asks for the names of the programs that hold ports, without the rest of Detail.
 	Programs bool
-	Paths    []Path
-	Detail   bool // open connections, and the names of the programs that hold ports
+	// Words asks for the text of native rules, likewise.
+	Words  bool
+	Paths  []Path
+	Detail bool // open connections, and the names of the programs that hold ports
 }
 
 // Facts is one reading of the host.
@@ -63,6 +65,8 @@ type Firewall struct {
 	Native []*trace.Table
 	// Unread names those that could not be listed.
 	Unread []string
+	// BridgeTables names those of the bridge family, other than ours and LXD's. They are not read.
+	BridgeTables []string
 	// Unusable says why a family's rules can't be read or loaded.
 	Unusable map[rules.Family]error
 	TagGuard TagGuard

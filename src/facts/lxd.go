@@ -29,7 +29,14 @@ type LXDForward struct {
 	Holder    string      `json:"holder"`
 	Userspace bool        `json:"userspace,omitempty"` // a socket on the host, not a translation
 	Stopped   bool        `json:"stopped,omitempty"`   // its instance does not run
-	Network   string      `json:"network,omitempty"`   // of a network forward
+
+	// Instance and Device name a proxy device, and Network the network of a forward.
+	Instance spec.Ref `json:"instance,omitzero"`
+	Device   string   `json:"device,omitempty"`
+	Network  string   `json:"network,omitempty"`
+	// Target is unset for a wildcard. It has no ports if it is neither TCP nor UDP, or they are not one range.
+	Target      netip.Addr `json:"target,omitzero"`
+	TargetPorts spec.Ports `json:"target-ports,omitzero"`
 }
 
 // Instance is a container or a virtual machine.

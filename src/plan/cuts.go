@@ -68,16 +68,21 @@ func (p policy) socketOf(flow facts.Flow) (facts.Proxy, bool) {
 	for _, forward := range p.byHostPort.near(flow.Protocol, flow.Dialled.Port()) {
 		for _, proxy := range forward.proxies {
 			if !proxy.NAT && !flow.Translated() && receives(proxy.Listen, flow) && slices.Contains(p.inventory.local, flow.Dialled.Addr()) {
-				return proxy, p.isInside(flow.Client.Addr()) || forward.From.Or(p.config.Spec.Allowlist).Admits(flow.Client.Addr())
+				return proxy, p.Admits(*forward, flow.Client.Addr())
 			}
 		}
 	}
 	return facts.Proxy{}, false
 }
 
-func (p policy) isInside(client netip.Addr) bool {
+func (p Plan) isInside(client netip.Addr) bool {
 	_, instance := p.inventory.owners[client]
 	return instance || slices.Contains(p.inventory.local, client) || slices.ContainsFunc(p.trustedSources, func(n netip.Prefix) bool { return n.Contains(client) })
+}
+
+// Admits reports whether a client may use a forward.
+func (p Plan) Admits(f Forward, client netip.Addr) bool {
+	return p.isInside(client) || f.From.Or(p.config.Spec.Allowlist).Admits(client)
 }
 
 // admits is the filter's verdict on a flow to an instance.

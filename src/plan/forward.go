@@ -52,7 +52,7 @@ func (p *planner) resolveForwards() {
 	for i := range p.Forwards {
 		forward := &p.Forwards[i]
 		if problem := p.obstacle(*forward, ports); problem != nil {
-			problem.Option, problem.Entry = forward.Option, forward.entry()
+			problem.Option, problem.Entry = forward.Option, forward.Entry()
 			p.report(Blocking, *problem)
 			forward.Withdrawn = true
 			continue
@@ -76,8 +76,8 @@ func (p *planner) resolveForwards() {
 	p.checkForwarding()
 }
 
-// entry names the forward in a problem. It leaves out the sources, so that narrowing them is no new problem.
-func (f Forward) entry() string {
+// Entry names the forward in a problem. It leaves out the sources, so that narrowing them is no new problem.
+func (f Forward) Entry() string {
 	line := f.Forward
 	line.From = spec.Sources{}
 	return line.String()
@@ -86,11 +86,11 @@ func (f Forward) entry() string {
 func (f Forward) absence(whyNot string) spec.Error {
 	if f.instance.Ref.IsZero() {
 		return spec.Error{
-			Option: f.Option, Entry: f.entry(), Cause: fmt.Sprintf("the instance %s does not exist on this host", f.Target),
+			Option: f.Option, Entry: f.Entry(), Cause: fmt.Sprintf("the instance %s does not exist on this host", f.Target),
 			Fix: "this takes effect when it does",
 		}
 	}
-	return spec.Error{Option: f.Option, Entry: f.entry(), Cause: fmt.Sprintf("the instance %s %s", f.Target, whyNot)}
+	return spec.Error{Option: f.Option, Entry: f.Entry(), Cause: fmt.Sprintf("the instance %s %s", f.Target, whyNot)}
 }
 
 // obstacle says why a forward can't be made, whatever its target's address turns out to be.

@@ -130,7 +130,7 @@ func (p *planner) forwardPassages() []passage {
 	allowlist := p.config.Spec.Allowlist
 	listed := map[rules.Family][]netip.Addr{rules.IPv4: sampleClients(allowlist, rules.IPv4), rules.IPv6: sampleClients(allowlist, rules.IPv6)}
 	add := func(forward Forward, dialled, server netip.AddrPort, to trace.Side) {
-		way, family := passage{what: "the traffic of " + forward.entry(), severity: Obstructed}, rules.FamilyOf(dialled.Addr())
+		way, family := passage{what: "the traffic of " + forward.Entry(), severity: Obstructed}, rules.FamilyOf(dialled.Addr())
 		clients := listed[family]
 		if !forward.From.IsZero() {
 			clients = sampleClients(forward.From, family)

@@ -3,6 +3,7 @@ package firewall
 import (
 	"cmp"
 	"context"
+	"os"
 	"slices"
 
 	"github.com/google/nftables"
@@ -24,9 +25,17 @@ var familyNames = map[nftables.TableFamily]string{
 var iptablesFamilies = map[rules.Family]string{rules.IPv4: "ip", rules.IPv6: "ip6"}
 
 // hookedChains lists, for each table that has a chain, those that the kernel calls. It runs no program, and reads no rule.
-func hookedChains() map[nativeName][]string {
-	hooked := map[nativeName][]string{}
-	chains, _ := (&nftables.Conn{}).ListChains() // a kernel without nftables has none
+func hookedChains(ctx context.Context) map[nativeName][]string {
+	hooked, conn := map[nativeName][]string{}, &nftables.Conn{}
+	if proc := program.Proc(ctx); proc != "/proc/self" {
+		namespace, err := os.Open(proc + "/ns/net")
+		if err != nil {
+			return hooked
+		}
+		defer namespace.Close()
+		conn.NetNS = int(namespace.Fd())
+	}
+	chains, _ := conn.ListChains() // a kernel without nftables has none
 	for _, chain := range chains {
 		table := nativeName{familyNames[chain.Table.Family], chain.Table.Name}
 		if chain.Hooknum != nil {

@@ -19,7 +19,7 @@ import (
 // Observe reads the rules of both of iptables' backends and of nftables, and our sets. Worded asks for the text of native rules.
 func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.Firewall, error) {
 	observed := facts.Firewall{Backend: defaultBackend(), Rules: rules.Dump{}, Unusable: map[rules.Family]error{}}
-	hooked := hookedChains()
+	hooked := hookedChains(ctx)
 	var mutex sync.Mutex
 	var reading sync.WaitGroup
 	readRules := func(id rules.TableID) {
@@ -36,20 +36,24 @@ func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.F
 		defer mutex.Unlock()
 		if err == nil {
 			observed.Native = append(observed.Native, table)
-		} else if _, stillThere := hookedChains()[name]; stillThere {
+		} else if _, stillThere := hookedChains(ctx)[name]; stillThere {
 			observed.Unread = append(observed.Unread, name.family+" "+name.name)
 		}
 	}
 	for _, family := range families {
 		reading.Go(func() { readRules(rules.TableID{Family: family}) })
-		if other := observed.Backend.Other(); inUse(other, family, hooked) {
+		if other := observed.Backend.Other(); inUse(ctx, other, family, hooked) {
 			reading.Go(func() { readRules(rules.TableID{Family: family, Backend: other}) })
 		}
 	}
 	var leftToIPTables []nativeName
 	for name, chains := range hooked {
 		switch {
-		case name.family == "" || name.family == "bridge" || len(chains) == 0:
+		case name.family == "" || len(chains) == 0:
+		case name.family == "bridge":
+			if name.name != "hostnet" && name.name != "lxd" {
+				observed.BridgeTables = append(observed.BridgeTables, "bridge "+name.name)
+			}
 		case slices.ContainsFunc(chains, func(chain string) bool { return !name.byIPTables(chain) }):
 			reading.Go(func() { readTable(name) })
 		default:
@@ -72,6 +76,7 @@ func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.F
 	observed.Sets, observed.TagGuard = sets, tags
 	slices.SortFunc(observed.Native, func(a, b *trace.Table) int { return strings.Compare(a.Name, b.Name) })
 	slices.Sort(observed.Unread)
+	slices.Sort(observed.BridgeTables)
 	return observed, errors.Join(err, ctx.Err())
 }
 
@@ -87,9 +92,9 @@ func defaultBackend() rules.Backend {
 }
 
 // inUse reports whether a backend has any table, without the cost of asking its command.
-func inUse(backend rules.Backend, family rules.Family, hooked map[nativeName][]string) bool {
+func inUse(ctx context.Context, backend rules.Backend, family rules.Family, hooked map[nativeName][]string) bool {
 	if backend == rules.Legacy {
-		names, _ := os.ReadFile("/proc/net/" + iptablesFamilies[family] + "_tables_names")
+		names, _ := os.ReadFile(program.Proc(ctx) + "/net/" + iptablesFamilies[family] + "_tables_names")
 		return len(names) > 0
 	}
 	for name := range hooked {

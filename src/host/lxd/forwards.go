@@ -1,6 +1,7 @@
 package lxd
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -34,13 +35,14 @@ func networkForwards(server client.InstanceServer, networks []facts.LXDNetwork, 
 				continue
 			}
 			ports := forward.Ports
-			if forward.Config["target_address"] != "" {
-				ports = []api.NetworkForwardPort{{Protocol: "tcp", ListenPort: "1-65535"}, {Protocol: "udp", ListenPort: "1-65535"}}
+			if all := forward.Config["target_address"]; all != "" {
+				ports = append(ports, api.NetworkForwardPort{Protocol: "tcp", ListenPort: "1-65535", TargetAddress: all}, api.NetworkForwardPort{Protocol: "udp", ListenPort: "1-65535", TargetAddress: all})
 			}
 			for _, port := range ports {
-				for _, listen := range toListens(port.Protocol, forward.ListenAddress, port.ListenPort) {
-					taken = append(taken, facts.LXDForward{Listen: listen, Holder: "a network forward of " + network.Name, Network: network.Name})
-				}
+				taken = append(taken, paired(
+					facts.LXDForward{Holder: "a network forward of " + network.Name, Network: network.Name},
+					toListens(port.Protocol, forward.ListenAddress, port.ListenPort), toListens(port.Protocol, port.TargetAddress, cmp.Or(port.TargetPort, port.ListenPort)),
+				)...)
 			}
 		}
 	}
@@ -56,14 +58,30 @@ func proxyForwards(instance api.Instance) []facts.LXDForward {
 		if device["type"] != "proxy" || device["bind"] != "" && device["bind"] != "host" || isOwnProxy(name, instance.Devices[name]) {
 			continue
 		}
-		for _, listen := range parseEndpoint(device["listen"]) {
-			taken = append(taken, facts.LXDForward{
-				Listen: listen, Holder: fmt.Sprintf("the proxy device %s of %s", name, refOf(instance)),
-				Userspace: !shared.IsTrue(device["nat"]), Stopped: instance.StatusCode == api.Stopped,
-			})
-		}
+		taken = append(taken, paired(facts.LXDForward{
+			Holder: fmt.Sprintf("the proxy device %s of %s", name, refOf(instance)), Instance: refOf(instance), Device: name,
+			Userspace: !shared.IsTrue(device["nat"]), Stopped: instance.StatusCode == api.Stopped,
+		}, parseEndpoint(device["listen"]), parseEndpoint(device["connect"]))...)
 	}
 	return taken
+}
+
+// paired gives a forward for each range of ports that other machines can reach, with its target if that is one range.
+func paired(forward facts.LXDForward, listens, targets []spec.Listen) []facts.LXDForward {
+	var forwards []facts.LXDForward
+	for i, listen := range listens {
+		forward.Listen, forward.Target, forward.TargetPorts = listen, netip.Addr{}, spec.Ports{}
+		switch {
+		case len(targets) == len(listens) && targets[i].Ports.Len() == listen.Ports.Len():
+			forward.Target, forward.TargetPorts = targets[i].Address, targets[i].Ports
+		case len(targets) == 1 && targets[0].Ports.Len() == 1:
+			forward.Target, forward.TargetPorts = targets[0].Address, targets[0].Ports
+		}
+		if !listen.Address.IsLoopback() {
+			forwards = append(forwards, forward)
+		}
+	}
+	return forwards
 }
 
 // parseEndpoint reads a device's PROTOCOL:ADDRESS:PORTS.
@@ -78,7 +96,7 @@ func parseEndpoint(text string) []spec.Listen {
 
 func toListens(protocol, address, portList string) []spec.Listen {
 	addr, err := netip.ParseAddr(address)
-	if err != nil || addr.IsLoopback() || protocol != string(spec.TCP) && protocol != string(spec.UDP) {
+	if err != nil || protocol != string(spec.TCP) && protocol != string(spec.UDP) {
 		return nil
 	}
 	if addr.IsUnspecified() {

@@ -3,6 +3,7 @@ package lxd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -187,4 +188,22 @@ func (dial Dialer) Revive(ctx context.Context, ref spec.Ref, device string) erro
 		return fmt.Errorf("restart %s: %w", ref, err)
 	}
 	return operation.WaitContext(ctx)
+}
+
+// ContainerPID returns the first process of a running container.
+func (dial Dialer) ContainerPID(ctx context.Context, ref spec.Ref) (pid int, err error) {
+	err = dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
+		instance, _, err := server.UseProject(ref.Project).GetInstanceFull(ref.Name)
+		switch {
+		case err != nil:
+			return err
+		case instance.Type == string(api.InstanceTypeVM):
+			return errors.New("it is a virtual machine")
+		case instance.State == nil || instance.State.Pid <= 0:
+			return errors.New("it does not run")
+		}
+		pid = int(instance.State.Pid)
+		return nil
+	})
+	return pid, err
 }

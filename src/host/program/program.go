@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -28,6 +29,19 @@ func Find(name string) (string, error) {
 	return "", fmt.Errorf("%s is not installed: %w", name, exec.ErrNotFound)
 }
 
+type networkKey struct{}
+
+// InNetworkOf makes the tools that are run with ctx see the network of another process. They are still the host's own.
+func InNetworkOf(ctx context.Context, pid int) context.Context {
+	return context.WithValue(ctx, networkKey{}, strconv.Itoa(pid))
+}
+
+// Proc is the folder in /proc of the process whose network ctx is about.
+func Proc(ctx context.Context) string {
+	pid, _ := ctx.Value(networkKey{}).(string)
+	return "/proc/" + cmp.Or(pid, "self")
+}
+
 // Run returns a tool's output. Its error carries the command and what the tool said.
 func Run(ctx context.Context, stdin io.Reader, name string, args ...string) (string, error) {
 	path, err := Find(name)
@@ -38,6 +52,9 @@ func Run(ctx context.Context, stdin io.Reader, name string, args ...string) (str
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	command := exec.CommandContext(ctx, path, args...)
+	if ctx.Value(networkKey{}) != nil {
+		command = exec.CommandContext(ctx, "nsenter", append([]string{"--net=" + Proc(ctx) + "/ns/net", path}, args...)...)
+	}
 	command.Stdin, command.Stdout, command.Stderr = stdin, &stdout, &stderr
 	command.Env, command.WaitDelay = append(os.Environ(), "LC_ALL=C"), time.Second
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of the hang-up of a dropped login

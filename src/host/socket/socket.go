@@ -22,13 +22,15 @@ import (
 // The socket states that mean "serving", as /proc/net spells them.
 var serving = map[spec.Protocol]string{spec.TCP: "0A", spec.UDP: "07"}
 
+var tables = []string{"tcp", "tcp6", "udp", "udp6"}
+
 // Listeners lists the sockets that other machines can reach, and those on loopback. Naming their programs means reading all of /proc.
 func Listeners(named bool) (listeners, loopback []facts.Listener, _ error) {
 	var programs map[string]string
 	if named {
 		programs = programsByInode()
 	}
-	for _, table := range []string{"tcp", "tcp6", "udp", "udp6"} {
+	for _, table := range tables {
 		found, err := list(table, programs)
 		if err != nil {
 			return nil, nil, fmt.Errorf("read /proc/net/%s: %w", table, err)
@@ -48,7 +50,23 @@ func list(table string, programs map[string]string) ([]facts.Listener, error) {
 	if listeners, err := askKernel(table, programs); err == nil {
 		return listeners, nil
 	}
-	file, err := os.Open("/proc/net/" + table)
+	return readFile("/proc/net/", table, programs)
+}
+
+// ListenersOf lists the sockets in the network of another process, without their programs.
+func ListenersOf(pid int) (listeners []facts.Listener, _ error) {
+	for _, table := range tables {
+		found, err := readFile(fmt.Sprintf("/proc/%d/net/", pid), table, nil)
+		if err != nil {
+			return nil, err
+		}
+		listeners = append(listeners, found...)
+	}
+	return listeners, nil
+}
+
+func readFile(dir, table string, programs map[string]string) ([]facts.Listener, error) {
+	file, err := os.Open(dir + table)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {

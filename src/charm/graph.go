@@ -1,0 +1,8 @@
+package charm
+
+import (
+	"context"
+	"errors"
+)
+
+func (c *charm) graph(context.Context, params) (results, error) { return nil, errors.ErrUnsupported }

@@ -1,0 +1,230 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/trace"
+)
+
+// inspects reports whether a bridge shows its frames to iptables and nftables.
+func (w *walk) inspects(bridge string) bool {
+	link, _ := w.host.Link(bridge)
+	own := facts.FilterSwitches(bridge)[slices.Index(rules.Families, w.conn.Family())]
+	return link.Kind == facts.Bridge && (w.host.BridgeNetfilter || w.host.Switches[own])
+}
+
+func (w *walk) side(link, port string) trace.Side {
+	if !w.inspects(link) {
+		port = ""
+	}
+	return trace.Side{Link: link, Port: port}
+}
+
+// uplinkOf is a port of a bridge that is no instance's.
+func (w *walk) uplinkOf(bridge string) string {
+	for _, port := range w.host.Ports(bridge) {
+		if !slices.ContainsFunc(w.lxd.Instances, func(i facts.Instance) bool {
+			return slices.ContainsFunc(i.NICs, func(nic facts.NIC) bool { return nic.Port == port })
+		}) {
+			return port
+		}
+	}
+	return ""
+}
+
+// switchFrom follows a frame that an instance sends to another machine on its link.
+func (w *walk) switchFrom(nic facts.NIC, nextHop netip.Addr) {
+	from := trace.Side{Link: nic.Parent}
+	if nic.Type == facts.Bridged {
+		from = w.side(nic.Parent, nic.Port)
+	}
+	to := w.conn.Dialled.Addr()
+	if instance, theirs, is := w.ownerOf(to); is && nextHop == to && theirs.Parent == nic.Parent {
+		w.switchTo(from, instance, theirs)
+		return
+	} else if w.isPrivate(nic.Parent) && !w.isFan(nic.Parent) && !slices.ContainsFunc(w.lxd.Instances, func(i facts.Instance) bool { return i.VM }) && nextHop == to {
+		w.stop(fmt.Sprintf("no running instance on %s has the address %s", nic.Parent, to), "")
+		return
+	}
+	w.conn.From, w.conn.To, w.conn.Bridged = from, w.side(nic.Parent, w.uplinkOf(nic.Parent)), true
+	w.hop(Route, "it goes out on %s, without being routed by this host", nic.Parent)
+	if from.Port == "" || w.filter() {
+		w.leaveHost()
+	}
+}
+
+// switchTo follows a frame to an instance on the sender's own link.
+func (w *walk) switchTo(from trace.Side, instance facts.Instance, nic facts.NIC) {
+	w.conn.From, w.conn.Bridged = from, true
+	if from.Port == "" || nic.Type != facts.Bridged {
+		w.hop(Route, "it is switched on %s to %s, past the host's firewalls", nic.Parent, instance.Ref)
+		w.doubtBridgeTables()
+		w.deliver(instance, trace.Side{Link: nic.Name}, w.conn.Client.Addr())
+		return
+	}
+	w.conn.To = w.side(nic.Parent, nic.Port)
+	if w.translate(trace.Prerouting); w.conn.Translated() {
+		w.route()
+		return
+	}
+	w.hop(Route, "it is switched on %s to %s", nic.Parent, instance.Ref)
+	if w.doubtBridgeTables(); w.filter() {
+		w.deliver(instance, trace.Side{Link: nic.Name}, w.masquerade(nic.Parent))
+	}
+}
+
+func (w *walk) doubtBridgeTables() {
+	for _, name := range w.host.Firewall.BridgeTables {
+		w.unsure(fmt.Sprintf("the table %s judges the frames on bridges, and is beyond us", name), "nft list table "+name)
+	}
+}
+
+// enter follows a packet that is sent to the host, for itself or to be routed.
+func (w *walk) enter(from trace.Side) {
+	w.conn.From = from
+	if link, _ := w.host.Link(from.Link); link.Kind == facts.Bridge {
+		w.doubtBridgeTables()
+	}
+	w.translate(trace.Prerouting)
+	w.route()
+}
+
+func (w *walk) translate(hook trace.Hook) {
+	t := w.firewall.Translate(hook, w.conn)
+	if t.Doubt != nil {
+		w.astray = true
+		w.unsure(t.Doubt.String()+" is beyond us", "")
+	}
+	if t.Rule == nil {
+		return
+	}
+	own := w.conn.Dialled.Addr()
+	if link, _ := w.host.Link(w.conn.From.Link); !w.isLocal(own) { // a redirect
+		own = netip.MustParseAddr(map[bool]string{true: "127.0.0.1", false: "::1"}[own.Is4()])
+		if at := slices.IndexFunc(link.Addresses, func(a netip.Prefix) bool { return w.conn.Family().Has(a.Addr()) }); at >= 0 {
+			own = link.Addresses[at].Addr()
+		}
+	}
+	w.conn.Server = netip.AddrPortFrom(cmp.Or(t.To, own), t.Port)
+	w.hop(Translation, "%s becomes %s, by %s", w.conn.Dialled, w.conn.Server, t.Rule)
+}
+
+// route takes the connection from the host's routing decision to its end.
+func (w *walk) route() {
+	c, server := &w.conn, w.conn.Server.Addr()
+	if w.isLocal(server) {
+		if c.To, c.Bridged = (trace.Side{}), false; server.IsLoopback() && c.From != (trace.Side{}) {
+			w.giveUp("it arrives for a loopback address, which takes route_localnet", "")
+		} else if w.filter() {
+			w.listenOnHost()
+		}
+		return
+	}
+	lookup := facts.Lookup{To: server}
+	if c.From != (trace.Side{}) {
+		if lookup.From, lookup.In = c.Client.Addr(), c.From.Link; !w.host.Forwarding[c.Family()] {
+			sysctl := map[rules.Family]string{rules.IPv4: "net.ipv4.ip_forward", rules.IPv6: "net.ipv6.conf.all.forwarding"}[c.Family()]
+			w.stop(fmt.Sprintf("%s forwarding is off on this host", c.Family()), "sysctl -w "+sysctl+"=1")
+			return
+		}
+	}
+	way, err := w.probe.Route(spec.Ref{}, lookup)
+	if err != nil {
+		w.stop(fmt.Sprintf("this host does not route it to %s (%v)", server, err), "")
+		return
+	}
+	instance, nic, isInstance := w.ownerOf(server)
+	c.To = w.side(way.Link, cmp.Or(nic.Port, w.uplinkOf(way.Link)))
+	// Where DNAT sends a frame back to the bridge that it came by, the kernel switches it.
+	c.Bridged = c.Translated() && c.From.Port != "" && c.From.Link == way.Link
+	w.hop(Route, "this host reaches %s %s", server, describe(way))
+	port, _ := w.host.Link(nic.Port)
+	switch {
+	case !w.filter():
+	case !isInstance && w.isPrivate(way.Link) && !w.isFan(way.Link) && !way.Gateway.IsValid():
+		w.stop(fmt.Sprintf("no running instance on %s has the address %s", way.Link, server), "")
+	case !isInstance:
+		w.masquerade(way.Link)
+		w.leaveHost()
+	case nic.Type == facts.Macvlan && way.Link == nic.Parent:
+		w.stopAtMacvlan(nic)
+	case nic.Type == facts.Bridged && way.Link != nic.Parent:
+		w.stop(fmt.Sprintf("this host sends %s out on %s, and %s is on %s", server, way.Link, instance.Ref, nic.Parent), "see which subnets overlap: hostnet doctor")
+	case c.Bridged && c.From.Port == c.To.Port && !port.Hairpin:
+		w.stop("a bridge sends no frame back out of the port that it came in by", fmt.Sprintf("bridge link set dev %s hairpin on", spec.ShellWord(nic.Port)))
+	default:
+		if nic.Type == facts.Bridged {
+			w.doubtBridgeTables()
+		}
+		if source := w.masquerade(way.Link); w.answersReturn(instance, nic, source) {
+			w.deliver(instance, trace.Side{Link: nic.Name}, source)
+		}
+	}
+}
+
+func (w *walk) leaveHost() {
+	w.giveUp(fmt.Sprintf("this host lets it out, and the rest is up to the network and %s", w.conn.Server.Addr()), "ask there too, if it is an LXD host")
+}
+
+// masquerade returns the source that the server sees.
+func (w *walk) masquerade(link string) netip.Addr {
+	t := w.firewall.Translate(trace.Postrouting, w.conn)
+	if t.Rule == nil || t.To == w.conn.Client.Addr() {
+		return w.conn.Client.Addr()
+	}
+	way, _ := w.probe.Route(spec.Ref{}, facts.Lookup{To: w.conn.Server.Addr()})
+	source := cmp.Or(t.To, way.Source)
+	w.hop(Translation, "it leaves on %s from %s, by %s", link, source, t.Rule)
+	return source
+}
+
+// answersReturn judges whether the answers to a translated connection pass the host, which must translate them back.
+func (w *walk) answersReturn(instance facts.Instance, nic facts.NIC, source netip.Addr) bool {
+	if !w.conn.Translated() || instance.VM {
+		return true
+	}
+	back, err := w.probe.Route(instance.Ref, facts.Lookup{To: source})
+	byHost := nic.Type == facts.Routed || w.isHostsOn(nic, cmp.Or(back.Gateway, source)) || nic.Type == facts.Bridged && w.inspects(nic.Parent)
+	if err != nil || byHost && !back.Local {
+		return true
+	}
+	return w.stop(fmt.Sprintf("the answers of %s go straight to %s, and are not translated back", instance.Ref, source), "let hostnet make this forward: hostnet import")
+}
+
+func (w *walk) filter() bool {
+	return w.judge(w.firewall.Filter(w.conn), "this host")
+}
+
+func (w *walk) judge(verdict trace.Verdict, whose string) bool {
+	if verdict.Doubt != nil {
+		w.hop(Filter, "%s may or may not match", verdict.Doubt)
+		w.unsure(verdict.Doubt.String()+" is beyond us", "")
+	}
+	if !verdict.Dropped {
+		for _, place := range verdict.Accepted {
+			w.hop(Filter, "accepted on %s by %s", whose, place)
+		}
+		if len(verdict.Accepted) == 0 && verdict.Doubt == nil {
+			w.hop(Filter, "no rule on %s drops it", whose)
+		}
+		return true
+	}
+	what := map[bool]string{true: "the answer", false: "it"}[verdict.Reply]
+	reason, fix := fmt.Sprintf("on %s, %s drops %s", whose, verdict.Rule, what), verdict.Remedy
+	w.hop(Filter, "%s", reason)
+	if verdict.Doubt != nil {
+		w.doubt, w.doubtFix = fmt.Sprintf("%s, unless %s lets it pass, which is beyond us", reason, verdict.Doubt), fix
+		return w.giveUp("", "")
+	}
+	if strings.HasPrefix(verdict.Rule.Chain, string(rules.Host)) {
+		reason, fix = w.ourRefusal()
+	}
+	return w.stop(reason, fix)
+}

@@ -1,0 +1,181 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/trace"
+)
+
+func (w *walk) takes(listen spec.Listen, to netip.AddrPort) bool {
+	return listen.Protocol == w.conn.Protocol && listen.Ports.Contains(to.Port()) && listen.Covers(to.Addr())
+}
+
+// listenOnHost ends at a socket of the host's, or goes on through the proxy device that has it.
+func (w *walk) listenOnHost() {
+	server := w.conn.Server
+	listener, ok := w.findListener("this host", slices.Concat(w.host.Listeners, w.host.LoopbackListeners), server)
+	if !ok {
+		if forward, is := w.forward(); is && !w.conn.Translated() {
+			w.stop(w.whyNotForwarded(forward))
+		}
+		return
+	}
+	for _, proxy := range w.proxies() {
+		if !w.takes(proxy.Listen, server) {
+			continue
+		}
+		instance, _ := w.lxd.Find(proxy.Instance)
+		port := proxy.TargetPorts.First + min(server.Port()-proxy.Listen.Ports.First, proxy.TargetPorts.Last-proxy.TargetPorts.First)
+		target := cmp.Or(proxy.Target, netip.MustParseAddr("127.0.0.1"))
+		w.hop(Listener, "%s takes it, and connects to %s from inside", proxy.Holder, netip.AddrPortFrom(target, port))
+		if owner, _, _ := w.ownerOf(target); proxy.TargetPorts.IsZero() || !target.IsLoopback() && owner.Ref != instance.Ref {
+			w.giveUp(proxy.Holder+" leads beyond its instance", "")
+			return
+		}
+		w.conn.Server = netip.AddrPortFrom(target, port)
+		w.deliver(instance, trace.Side{}, target)
+		return
+	}
+	program := cmp.Or(listener.Program, "a program")
+	w.hop(Listener, "%s listens on %s", program, listener.Listen)
+	w.arrive(program + " on this host answers")
+}
+
+// proxies lists the userspace devices that run, ours and other people's.
+func (w *walk) proxies() []facts.LXDForward {
+	proxies := slices.DeleteFunc(slices.Clone(w.lxd.Forwards), func(f facts.LXDForward) bool { return !f.Userspace || f.Stopped })
+	for _, instance := range w.lxd.Instances {
+		for _, proxy := range instance.Proxies {
+			if instance.Running && !proxy.NAT {
+				proxies = append(proxies, facts.LXDForward{
+					Listen: proxy.Listen, Holder: fmt.Sprintf("the proxy device %s of %s", proxy.Name, instance.Ref),
+					Instance: instance.Ref, Target: proxy.Target, TargetPorts: proxy.TargetPorts,
+				})
+			}
+		}
+	}
+	return proxies
+}
+
+// findListener stops the walk if there is none.
+func (w *walk) findListener(whose string, listeners []facts.Listener, to netip.AddrPort) (facts.Listener, bool) {
+	if at := slices.IndexFunc(listeners, func(l facts.Listener) bool { return w.takes(l.Listen, to) }); at >= 0 {
+		return listeners[at], true
+	}
+	reason, fix := fmt.Sprintf("nothing on %s listens on port %d/%s", whose, to.Port(), w.conn.Protocol), ""
+	for _, l := range listeners {
+		if l.Protocol == w.conn.Protocol && l.Ports.Contains(to.Port()) {
+			reason, fix = fmt.Sprintf("%s listens only on %s", whose, l.Listen), "have that service listen on "+to.Addr().String()
+		}
+	}
+	w.hop(Listener, "%s", reason)
+	return facts.Listener{}, w.stop(reason, fix)
+}
+
+// inside returns an instance's listeners, once its own firewall has let the connection pass.
+func (w *walk) inside(instance facts.Instance, conn trace.Connection, hook trace.Hook) ([]facts.Listener, bool) {
+	inside, err := w.probe.Inside(instance.Ref)
+	if err != nil {
+		return nil, w.giveUp(fmt.Sprintf("this host lets it through, but the inside of %s can't be read: %v", instance.Ref, err), "")
+	}
+	var own []netip.Addr
+	for _, nic := range instance.NICs {
+		own = append(own, nic.Addresses...)
+	}
+	firewall := trace.New(inside.Firewall.Rules, inside.Firewall.Native, nil, own)
+	if t := firewall.Translate(hook, conn); t.Rule != nil || t.Doubt != nil {
+		return nil, w.giveUp(fmt.Sprintf("inside %s, %s may send it elsewhere", instance.Ref, cmp.Or(t.Rule, t.Doubt)), "")
+	}
+	if !firewall.Drops() {
+		return inside.Listeners, true
+	}
+	verdict := firewall.Filter(conn)
+	verdict.Remedy = fmt.Sprintf("lxc exec %s -- %s", lxcName(instance.Ref), verdict.Remedy)
+	return inside.Listeners, w.judge(verdict, instance.Ref.String())
+}
+
+func (w *walk) leaveInstance(instance facts.Instance, link string) bool {
+	conn := w.conn
+	conn.To.Link = link
+	_, passes := w.inside(instance, conn, trace.Output)
+	return passes
+}
+
+// deliver ends the walk in an instance, which sees the connection come from source. A zero side is the instance itself.
+func (w *walk) deliver(instance facts.Instance, by trace.Side, source netip.Addr) {
+	server, hook := w.conn.Server, trace.Prerouting
+	if by == (trace.Side{}) {
+		hook = trace.Output
+	}
+	listeners, passes := w.inside(instance, trace.Connection{Protocol: w.conn.Protocol, Client: netip.AddrPortFrom(source, clientPort), Dialled: server, Server: server, From: by}, hook)
+	if !passes {
+		return
+	}
+	if _, err := w.probe.Route(instance.Ref, facts.Lookup{To: source}); err != nil {
+		w.stop(fmt.Sprintf("%s has no route back to %s", instance.Ref, source), "see whether it has a gateway: lxc exec "+lxcName(instance.Ref)+" -- ip route")
+	} else if listener, ok := w.findListener(instance.Ref.String(), listeners, server); ok {
+		w.hop(Listener, "%s listens on %s", instance.Ref, listener.Listen)
+		w.arrive(fmt.Sprintf("%s answers on port %d, and sees the client as %s", instance.Ref, server.Port(), source))
+	}
+}
+
+// forward finds the forward of ours that is meant for what was dialled.
+func (w *walk) forward() (plan.Forward, bool) {
+	at := slices.IndexFunc(w.plan.Forwards, func(f plan.Forward) bool {
+		return !f.Direct() && w.takes(f.Listen, w.conn.Dialled) && (f.Listen.Specific() || w.isLocal(w.conn.Dialled.Addr()))
+	})
+	if at < 0 {
+		return plan.Forward{}, false
+	}
+	return w.plan.Forwards[at], true
+}
+
+// ourRefusal puts a drop by our own filter in the config's terms.
+func (w *walk) ourRefusal() (reason, fix string) {
+	if forward, is := w.forward(); is {
+		return w.whyNotForwarded(forward)
+	}
+	client, port := w.conn.Client.Addr(), w.conn.Server.Port()
+	target, _, _ := w.ownerOf(w.conn.Server.Addr())
+	for _, f := range w.plan.Forwards {
+		if f.From.Restricted() && f.Target.EqualFold(target.Ref) && f.Listen.Protocol == w.conn.Protocol && f.TargetPorts.Contains(port) {
+			return notAdmitted(client, f)
+		}
+	}
+	return notAdmitted(client, plan.Forward{})
+}
+
+func notAdmitted(client netip.Addr, f plan.Forward) (reason, fix string) {
+	if f.From.IsZero() {
+		return fmt.Sprintf("%s is not in firewall-allowlist", client), fmt.Sprintf("add %s to the option firewall-allowlist", client)
+	}
+	return fmt.Sprintf("%s is not among the sources of `%s`", client, spec.Shorten(f.String())), fmt.Sprintf("add %s to those sources", client)
+}
+
+func (w *walk) whyNotForwarded(f plan.Forward) (reason, fix string) {
+	dialled := w.conn.Dialled.Addr()
+	for _, problem := range w.plan.Problems {
+		if len(f.Translations) == 0 && problem.Entry == f.Entry() {
+			return problem.Cause, problem.Fix
+		}
+	}
+	var listens bool
+	for _, t := range f.Translations {
+		listens = listens || t.Listen.Covers(dialled)
+	}
+	switch client := w.conn.Client.Addr(); {
+	case len(f.Translations) == 0:
+		return fmt.Sprintf("the forward `%s` waits for its instance", f.Entry()), "hostnet status"
+	case !listens || dialled.IsLoopback():
+		return fmt.Sprintf("the forward `%s` does not listen on %s, or its instance has no address of that IP version", f.Entry(), dialled), "hostnet status"
+	case !w.plan.Admits(f, client):
+		return notAdmitted(client, f)
+	}
+	return fmt.Sprintf("the forward `%s` is not in force as it should be", f.Entry()), "hostnet apply"
+}

@@ -1,0 +1,195 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/trace"
+)
+
+func describe(way facts.Way) string {
+	if way.Gateway.IsValid() {
+		return fmt.Sprintf("via %s on %s", way.Gateway, way.Link)
+	}
+	return "on " + way.Link
+}
+
+func (w *walk) fromHost(source netip.Addr) {
+	to := w.conn.Dialled.Addr()
+	way, err := w.probe.Route(spec.Ref{}, facts.Lookup{From: source, To: to})
+	if err != nil {
+		w.stop(fmt.Sprintf("this host has no route to %s", to), "")
+		return
+	}
+	w.conn.Client = netip.AddrPortFrom(cmp.Or(source, way.Source, to), clientPort)
+	if !way.Local {
+		w.conn.To.Link = way.Link
+	}
+	w.hop(Route, "this host sends from %s", w.conn.Client.Addr())
+	w.translate(trace.Output)
+	w.route()
+}
+
+func (w *walk) fromInstance(instance facts.Instance, source netip.Addr) {
+	to := w.conn.Dialled.Addr()
+	if instance.VM || len(instance.NICs) == 0 {
+		w.fromUnseen(instance, source)
+		return
+	}
+	way, err := w.probe.Route(instance.Ref, facts.Lookup{From: source, To: to})
+	if err != nil {
+		w.stop(fmt.Sprintf("%s has no route to %s", instance.Ref, to), "see whether it has a lease and a gateway: lxc exec "+lxcName(instance.Ref)+" -- ip route")
+		return
+	}
+	w.conn.Client = netip.AddrPortFrom(cmp.Or(source, way.Source, to), clientPort)
+	if way.Local {
+		w.hop(Route, "%s has that address itself", instance.Ref)
+		w.deliver(instance, trace.Side{}, w.conn.Client.Addr())
+		return
+	}
+	w.hop(Route, "%s sends from %s, %s", instance.Ref, w.conn.Client.Addr(), describe(way))
+	at := slices.IndexFunc(instance.NICs, func(nic facts.NIC) bool { return nic.Name == way.Link })
+	if at < 0 {
+		w.giveUp(fmt.Sprintf("it leaves %s by %s, which is no NIC of LXD's", instance.Ref, way.Link), "")
+	} else if w.leaveInstance(instance, way.Link) {
+		w.fromNIC(instance.NICs[at], cmp.Or(way.Gateway, to))
+	}
+}
+
+// fromUnseen takes it that a virtual machine sends everything beyond its subnet to the host.
+func (w *walk) fromUnseen(instance facts.Instance, source netip.Addr) {
+	to := w.conn.Dialled.Addr()
+	if source = cmp.Or(source, w.addressOf(party{instance: instance}, to)); !source.IsValid() {
+		w.stop(fmt.Sprintf("%s has no address of that IP version", instance.Ref), "")
+		return
+	}
+	w.unsure(fmt.Sprintf("the routes and rules inside %s can't be read", instance.Ref), "")
+	w.conn.Client = netip.AddrPortFrom(source, clientPort)
+	_, nic, _ := w.ownerOf(source)
+	if _, neighbour, is := w.ownerOf(to); !is || neighbour.Parent != nic.Parent {
+		to = w.local[0]
+	}
+	w.fromNIC(nic, to)
+}
+
+func (w *walk) fromNIC(nic facts.NIC, nextHop netip.Addr) {
+	client := w.conn.Client.Addr()
+	switch {
+	case nic.Type == facts.Routed || nic.Type == facts.P2P:
+		w.enter(trace.Side{Link: nic.Port})
+	case nic.Type != facts.Bridged && nic.Type != facts.Macvlan:
+		w.giveUp(fmt.Sprintf("a NIC of type %s does not send through this host", nic.Type), "")
+	case !w.isHostsOn(nic, nextHop):
+		w.switchFrom(nic, nextHop)
+	case nic.Type == facts.Bridged:
+		w.enter(w.side(nic.Parent, nic.Port))
+	default:
+		if way, err := w.probe.Route(spec.Ref{}, facts.Lookup{To: client}); err == nil && w.isMacvlan(way.Link) {
+			w.enter(trace.Side{Link: way.Link})
+		} else {
+			w.stopAtMacvlan(nic)
+		}
+	}
+}
+
+// isHostsOn reports whether a NIC's next hop is this host. On LXD's own bridges, so is a link-local gateway.
+func (w *walk) isHostsOn(nic facts.NIC, nextHop netip.Addr) bool {
+	return w.isLocal(nextHop) || nextHop.IsLinkLocalUnicast() && w.isPrivate(nic.Parent)
+}
+
+func (w *walk) isPrivate(bridge string) bool {
+	return slices.ContainsFunc(w.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == bridge && !n.External })
+}
+
+func (w *walk) isMacvlan(name string) bool {
+	link, _ := w.host.Link(name)
+	return link.Kind == facts.LinkKind(facts.Macvlan)
+}
+
+func (w *walk) stopAtMacvlan(nic facts.NIC) {
+	w.stop(fmt.Sprintf("the kernel passes nothing between a host and a macvlan NIC on its own %s", nic.Parent),
+		"hostnet apply --set mode=macvlan --set bridge-nic="+spec.ShellWord(nic.Parent))
+}
+
+// fromOutside works out how a packet comes in from the way that its answer would go out.
+func (w *walk) fromOutside(client netip.Addr) {
+	to := w.conn.Dialled.Addr()
+	w.conn.Client = netip.AddrPortFrom(client, clientPort)
+	back, err := w.probe.Route(spec.Ref{}, facts.Lookup{To: client})
+	if err != nil {
+		w.stop(fmt.Sprintf("this host has no route back to %s", client), "")
+		return
+	}
+	if w.isPrivate(back.Link) && !w.isFan(back.Link) {
+		w.stop(fmt.Sprintf("no running instance on %s has the address %s", back.Link, client), "")
+		return
+	}
+	w.hop(Route, "%s is %s", client, map[bool]string{true: "beyond a router, ", false: "a neighbour "}[back.Gateway.IsValid()]+describe(back))
+	uplink := w.side(back.Link, w.uplinkOf(back.Link))
+	instance, nic, isInstance := w.ownerOf(to)
+	onward, _ := w.probe.Route(spec.Ref{}, facts.Lookup{To: to})
+	switch {
+	case w.isLocal(to) && w.plan.FacesOutward(to) || w.isSpare(to):
+	case isInstance && nic.Parent == back.Link && (nic.Type == facts.Bridged || nic.Type == facts.Macvlan):
+		w.switchTo(uplink, instance, nic)
+		return
+	case !isInstance && !w.isLocal(to) && !w.isPrivate(onward.Link):
+		w.giveUp("neither end is this host or one of its instances", "ask on the host that has "+to.String())
+		return
+	case !w.hasRouteHere(client, back, instance):
+		return
+	}
+	w.enter(uplink)
+}
+
+func (w *walk) isFan(name string) bool {
+	return slices.ContainsFunc(w.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == name && n.IsFan() })
+}
+
+func (w *walk) isSpare(addr netip.Addr) bool {
+	return slices.ContainsFunc(w.plan.Controllers, func(c plan.Controller) bool { return c.Ports.Spare == addr })
+}
+
+// hasRouteHere judges whether an outside machine sends to this host what is for an address behind it.
+func (w *walk) hasRouteHere(client netip.Addr, back facts.Way, instance facts.Instance) bool {
+	to := w.conn.Dialled.Addr()
+	if slices.ContainsFunc(w.plan.Peers, func(p plan.Peer) bool { return p.Address == client || p.Subnet.Contains(client) }) && w.plan.Subnet.Contains(to) {
+		w.hop(Route, "it is a peer's, which routes %s to this host", w.plan.Subnet)
+		return true
+	}
+	answer := trace.Connection{Protocol: w.conn.Protocol, Client: w.conn.Dialled, Dialled: w.conn.Client, Server: w.conn.Client, To: trace.Side{Link: back.Link}}
+	if onward, err := w.probe.Route(spec.Ref{}, facts.Lookup{To: to}); err == nil && !onward.Local {
+		answer.From.Link = onward.Link
+	}
+	if nat := w.firewall.Translate(trace.Postrouting, answer); back.Gateway.IsValid() && nat.Rule != nil && w.plan.Attachment.Mode != spec.Routed {
+		return w.stop(fmt.Sprintf("%s is behind this host's NAT, and a machine beyond a router has no route to it, unless one was added", to), w.wayIn(instance, back.Source))
+	}
+	w.unsure(fmt.Sprintf("this host lets it through, but %s needs a route to %s by way of this host", client, to), fmt.Sprintf("there: ip route add %s via %s", to, back.Source))
+	if back.Gateway.IsValid() {
+		w.doubtFix = fmt.Sprintf("on the router: ip route add %s via %s", to, back.Source)
+	}
+	return true
+}
+
+// wayIn says how an outside machine can reach the dialled port of an instance.
+func (w *walk) wayIn(instance facts.Instance, host netip.Addr) string {
+	port := w.conn.Dialled.Port()
+	for _, f := range w.plan.Forwards {
+		if len(f.Translations) > 0 && f.Target.EqualFold(instance.Ref) && f.Listen.Protocol == w.conn.Protocol && f.TargetPorts.Contains(port) {
+			if f.Listen.Specific() {
+				host = f.Listen.Address
+			}
+			outside := netip.AddrPortFrom(host, f.Listen.Ports.First+port-f.TargetPorts.First)
+			return fmt.Sprintf("dial %s, or on the client: sudo hostnet connect --map %s", outside, spec.ShellWord(w.conn.Dialled.String()+"="+outside.String()))
+		}
+	}
+	if instance.Controller {
+		return "hostnet expose-controller --allow " + w.conn.Client.Addr().String()
+	}
+	return fmt.Sprintf("add the line `%d/%s -> %s` to the option expose, and dial the host", port, w.conn.Protocol, cmp.Or(instance.Ref.Name, "INSTANCE"))
+}

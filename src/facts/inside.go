@@ -1,0 +1,23 @@
+package facts
+
+import "net/netip"
+
+// Inside is what decides whether a container takes or makes a connection.
+type Inside struct {
+	Firewall  Firewall
+	Listeners []Listener // those on loopback too
+}
+
+// Lookup asks the kernel for a route. With In, it is for a packet that arrives on that link.
+type Lookup struct {
+	From, To netip.Addr
+	In       string
+}
+
+// Way is its answer.
+type Way struct {
+	Link    string
+	Gateway netip.Addr // unset on the link itself
+	Source  netip.Addr
+	Local   bool
+}
