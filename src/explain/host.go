@@ -128,7 +128,9 @@ func (w *walk) route() {
 		return
 	}
 	lookup := facts.Lookup{To: server}
-	if c.From != (trace.Side{}) {
+	// Where DNAT sends a frame back to the bridge that it came by, the kernel switches it.
+	plain, _ := w.probe.Route(spec.Ref{}, lookup)
+	if c.Bridged = c.Translated() && c.From.Port != "" && c.From.Link == plain.Link; !c.Bridged && c.From != (trace.Side{}) {
 		if lookup.From, lookup.In = c.Client.Addr(), c.From.Link; !w.host.Forwarding[c.Family()] {
 			sysctl := map[rules.Family]string{rules.IPv4: "net.ipv4.ip_forward", rules.IPv6: "net.ipv6.conf.all.forwarding"}[c.Family()]
 			w.stop(fmt.Sprintf("%s forwarding is off on this host", c.Family()), "sysctl -w "+sysctl+"=1")
@@ -142,8 +144,6 @@ func (w *walk) route() {
 	}
 	instance, nic, isInstance := w.ownerOf(server)
 	c.To = w.side(way.Link, cmp.Or(nic.Port, w.uplinkOf(way.Link)))
-	// Where DNAT sends a frame back to the bridge that it came by, the kernel switches it.
-	c.Bridged = c.Translated() && c.From.Port != "" && c.From.Link == way.Link
 	w.hop(Route, "this host reaches %s %s", server, describe(way))
 	port, _ := w.host.Link(nic.Port)
 	switch {
