@@ -56,22 +56,9 @@ func (c *configFlags) edit(charmManages bool) (state.Edit, error) {
 	}
 	options, err := spec.Parse(values.With(changes))
 	if _, named := values.With(changes)[spec.FirewallAllowlist]; !named && c.path == "" && len(changes) > 0 {
-		return keepingClosed(state.SetOptions(&options, nil)), err
+		return state.KeepingClosed(state.SetOptions(&options, nil), defaultConfig), err
 	}
 	return state.SetOptions(&options, nil), err
-}
-
-// keepingClosed stops an unrelated --set from dropping an allowlist that the default file, which the user may have forgotten, lacks.
-func keepingClosed(edit state.Edit) state.Edit {
-	return func(s state.State) (state.State, error) {
-		if !s.Config.Spec.Allowlist.Restricted() {
-			return edit(s)
-		}
-		return s, &spec.Error{
-			Option: spec.FirewallAllowlist, Cause: "it is in force, but " + defaultConfig + " lacks it, so this would open every instance",
-			Fix: "add it to that file, or drop it on purpose with --set firewall-allowlist=",
-		}
-	}
 }
 
 // readFile returns nil if no file was named and the default one does not exist.

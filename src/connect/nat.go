@@ -82,7 +82,7 @@ func (c Connection) relayTable(family rules.Family, routing routing, ports map[d
 
 // load puts the connection's redirects in force, and notes the tables that this creates.
 func (c *Connection) load(ctx context.Context) error {
-	bridges, err := observeGuestBridges()
+	bridges, err := link.GuestBridges()
 	if err != nil {
 		return err
 	}

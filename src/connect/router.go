@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/vishvananda/netlink"
+	"lxd-hostnet/src/host/link"
 
 	"lxd-hostnet/src/host/lxd"
 	"lxd-hostnet/src/news"
@@ -51,7 +50,7 @@ func (r *router) refresh(ctx context.Context) error {
 	news.Sleep(ctx, surveyGap-time.Since(r.began))
 	r.began = time.Now()
 	r.err = r.survey(ctx)
-	own, err := observeOwnNetworks()
+	own, err := link.OwnNetworks()
 	if r.err = errors.Join(r.err, err); err == nil {
 		for _, host := range r.hosts {
 			own = append(own, spec.Single(host))
@@ -71,27 +70,4 @@ func (r *router) survey(ctx context.Context) error {
 		r.attachments, r.hosts = attachments, hosts
 	}
 	return err
-}
-
-// observeOwnNetworks lists the subnets that this machine is on, and its gateways.
-func observeOwnNetworks() (own []netip.Prefix, err error) {
-	addresses, err := net.InterfaceAddrs()
-	if err != nil {
-		return nil, fmt.Errorf("list this machine's addresses: %w", err)
-	}
-	for _, address := range addresses {
-		if prefix, err := netip.ParsePrefix(address.String()); err == nil {
-			own = append(own, prefix.Masked())
-		}
-	}
-	routes, err := netlink.RouteList(nil, netlink.FAMILY_ALL)
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return nil, fmt.Errorf("list this machine's routes: %w", err)
-	}
-	for _, route := range routes {
-		if gateway, ok := netip.AddrFromSlice(route.Gw); ok {
-			own = append(own, spec.Single(gateway.Unmap()))
-		}
-	}
-	return own, nil
 }

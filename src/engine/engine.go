@@ -107,14 +107,11 @@ func always(state.State) bool { return true }
 func never(state.State) bool  { return false }
 
 // Preview plans an edit and changes nothing. It takes no lock, so it answers during a change too.
-func (e *Engine) Preview(ctx context.Context, edit state.Edit) (o Outcome, err error) {
-	if o.committed, err = e.State(); err != nil {
+func (e *Engine) Preview(ctx context.Context, edit state.Edit) (Outcome, error) {
+	o, err := e.request(edit)
+	if err != nil {
 		return o, err
 	}
-	if o.State, err = edit(o.committed); err != nil {
-		return o, err
-	}
-	o.Reconfigures, o.Changing = !o.State.Config.Equal(o.committed.Config), e.Store.Changing()
 	if err := e.observe(ctx, &o, facts.Need{LXD: true, Detail: o.Reconfigures}); err != nil {
 		return o, err
 	}
@@ -126,6 +123,26 @@ func (e *Engine) Preview(ctx context.Context, edit state.Edit) (o Outcome, err e
 		o.Refusals, o.Cuts = o.Plan.Refusals(before), o.Plan.Cuts(before, o.Facts.Flows)
 	}
 	return o, nil
+}
+
+// Examine reads as much as is asked of any host, managed or not, and plans for its committed config. It sends no packet, and takes no lock.
+func (e *Engine) Examine(ctx context.Context, need facts.Need) (Outcome, error) {
+	o, err := e.request(state.Keep)
+	if err == nil {
+		need.LXD, need.Paths = true, []facts.Path{} // asked already, so that no peer is probed
+		err = e.observe(ctx, &o, need)
+	}
+	return o, err
+}
+
+func (e *Engine) request(edit state.Edit) (o Outcome, err error) {
+	if o.committed, err = e.State(); err != nil {
+		return o, err
+	}
+	if o.State, err = edit(o.committed); err == nil {
+		o.Reconfigures, o.Changing = !o.State.Config.Equal(o.committed.Config), e.Store.Changing()
+	}
+	return o, err
 }
 
 // observe reads the host and plans again.

@@ -3,16 +3,15 @@ package engine
 import (
 	"context"
 	"errors"
-	"os"
-	"strings"
-	"time"
+	"fmt"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/file"
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/lxd"
 	"lxd-hostnet/src/host/netplan"
-	"lxd-hostnet/src/host/socket"
+	"lxd-hostnet/src/host/service"
 	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/plan"
 )
@@ -21,45 +20,6 @@ import (
 type Machine struct{}
 
 var localLXD = lxd.Dialer(lxd.Local)
-
-// Observe implements Host.
-func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err error) {
-	firewallRead := make(chan error, 1)
-	go func() {
-		var err error
-		f.Firewall, err = firewall.Observe(ctx, link.Families(), need.Detail || need.Words)
-		firewallRead <- err
-	}()
-	if f.LXDError = need.Silence; need.LXD {
-		f.LXD, f.LXDError = localLXD.Observe(ctx)
-	}
-	// Links are read after LXD, so that every port and bridge that it named is among them.
-	var errs [9]error
-	f.Network, errs[0] = link.Observe(ctx)
-	f.Listeners, f.LoopbackListeners, errs[1] = socket.Listeners(need.Detail || need.Programs || f.LXDError != nil)
-	f.Ephemeral, errs[2] = socket.Ephemeral()
-	f.BootID, errs[3] = bootID()
-	if need.Detail {
-		f.Flows, errs[4] = firewall.Flows()
-	}
-	if need.Setup {
-		f.Setup, errs[5] = observeSetup(ctx)
-	}
-	if need.Mesh {
-		f.Mesh, errs[6] = observeMesh(ctx, need.Paths)
-	}
-	if need.Files {
-		f.Files, errs[7] = netplan.Files()
-	}
-	f.Now, f.Units = time.Now(), observeUnits()
-	errs[8] = <-firewallRead
-	return f, errors.Join(errs[:]...)
-}
-
-func bootID() (string, error) {
-	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id)), err
-}
 
 // Run implements Host.
 func (Machine) Run(ctx context.Context, step plan.Step) error {
@@ -109,8 +69,42 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 		return link.LoadBridgeNetfilter(ctx)
 	case plan.GuardTags:
 		return firewall.GuardTags(ctx, step.On)
+	case plan.Install:
+		return Install(ctx)
+	case plan.WriteFile:
+		if step.Content == nil {
+			return file.Retire(step.Path)
+		}
+		return file.Replace(step.Path, step.Content.Data, step.Content.Mode)
+	case plan.RestoreFile:
+		return restoreFile(step)
+	case plan.RestoreUnits:
+		_, err := service.Write(ctx, units...)
+		return err
+	case plan.ReviveBridge:
+		return reviveBridge(ctx, step)
+	case plan.Generate:
+		return netplan.Generate(ctx)
+	case plan.PauseNetworkd:
+		return netplan.Pause(ctx)
+	case plan.HandOver:
+		return handOver(ctx, step)
+	case plan.CreateBridge:
+		return link.Bridge{Name: step.Name, Kind: step.Kind}.Create(ctx, step.NIC, step.MAC, step.MTU)
+	case plan.FixMTU:
+		return link.FixMTU(step.Bridge, step.MTU)
+	case plan.DeleteBridge:
+		return link.Bridge{Name: step.Name, Kind: step.Kind}.Delete(ctx)
+	case plan.MoveUplink:
+		return moveUplink(ctx, step)
+	case plan.Prove:
+		return awaitProof(ctx, step)
+	case plan.SetMacvlan:
+		return link.SetMacvlan(step.Parent)
+	case plan.RouteMacvlan:
+		return link.RouteMacvlan(step.Peers)
 	}
-	return runUplinkStep(ctx, step)
+	return fmt.Errorf("no way to run a %T", step)
 }
 
 func forgetFlows(judge func(facts.Flow) plan.Fate) error {

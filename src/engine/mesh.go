@@ -11,7 +11,7 @@ import (
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/link"
-	"lxd-hostnet/src/txn"
+	"lxd-hostnet/src/host/probe"
 )
 
 const (
@@ -48,7 +48,7 @@ func probePath(ctx context.Context, path facts.Path) (direct, known bool) {
 	answers := func(link string) bool {
 		ctx, cancel := context.WithTimeout(ctx, pathPatience)
 		defer cancel()
-		return txn.PingFrom(ctx, path.From, link, path.Peer) == nil
+		return probe.PingFrom(ctx, path.From, link, path.Peer) == nil
 	}
 	if answers(path.Link) {
 		return true, true

@@ -20,7 +20,7 @@ const (
 	lxdPatience = 15 * time.Second
 )
 
-// Guard undoes the caller's change unless it is committed in time. It takes no lock, and needs no LXD.
+// Guard undoes the caller's change unless it is committed in time. It needs neither the engine's lock nor LXD.
 func (e *Engine) Guard(ctx context.Context, caller int) error {
 	verdict, err := e.Store.Watch(ctx, caller)
 	if verdict == txn.Settled {

@@ -3,77 +3,19 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"time"
 
-	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/file"
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/netplan"
-	"lxd-hostnet/src/host/service"
 	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/plan"
 )
-
-func observeSetup(ctx context.Context) (*facts.Setup, error) {
-	setup := &facts.Setup{
-		Managers: map[string]facts.Manager{}, CloudInit: netplan.HasCloudInit(), OVSRunning: link.OVSRunning(),
-		FirewallText: firewall.Text(ctx), Installed: installedAsThis(),
-	}
-	var errs [3]error
-	setup.Files, errs[0] = netplan.Files()
-	setup.PolicyRules, errs[1] = link.PolicyRules()
-	setup.Layer3, errs[2] = link.Layer3()
-	for name, layer3 := range setup.Layer3 {
-		setup.Managers[name] = netplan.Manager(name, layer3.Index)
-	}
-	return setup, errors.Join(errs[:]...)
-}
-
-func runUplinkStep(ctx context.Context, step plan.Step) error {
-	switch step := step.(type) {
-	case plan.Install:
-		return Install(ctx)
-	case plan.WriteFile:
-		if step.Content == nil {
-			return file.Retire(step.Path)
-		}
-		return file.Replace(step.Path, step.Content.Data, step.Content.Mode)
-	case plan.RestoreFile:
-		return restoreFile(step)
-	case plan.RestoreUnits:
-		_, err := service.Write(ctx, units...)
-		return err
-	case plan.ReviveBridge:
-		return reviveBridge(ctx, step)
-	case plan.Generate:
-		return netplan.Generate(ctx)
-	case plan.PauseNetworkd:
-		return netplan.Pause(ctx)
-	case plan.HandOver:
-		return handOver(ctx, step)
-	case plan.CreateBridge:
-		return link.Bridge{Name: step.Name, Kind: step.Kind}.Create(ctx, step.NIC, step.MAC, step.MTU)
-	case plan.FixMTU:
-		return link.FixMTU(step.Bridge, step.MTU)
-	case plan.DeleteBridge:
-		return link.Bridge{Name: step.Name, Kind: step.Kind}.Delete(ctx)
-	case plan.MoveUplink:
-		return moveUplink(ctx, step)
-	case plan.Prove:
-		return awaitProof(ctx, step)
-	case plan.SetMacvlan:
-		return link.SetMacvlan(step.Parent)
-	case plan.RouteMacvlan:
-		return link.RouteMacvlan(step.Peers)
-	}
-	return fmt.Errorf("no way to run a %T", step)
-}
 
 func restoreFile(step plan.RestoreFile) error {
 	if err := os.MkdirAll(filepath.Dir(step.Path), 0o755); err != nil {

@@ -4,6 +4,7 @@ package explain
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -22,11 +23,7 @@ type Probe interface {
 	Inside(instance spec.Ref) (facts.Inside, error)
 }
 
-const (
-	hostName = "host"
-	// clientPort stands for any.
-	clientPort = 49152
-)
+const hostName = "host"
 
 // walk is one connection on its way. Each of its steps reports whether the connection goes on.
 type walk struct {
@@ -62,6 +59,9 @@ func Ask(q Question, host facts.Facts, planned plan.Plan, probe Probe) (Answer, 
 	if q.From.Address.IsValid() && q.To.Address.IsValid() && q.From.Address.Is4() != q.To.Address.Is4() {
 		return Answer{}, &spec.Error{Option: "to", Entry: q.To.String(), Cause: "its IP version is not that of " + q.From.String(), Fix: "write two addresses of one version, or a name"}
 	}
+	if q.To.Address.IsLoopback() && !from.isHost && from.instance.Ref.IsZero() {
+		return Answer{}, &spec.Error{Option: "to", Entry: q.To.String(), Cause: "another machine can't dial this host's loopback", Fix: "write one of the host's own addresses, or " + hostName}
+	}
 	port := q.Port
 	if port == 0 && (to.instance.Controller || to.isHost && len(planned.Memory.Controllers) > 0) {
 		port = spec.ControllerAPIPort
@@ -79,7 +79,7 @@ type party struct {
 
 func (w *walk) resolve(which spec.Name, p Party) (party, error) {
 	if p.Address.IsValid() {
-		instance, _, _ := w.ownerOf(p.Address)
+		instance, _, _ := w.plan.OwnerOf(p.Address)
 		return party{p, w.isLocal(p.Address), instance}, nil
 	}
 	instance, found := w.lxd.Find(p.Name)
@@ -102,8 +102,15 @@ func (w *walk) start(q Question, from, to party, port uint16) {
 			return
 		}
 	}
-	dialled := cmp.Or(to.Address, w.addressOf(to, from.Address))
-	if !dialled.IsValid() {
+	client := from.Address
+	if !client.IsValid() && !slices.ContainsFunc(w.addressesOf(from), netip.Addr.Is4) {
+		client = w.addressOf(from, netip.Addr{})
+	}
+	dialled := cmp.Or(to.Address, w.addressOf(to, client))
+	if nics := to.instance.NICs; !dialled.IsValid() && (to.instance.Unread || len(nics) > 0 && len(nics[0].Addresses) > 0 && len(w.addressesOf(to)) == 0) {
+		w.giveUp(fmt.Sprintf("%s has no address on a network of this host, as far as LXD tells", to), "ask with its address")
+		return
+	} else if !dialled.IsValid() {
 		w.stop(fmt.Sprintf("%s has no address that %s could dial", to, from), "see why it gets no lease: hostnet doctor")
 		return
 	}
@@ -111,8 +118,12 @@ func (w *walk) start(q Question, from, to party, port uint16) {
 	if !to.Address.IsValid() {
 		w.To = fmt.Sprintf("%s (%s) port %d/%s", to, dialled, port, q.Protocol)
 	}
-	for _, name := range w.host.Firewall.Unread {
-		w.unsure(fmt.Sprintf("the nftables table %s can't be read", name), "")
+	w.doubtUnread(w.host.Firewall, "this host")
+	if w.host.LXD == nil && !errors.Is(w.host.LXDError, facts.ErrNoLXD) {
+		w.divert(fmt.Sprintf("LXD does not answer: %v", w.host.LXDError))
+	}
+	if rivals := w.plan.Claimants(dialled); len(rivals) > 1 {
+		w.divert(fmt.Sprintf("%s all have the address %s", spec.Join(rivals, ", "), dialled))
 	}
 	switch {
 	case from.isHost:
@@ -124,15 +135,16 @@ func (w *walk) start(q Question, from, to party, port uint16) {
 	}
 }
 
+func (w *walk) addressesOf(p party) []netip.Addr {
+	if p.isHost {
+		return w.local
+	}
+	return w.plan.AddressesOf(p.instance)
+}
+
 // addressOf picks the address that a name stands for: in the client's IP version if that is known, and else IPv4 first.
 func (w *walk) addressOf(p party, client netip.Addr) netip.Addr {
-	candidates := w.local
-	if !p.isHost {
-		candidates = nil
-		for _, nic := range p.instance.NICs {
-			candidates = append(candidates, nic.Addresses...)
-		}
-	}
+	candidates := w.addressesOf(p)
 	for _, family := range rules.Families {
 		if at := slices.IndexFunc(candidates, family.Has); at >= 0 && (!client.IsValid() || family.Has(client)) {
 			return candidates[at]
@@ -145,19 +157,32 @@ func (w *walk) isLocal(addr netip.Addr) bool {
 	return addr.IsLoopback() || slices.Contains(w.local, addr)
 }
 
-func (w *walk) ownerOf(addr netip.Addr) (owner facts.Instance, on facts.NIC, found bool) {
-	for _, instance := range w.lxd.Instances {
-		for _, nic := range instance.NICs {
-			if !slices.Contains(nic.Addresses, addr) || w.isLocal(addr) {
-				continue
-			} else if found && owner.Ref != instance.Ref {
-				w.astray = true
-				w.unsure(fmt.Sprintf("both %s and %s have the address %s", owner.Ref, instance.Ref, addr), "give one of them another")
-			}
-			owner, on, found = instance, nic, true
-		}
+// lookup asks for a route. If there is none, or the question fails, it ends the walk.
+func (w *walk) lookup(in spec.Ref, lookup facts.Lookup, missing, fix string) (facts.Way, bool) {
+	way, err := w.probe.Route(in, lookup)
+	switch {
+	case errors.Is(err, facts.ErrNoRoute):
+		return way, w.stop(missing, fix)
+	case err != nil:
+		return way, w.giveUp("a route could not be looked up: "+err.Error(), "")
 	}
-	return owner, on, found
+	return way, true
+}
+
+// doubtUnread notes the part of a firewall that could not be read, which may drop the connection or divert it.
+func (w *walk) doubtUnread(firewall facts.Firewall, whose string) {
+	if err := firewall.Unusable[w.conn.Family()]; err != nil {
+		w.divert(fmt.Sprintf("the rules of %s can't be read: %v", whose, err))
+	}
+	for _, name := range firewall.Unread {
+		w.divert(fmt.Sprintf("the nftables table %s of %s can't be read", name, whose))
+	}
+}
+
+// divert notes a doubt after which the connection may have gone elsewhere.
+func (w *walk) divert(doubt string) {
+	w.astray = true
+	w.unsure(doubt, "")
 }
 
 func lxcName(ref spec.Ref) string {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
@@ -46,10 +45,10 @@ func (w *walk) switchFrom(nic facts.NIC, nextHop netip.Addr) {
 		from = w.side(nic.Parent, nic.Port)
 	}
 	to := w.conn.Dialled.Addr()
-	if instance, theirs, is := w.ownerOf(to); is && nextHop == to && theirs.Parent == nic.Parent {
+	if instance, theirs, is := w.plan.OwnerOf(to); is && nextHop == to && theirs.Parent == nic.Parent {
 		w.switchTo(from, instance, theirs)
 		return
-	} else if w.isPrivate(nic.Parent) && !w.isFan(nic.Parent) && !slices.ContainsFunc(w.lxd.Instances, func(i facts.Instance) bool { return i.VM }) && nextHop == to {
+	} else if w.plan.IsPrivate(nic.Parent) && !w.isFan(nic.Parent) && !slices.ContainsFunc(w.lxd.Instances, func(i facts.Instance) bool { return i.VM }) && nextHop == to {
 		w.stop(fmt.Sprintf("no running instance on %s has the address %s", nic.Parent, to), "")
 		return
 	}
@@ -63,6 +62,9 @@ func (w *walk) switchFrom(nic facts.NIC, nextHop netip.Addr) {
 // switchTo follows a frame to an instance on the sender's own link.
 func (w *walk) switchTo(from trace.Side, instance facts.Instance, nic facts.NIC) {
 	w.conn.From, w.conn.Bridged = from, true
+	if _, sender, _ := w.plan.OwnerOf(w.conn.Client.Addr()); nic.Segregated || sender.Segregated {
+		w.unsure("a VLAN, an ACL or port isolation of LXD's may keep the two apart", "")
+	}
 	if from.Port == "" || nic.Type != facts.Bridged {
 		w.hop(Route, "it is switched on %s to %s, past the host's firewalls", nic.Parent, instance.Ref)
 		w.doubtBridgeTables()
@@ -99,14 +101,13 @@ func (w *walk) enter(from trace.Side) {
 func (w *walk) translate(hook trace.Hook) {
 	t := w.firewall.Translate(hook, w.conn)
 	if t.Doubt != nil {
-		w.astray = true
-		w.unsure(t.Doubt.String()+" is beyond us", "")
+		w.divert(t.Doubt.String() + " is beyond us")
 	}
 	if t.Rule == nil {
 		return
 	}
 	own := w.conn.Dialled.Addr()
-	if link, _ := w.host.Link(w.conn.From.Link); !w.isLocal(own) { // a redirect
+	if link, _ := w.host.Link(w.conn.From.Link); t.Redirect {
 		own = netip.MustParseAddr(map[bool]string{true: "127.0.0.1", false: "::1"}[own.Is4()])
 		if at := slices.IndexFunc(link.Addresses, func(a netip.Prefix) bool { return w.conn.Family().Has(a.Addr()) }); at >= 0 {
 			own = link.Addresses[at].Addr()
@@ -132,23 +133,21 @@ func (w *walk) route() {
 	plain, _ := w.probe.Route(spec.Ref{}, lookup)
 	if c.Bridged = c.Translated() && c.From.Port != "" && c.From.Link == plain.Link; !c.Bridged && c.From != (trace.Side{}) {
 		if lookup.From, lookup.In = c.Client.Addr(), c.From.Link; !w.host.Forwarding[c.Family()] {
-			sysctl := map[rules.Family]string{rules.IPv4: "net.ipv4.ip_forward", rules.IPv6: "net.ipv6.conf.all.forwarding"}[c.Family()]
-			w.stop(fmt.Sprintf("%s forwarding is off on this host", c.Family()), "sysctl -w "+sysctl+"=1")
+			w.stop(fmt.Sprintf("%s forwarding is off on this host", c.Family()), "sysctl -w "+facts.ForwardingSysctl(c.Family())+"=1")
 			return
 		}
 	}
-	way, err := w.probe.Route(spec.Ref{}, lookup)
-	if err != nil {
-		w.stop(fmt.Sprintf("this host does not route it to %s (%v)", server, err), "")
+	way, found := w.lookup(spec.Ref{}, lookup, fmt.Sprintf("this host does not route it to %s", server), "")
+	if !found {
 		return
 	}
-	instance, nic, isInstance := w.ownerOf(server)
+	instance, nic, isInstance := w.plan.OwnerOf(server)
 	c.To = w.side(way.Link, cmp.Or(nic.Port, w.uplinkOf(way.Link)))
 	w.hop(Route, "this host reaches %s %s", server, describe(way))
 	port, _ := w.host.Link(nic.Port)
 	switch {
 	case !w.filter():
-	case !isInstance && w.isPrivate(way.Link) && !w.isFan(way.Link) && !way.Gateway.IsValid():
+	case !isInstance && w.plan.IsPrivate(way.Link) && !w.isFan(way.Link) && !way.Gateway.IsValid():
 		w.stop(fmt.Sprintf("no running instance on %s has the address %s", way.Link, server), "")
 	case !isInstance:
 		w.masquerade(way.Link)
@@ -176,6 +175,9 @@ func (w *walk) leaveHost() {
 // masquerade returns the source that the server sees.
 func (w *walk) masquerade(link string) netip.Addr {
 	t := w.firewall.Translate(trace.Postrouting, w.conn)
+	if t.Doubt != nil && w.conn.Translated() { // its answers may hang on that
+		w.divert(t.Doubt.String() + " is beyond us")
+	}
 	if t.Rule == nil || t.To == w.conn.Client.Addr() {
 		return w.conn.Client.Addr()
 	}
@@ -223,7 +225,9 @@ func (w *walk) judge(verdict trace.Verdict, whose string) bool {
 		w.doubt, w.doubtFix = fmt.Sprintf("%s, unless %s lets it pass, which is beyond us", reason, verdict.Doubt), fix
 		return w.giveUp("", "")
 	}
-	if strings.HasPrefix(verdict.Rule.Chain, string(rules.Host)) {
+	if chain := verdict.Rule.Chain; chain == rules.Host.Chain("TUNNELS") || chain == rules.Host.Chain("FORWARD") {
+		fix = "" // a tunnel is for peers, and a spare address has only its two ports
+	} else if rules.Host.Owns(chain) {
 		reason, fix = w.ourRefusal()
 	}
 	return w.stop(reason, fix)

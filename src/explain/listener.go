@@ -34,13 +34,16 @@ func (w *walk) listenOnHost() {
 		port := proxy.TargetPorts.First + min(server.Port()-proxy.Listen.Ports.First, proxy.TargetPorts.Last-proxy.TargetPorts.First)
 		target := cmp.Or(proxy.Target, netip.MustParseAddr("127.0.0.1"))
 		w.hop(Listener, "%s takes it, and connects to %s from inside", proxy.Holder, netip.AddrPortFrom(target, port))
-		if owner, _, _ := w.ownerOf(target); proxy.TargetPorts.IsZero() || !target.IsLoopback() && owner.Ref != instance.Ref {
+		if owner, _, _ := w.plan.OwnerOf(target); proxy.TargetPorts.IsZero() || !target.IsLoopback() && owner.Ref != instance.Ref {
 			w.giveUp(proxy.Holder+" leads beyond its instance", "")
 			return
 		}
 		w.conn.Server = netip.AddrPortFrom(target, port)
 		w.deliver(instance, trace.Side{}, target)
 		return
+	}
+	if listener.Program == facts.ProxyProgram {
+		w.unsure("a proxy device takes it, whose target is not known", "")
 	}
 	program := cmp.Or(listener.Program, "a program")
 	w.hop(Listener, "%s listens on %s", program, listener.Listen)
@@ -84,6 +87,7 @@ func (w *walk) inside(instance facts.Instance, conn trace.Connection, hook trace
 	if err != nil {
 		return nil, w.giveUp(fmt.Sprintf("this host lets it through, but the inside of %s can't be read: %v", instance.Ref, err), "")
 	}
+	w.doubtUnread(inside.Firewall, instance.Ref.String())
 	var own []netip.Addr
 	for _, nic := range instance.NICs {
 		own = append(own, nic.Addresses...)
@@ -113,13 +117,14 @@ func (w *walk) deliver(instance facts.Instance, by trace.Side, source netip.Addr
 	if by == (trace.Side{}) {
 		hook = trace.Output
 	}
-	listeners, passes := w.inside(instance, trace.Connection{Protocol: w.conn.Protocol, Client: netip.AddrPortFrom(source, clientPort), Dialled: server, Server: server, From: by}, hook)
+	listeners, passes := w.inside(instance, trace.Connection{Protocol: w.conn.Protocol, Client: netip.AddrPortFrom(source, trace.AnyClientPort), Dialled: server, Server: server, From: by}, hook)
 	if !passes {
 		return
 	}
-	if _, err := w.probe.Route(instance.Ref, facts.Lookup{To: source}); err != nil {
-		w.stop(fmt.Sprintf("%s has no route back to %s", instance.Ref, source), "see whether it has a gateway: lxc exec "+lxcName(instance.Ref)+" -- ip route")
-	} else if listener, ok := w.findListener(instance.Ref.String(), listeners, server); ok {
+	if _, found := w.lookup(instance.Ref, facts.Lookup{To: source}, fmt.Sprintf("%s has no route back to %s", instance.Ref, source), seeRoutes(instance)); !found {
+		return
+	}
+	if listener, ok := w.findListener(instance.Ref.String(), listeners, server); ok {
 		w.hop(Listener, "%s listens on %s", instance.Ref, listener.Listen)
 		w.arrive(fmt.Sprintf("%s answers on port %d, and sees the client as %s", instance.Ref, server.Port(), source))
 	}
@@ -142,7 +147,7 @@ func (w *walk) ourRefusal() (reason, fix string) {
 		return w.whyNotForwarded(forward)
 	}
 	client, port := w.conn.Client.Addr(), w.conn.Server.Port()
-	target, _, _ := w.ownerOf(w.conn.Server.Addr())
+	target, _, _ := w.plan.OwnerOf(w.conn.Server.Addr())
 	for _, f := range w.plan.Forwards {
 		if f.From.Restricted() && f.Target.EqualFold(target.Ref) && f.Listen.Protocol == w.conn.Protocol && f.TargetPorts.Contains(port) {
 			return notAdmitted(client, f)

@@ -19,14 +19,17 @@ func describe(way facts.Way) string {
 	return "on " + way.Link
 }
 
+func seeRoutes(instance facts.Instance) string {
+	return "see whether it has a lease and a gateway: lxc exec " + lxcName(instance.Ref) + " -- ip route"
+}
+
 func (w *walk) fromHost(source netip.Addr) {
 	to := w.conn.Dialled.Addr()
-	way, err := w.probe.Route(spec.Ref{}, facts.Lookup{From: source, To: to})
-	if err != nil {
-		w.stop(fmt.Sprintf("this host has no route to %s", to), "")
+	way, found := w.lookup(spec.Ref{}, facts.Lookup{From: source, To: to}, fmt.Sprintf("this host has no route to %s", to), "")
+	if !found {
 		return
 	}
-	w.conn.Client = netip.AddrPortFrom(cmp.Or(source, way.Source, to), clientPort)
+	w.conn.Client = netip.AddrPortFrom(cmp.Or(source, way.Source, to), trace.AnyClientPort)
 	if !way.Local {
 		w.conn.To.Link = way.Link
 	}
@@ -41,12 +44,11 @@ func (w *walk) fromInstance(instance facts.Instance, source netip.Addr) {
 		w.fromUnseen(instance, source)
 		return
 	}
-	way, err := w.probe.Route(instance.Ref, facts.Lookup{From: source, To: to})
-	if err != nil {
-		w.stop(fmt.Sprintf("%s has no route to %s", instance.Ref, to), "see whether it has a lease and a gateway: lxc exec "+lxcName(instance.Ref)+" -- ip route")
+	way, found := w.lookup(instance.Ref, facts.Lookup{From: source, To: to}, fmt.Sprintf("%s has no route to %s", instance.Ref, to), seeRoutes(instance))
+	if !found {
 		return
 	}
-	w.conn.Client = netip.AddrPortFrom(cmp.Or(source, way.Source, to), clientPort)
+	w.conn.Client = netip.AddrPortFrom(cmp.Or(source, way.Source, to), trace.AnyClientPort)
 	if way.Local {
 		w.hop(Route, "%s has that address itself", instance.Ref)
 		w.deliver(instance, trace.Side{}, w.conn.Client.Addr())
@@ -61,7 +63,7 @@ func (w *walk) fromInstance(instance facts.Instance, source netip.Addr) {
 	}
 }
 
-// fromUnseen takes it that a virtual machine sends everything beyond its subnet to the host.
+// fromUnseen takes it that a virtual machine on one of LXD's bridges sends everything beyond its subnet to the host.
 func (w *walk) fromUnseen(instance facts.Instance, source netip.Addr) {
 	to := w.conn.Dialled.Addr()
 	if source = cmp.Or(source, w.addressOf(party{instance: instance}, to)); !source.IsValid() {
@@ -69,12 +71,13 @@ func (w *walk) fromUnseen(instance facts.Instance, source netip.Addr) {
 		return
 	}
 	w.unsure(fmt.Sprintf("the routes and rules inside %s can't be read", instance.Ref), "")
-	w.conn.Client = netip.AddrPortFrom(source, clientPort)
-	_, nic, _ := w.ownerOf(source)
-	if _, neighbour, is := w.ownerOf(to); !is || neighbour.Parent != nic.Parent {
-		to = w.local[0]
+	w.conn.Client = netip.AddrPortFrom(source, trace.AnyClientPort)
+	_, nic, _ := w.plan.OwnerOf(source)
+	if way, _ := w.probe.Route(spec.Ref{}, facts.Lookup{To: to}); w.plan.IsPrivate(nic.Parent) && way.Link != nic.Parent {
+		w.enter(w.side(nic.Parent, nic.Port))
+	} else {
+		w.fromNIC(nic, to)
 	}
-	w.fromNIC(nic, to)
 }
 
 func (w *walk) fromNIC(nic facts.NIC, nextHop netip.Addr) {
@@ -99,11 +102,7 @@ func (w *walk) fromNIC(nic facts.NIC, nextHop netip.Addr) {
 
 // isHostsOn reports whether a NIC's next hop is this host. On LXD's own bridges, so is a link-local gateway.
 func (w *walk) isHostsOn(nic facts.NIC, nextHop netip.Addr) bool {
-	return w.isLocal(nextHop) || nextHop.IsLinkLocalUnicast() && w.isPrivate(nic.Parent)
-}
-
-func (w *walk) isPrivate(bridge string) bool {
-	return slices.ContainsFunc(w.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == bridge && !n.External })
+	return w.isLocal(nextHop) || nextHop.IsLinkLocalUnicast() && w.plan.IsPrivate(nic.Parent)
 }
 
 func (w *walk) isMacvlan(name string) bool {
@@ -119,26 +118,25 @@ func (w *walk) stopAtMacvlan(nic facts.NIC) {
 // fromOutside works out how a packet comes in from the way that its answer would go out.
 func (w *walk) fromOutside(client netip.Addr) {
 	to := w.conn.Dialled.Addr()
-	w.conn.Client = netip.AddrPortFrom(client, clientPort)
-	back, err := w.probe.Route(spec.Ref{}, facts.Lookup{To: client})
-	if err != nil {
-		w.stop(fmt.Sprintf("this host has no route back to %s", client), "")
+	w.conn.Client = netip.AddrPortFrom(client, trace.AnyClientPort)
+	back, found := w.lookup(spec.Ref{}, facts.Lookup{To: client}, fmt.Sprintf("this host has no route back to %s", client), "")
+	if !found {
 		return
 	}
-	if w.isPrivate(back.Link) && !w.isFan(back.Link) {
+	if w.plan.IsPrivate(back.Link) && !w.isFan(back.Link) && !back.Gateway.IsValid() {
 		w.stop(fmt.Sprintf("no running instance on %s has the address %s", back.Link, client), "")
 		return
 	}
 	w.hop(Route, "%s is %s", client, map[bool]string{true: "beyond a router, ", false: "a neighbour "}[back.Gateway.IsValid()]+describe(back))
 	uplink := w.side(back.Link, w.uplinkOf(back.Link))
-	instance, nic, isInstance := w.ownerOf(to)
+	instance, nic, isInstance := w.plan.OwnerOf(to)
 	onward, _ := w.probe.Route(spec.Ref{}, facts.Lookup{To: to})
 	switch {
 	case w.isLocal(to) && w.plan.FacesOutward(to) || w.isSpare(to):
 	case isInstance && nic.Parent == back.Link && (nic.Type == facts.Bridged || nic.Type == facts.Macvlan):
 		w.switchTo(uplink, instance, nic)
 		return
-	case !isInstance && !w.isLocal(to) && !w.isPrivate(onward.Link):
+	case !isInstance && !w.isLocal(to) && !w.plan.IsPrivate(onward.Link):
 		w.giveUp("neither end is this host or one of its instances", "ask on the host that has "+to.String())
 		return
 	case !w.hasRouteHere(client, back, instance):

@@ -97,7 +97,7 @@ const (
 // Listener is a socket on which the host serves.
 type Listener struct {
 	spec.Listen
-	Program string // empty unless Need.Detail asked for it, or LXD is silent
+	Program string // empty unless Need.Detail or Need.Programs asked for it, or LXD is silent
 }
 
 // Flow is a connection that the kernel tracks.

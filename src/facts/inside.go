@@ -1,12 +1,18 @@
 package facts
 
-import "net/netip"
+import (
+	"errors"
+	"net/netip"
+)
 
 // Inside is what decides whether a container takes or makes a connection.
 type Inside struct {
 	Firewall  Firewall
 	Listeners []Listener // those on loopback too
 }
+
+// ErrNoRoute is the kernel's answer to a Lookup that has no Way.
+var ErrNoRoute = errors.New("no route")
 
 // Lookup asks the kernel for a route. With In, it is for a packet that arrives on that link.
 type Lookup struct {

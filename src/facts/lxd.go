@@ -81,6 +81,8 @@ type NIC struct {
 	Type   NICType `json:"type"`
 	Parent string  `json:"parent,omitempty"`
 	Port   string  `json:"port,omitempty"` // its end on the host, while it runs
+	// Segregated means that its config may keep it from others on its link.
+	Segregated bool `json:"-"`
 	// HostName is the name that it asks for that end.
 	HostName string       `json:"host-name,omitempty"`
 	MAC      string       `json:"mac,omitempty"`

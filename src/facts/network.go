@@ -121,3 +121,11 @@ func (n Network) Addresses() []netip.Addr {
 	}
 	return addresses
 }
+
+// ForwardingSysctl names the setting that makes the host route a family.
+func ForwardingSysctl(family rules.Family) string {
+	if family == rules.IPv4 {
+		return "net.ipv4.ip_forward"
+	}
+	return "net.ipv6.conf.all.forwarding"
+}

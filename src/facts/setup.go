@@ -40,7 +40,6 @@ type Manager struct {
 	Lease       netip.Addr
 	IAID        *uint32 // the per-link part of its DHCP identity
 	DNS         []netip.Addr
-	Domains     []string
 }
 
 // PolicyRule is an `ip rule`, other than the kernel's own.

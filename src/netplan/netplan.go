@@ -4,6 +4,9 @@ package netplan
 
 import (
 	"fmt"
+	"maps"
+	"path"
+	"slices"
 
 	"lxd-hostnet/src/spec"
 )
@@ -64,4 +67,20 @@ func Defines(files []File, id string) bool {
 
 func refuse(fix, cause string, args ...any) error {
 	return &spec.Error{Cause: fmt.Sprintf(cause, args...), Fix: fix}
+}
+
+// Effective returns, of some files by path, those that netplan reads, and where each is. A file shadows its namesakes in earlier folders.
+func Effective(folders []string, all map[string][]byte) (files []File, paths map[string]string) {
+	paths = map[string]string{}
+	for _, folder := range folders {
+		for file := range all {
+			if path.Dir(file) == path.Clean(folder) {
+				paths[path.Base(file)] = file
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(paths)) {
+		files = append(files, File{Name: name, Data: all[paths[name]]})
+	}
+	return files, paths
 }

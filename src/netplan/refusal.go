@@ -3,8 +3,9 @@ package netplan
 import (
 	"fmt"
 	"net"
-	"regexp"
 	"slices"
+
+	"lxd-hostnet/src/spec"
 )
 
 const (
@@ -15,18 +16,13 @@ const (
 	infiniBandMAC = 20
 )
 
-var linkName = regexp.MustCompile(`\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}\z`)
-
 // checked returns the request with its MAC as netplan writes one.
 func (r Request) checked() (Request, error) {
 	if r.NIC == "" {
 		return r, refuse("name the NIC to bridge", "the NIC's name is empty")
 	}
-	if !linkName.MatchString(r.Bridge) || r.Bridge == "renderer" {
+	if !spec.IsLinkName(r.Bridge) || r.Bridge == "renderer" {
 		return r, refuse(`use up to 15 letters, digits, "-", "_" and "."`, "%q can't be a bridge's name", r.Bridge)
-	}
-	if r.Bridge == "lxdbr0" {
-		return r, refuse("choose another bridge-name", "Juju ignores the addresses of a bridge named lxdbr0")
 	}
 	if r.NIC == "lo" {
 		return r, refuseLoopback(r.NIC)

@@ -4,6 +4,8 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+
+	"lxd-hostnet/src/spec"
 )
 
 // host is a machine that needs a part of the pool.
@@ -77,7 +79,7 @@ func (h host) gets(subnet netip.Prefix) Allocation {
 
 // adopt lets a host keep the subnet that it has, if no other host has a claim on it.
 func (b *book) adopt(h host, pool netip.Prefix) bool {
-	if h.Subnet.Bits() != subnetBits || !within(h.Subnet, pool) || b.published.count(h.Subnet) > 1 {
+	if h.Subnet.Bits() != spec.PoolBits || !within(h.Subnet, pool) || b.published.count(h.Subnet) > 1 {
 		return false
 	}
 	switch at := slices.IndexFunc(b.entries, func(a Allocation) bool { return a.Subnet == h.Subnet }); {
@@ -131,8 +133,8 @@ func newUsage(hosts []host, reserved []netip.Prefix) usage {
 		subnets = append(subnets, h.Subnet)
 	}
 	for _, subnet := range subnets {
-		if subnet.Bits() >= subnetBits {
-			u.narrow[netip.PrefixFrom(subnet.Addr(), subnetBits).Masked()]++
+		if subnet.Bits() >= spec.PoolBits {
+			u.narrow[netip.PrefixFrom(subnet.Addr(), spec.PoolBits).Masked()]++
 		} else if subnet.IsValid() {
 			u.wide = append(u.wide, subnet)
 		}
@@ -161,13 +163,13 @@ func subnetsOf(pool netip.Prefix) iter.Seq[netip.Prefix] {
 		if !pool.Addr().Is4() {
 			return
 		}
-		for subnet := netip.PrefixFrom(pool.Masked().Addr(), subnetBits); within(subnet, pool); {
+		for subnet := netip.PrefixFrom(pool.Masked().Addr(), spec.PoolBits); within(subnet, pool); {
 			if isSubnet(subnet) && !yield(subnet) {
 				return
 			}
 			last := subnet.Addr().As4()
 			last[3] = 255
-			subnet = netip.PrefixFrom(netip.AddrFrom4(last).Next(), subnetBits)
+			subnet = netip.PrefixFrom(netip.AddrFrom4(last).Next(), spec.PoolBits)
 		}
 	}
 }

@@ -20,8 +20,6 @@ const (
 	Version = 1
 	// MaxPeers is how many other units are read.
 	MaxPeers = 1000
-	// subnetBits is the size of each host's part of the pool.
-	subnetBits = 24
 )
 
 // ErrNewer means that data has a version that this charm can't read.
@@ -171,7 +169,7 @@ func (l Ledger) validate() error {
 	}
 	hosts, subnets := map[netip.Addr]bool{}, map[netip.Prefix]bool{}
 	for _, a := range l.Allocations {
-		if !isHostAddress(a.Address) || !isSubnet(a.Subnet) || a.Subnet.Bits() != subnetBits || !unitPattern.MatchString(a.Unit) {
+		if !isHostAddress(a.Address) || !isSubnet(a.Subnet) || a.Subnet.Bits() != spec.PoolBits || !unitPattern.MatchString(a.Unit) {
 			return errors.New("an allocation is not a /24 for a unit and its IPv4 address")
 		}
 		if hosts[a.Address] || subnets[a.Subnet] {

@@ -56,7 +56,7 @@ func (f firewall) acceptForwarded(table *rules.Table) {
 	}
 	for _, forward := range f.Forwards {
 		for _, addr := range f.directTargets(forward) {
-			if admitted, anyone := f.admitted(forward.From.Or(f.config.Spec.Allowlist)); anyone && f.family.Has(addr) {
+			if admitted, anyone := f.admitted(f.sourcesOf(forward)); anyone && f.family.Has(addr) {
 				connection := rules.Text(dialled(forward.Listen.Protocol, forward.TargetPorts), "--ctorigdst", addr.String())
 				table.Add(acceptForward, connection, admitted, accept)
 				table.Add(acceptForward, connection, "--ctdir REPLY", accept)

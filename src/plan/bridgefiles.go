@@ -35,18 +35,11 @@ func (p *planner) paths() []string { return slices.Sorted(maps.Keys(p.host.Setup
 
 // netplanFiles returns the files that netplan would read, and where each is.
 func netplanFiles(all map[string]*facts.Content) (files []netplan.File, paths map[string]string) {
-	paths = map[string]string{}
-	for _, dir := range []string{netplanLib, netplanEtc, netplanRun} {
-		for file := range all {
-			if name, ok := strings.CutPrefix(file, dir); ok {
-				paths[name] = file
-			}
-		}
+	data := map[string][]byte{}
+	for path, content := range all {
+		data[path] = content.Data
 	}
-	for _, name := range slices.Sorted(maps.Keys(paths)) {
-		files = append(files, netplan.File{Name: name, Data: all[paths[name]].Data})
-	}
-	return files, paths
+	return netplan.Effective([]string{netplanLib, netplanEtc, netplanRun}, data)
 }
 
 func (p *planner) inNetplan(addr netip.Addr) bool {

@@ -82,7 +82,7 @@ func (p Plan) isInside(client netip.Addr) bool {
 
 // Admits reports whether a client may use a forward.
 func (p Plan) Admits(f Forward, client netip.Addr) bool {
-	return p.isInside(client) || f.From.Or(p.config.Spec.Allowlist).Admits(client)
+	return p.isInside(client) || p.sourcesOf(f).Admits(client)
 }
 
 // admits is the filter's verdict on a flow to an instance.
@@ -92,7 +92,7 @@ func (p policy) admits(flow facts.Flow) bool {
 		return true
 	}
 	if forward, ok := p.forwardOf(flow); ok {
-		return forward.From.Or(p.config.Spec.Allowlist).Admits(client)
+		return p.sourcesOf(*forward).Admits(client)
 	}
 	governed := false
 	for _, line := range p.byTargetPort.near(flow.Protocol, flow.Server.Port()) {

@@ -26,6 +26,9 @@ type Forward struct {
 	proxies  []facts.Proxy  // none under DNAT
 }
 
+// sourcesOf is who may use a forward.
+func (p Plan) sourcesOf(f Forward) spec.Sources { return f.From.Or(p.config.Spec.Allowlist) }
+
 // link is the host's link that leads to the target.
 func (f Forward) link() string {
 	if nic := f.instance.NICs[0]; nic.Type != facts.Bridged {
@@ -190,13 +193,12 @@ func (p *planner) translations(forward spec.Forward, targets []netip.Addr) []sta
 
 // checkForwarding only reports: LXD turns forwarding on for its networks, so if it is off, someone chose that.
 func (p *planner) checkForwarding() {
-	sysctls := map[rules.Family]string{rules.IPv4: "net.ipv4.ip_forward", rules.IPv6: "net.ipv6.conf.all.forwarding"}
 	for _, family := range p.host.Families {
 		used := slices.ContainsFunc(p.Memory.Translations, func(t state.Translation) bool { return family.Has(t.Target) })
 		if used && !p.host.Forwarding[family] {
 			p.report(map[rules.Family]Severity{rules.IPv4: Obstructed, rules.IPv6: Warning}[family], spec.Error{
 				Cause: fmt.Sprintf("%s forwarding is off, so other machines can't use the forwards", family),
-				Fix:   "set the sysctl " + sysctls[family] + "=1",
+				Fix:   "set the sysctl " + facts.ForwardingSysctl(family) + "=1",
 			})
 		}
 	}

@@ -126,3 +126,24 @@ func steadiness(nic facts.NIC, addr netip.Addr) int {
 	}
 	return 0
 }
+
+// OwnerOf finds the instance and NIC that we believe to have an address.
+func (p Plan) OwnerOf(addr netip.Addr) (facts.Instance, facts.NIC, bool) {
+	instance, _ := p.inventory.Find(p.inventory.owners[addr])
+	at := slices.IndexFunc(instance.NICs, func(nic facts.NIC) bool { return slices.Contains(nic.Addresses, addr) })
+	if at < 0 {
+		return facts.Instance{}, facts.NIC{}, false
+	}
+	return instance, instance.NICs[at], true
+}
+
+// Claimants lists the instances that say they have an address, and could.
+func (p Plan) Claimants(addr netip.Addr) []spec.Ref { return p.inventory.rivals[addr] }
+
+// AddressesOf lists those of an instance's addresses that we believe.
+func (p Plan) AddressesOf(instance facts.Instance) []netip.Addr {
+	return p.inventory.addresses(instance.Ref, instance.NICs...)
+}
+
+// IsPrivate reports whether a link has only instances behind it.
+func (p Plan) IsPrivate(link string) bool { return slices.Contains(p.inventory.private(), link) }

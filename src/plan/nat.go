@@ -67,7 +67,7 @@ func (f firewall) loopback() string {
 
 func (f firewall) outsideLeaf(forward Forward, t state.Translation) rules.Leaf {
 	leaf := leafFor(t)
-	sources := forward.From.Or(f.config.Spec.Allowlist)
+	sources := f.sourcesOf(forward)
 	if admitted, anyone := f.admitted(sources); anyone {
 		leaf.Rules = append(leaf.Rules, rules.Text(listenMatch(t.Listen), admitted, label(accepted, t), dnat(t)))
 	}

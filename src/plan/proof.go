@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"lxd-hostnet/src/facts"
 )
@@ -109,4 +110,53 @@ func (p Plan) IsOutside(addr netip.Addr) bool {
 func (s Prove) Vouches(probe Probe) bool {
 	onLink := func(probe Probe) bool { return probe.Link == s.From }
 	return onLink(probe) || probe.Kind == TCPProbe && s.Default || !slices.ContainsFunc(s.Probes, onLink)
+}
+
+// Prove waits until the network is as it was before a change. It changes nothing.
+type Prove struct {
+	// From had Layer3 and Manager before, and To must have them now. All are zero if nothing moved.
+	From    string        `json:"from,omitempty"`
+	To      string        `json:"to,omitempty"`
+	Layer3  facts.Layer3  `json:"layer3,omitzero"`
+	Manager facts.Manager `json:"manager,omitzero"`
+	Probes  []Probe       `json:"probes,omitzero"`
+	// Default means that From has the default route.
+	Default bool `json:"default,omitzero"`
+	// Final means that no other change to links follows.
+	Final bool `json:"final,omitzero"`
+}
+
+func (Prove) String() string { return "check that the host is on the network as before" }
+
+// Risk implements Step.
+func (Prove) Risk() Risk { return Harmless }
+
+// ProbeKind is a way to ask whether something answers.
+type ProbeKind string
+
+// The kinds of probe.
+const (
+	PingProbe ProbeKind = "gateway"
+	HostProbe ProbeKind = "host"
+	DNSProbe  ProbeKind = "DNS server"
+	TCPProbe  ProbeKind = "service"
+)
+
+// Probe is something outside the host. If it answered before a change to links, it must answer after.
+type Probe struct {
+	Kind   ProbeKind
+	Target netip.AddrPort // a link-local address has its link as the zone
+	Link   string         // the one that it was learnt on, if any
+}
+
+func (p Probe) String() string {
+	return fmt.Sprintf("the %s %s", p.Kind, strings.TrimSuffix(p.Target.String(), ":0"))
+}
+
+// After returns the probe as it must be once the move is made.
+func (s Prove) After(probe Probe) Probe {
+	if addr := probe.Target.Addr(); s.From != "" && addr.Zone() == s.From {
+		probe.Target = netip.AddrPortFrom(addr.WithZone(s.To), probe.Target.Port())
+	}
+	return probe
 }

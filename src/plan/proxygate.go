@@ -79,7 +79,7 @@ func (f firewall) gateLeaves(forward Forward, proxy facts.Proxy) (outside, insid
 	if at := slices.IndexFunc(forward.Translations, func(t state.Translation) bool { return f.family.Has(t.Target) }); at >= 0 {
 		counted = forward.Translations[at]
 	}
-	match, sources := listenMatch(proxy.Listen), forward.From.Or(f.config.Spec.Allowlist)
+	match, sources := listenMatch(proxy.Listen), f.sourcesOf(forward)
 	outside, inside = leafFor(counted), leafFor(counted, rules.Text(match, first, label(accepted, counted), "-j RETURN"))
 	if admitted, anyone := f.admitted(sources); anyone {
 		outside.Rules = []string{rules.Text(match, admitted, first, label(accepted, counted), "-j RETURN"), rules.Text(match, admitted, "-j RETURN")}

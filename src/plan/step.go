@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 
-	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
@@ -79,70 +78,3 @@ func Lasting(step Step) bool {
 
 // InLXD reports whether a step changes LXD's database.
 func InLXD(step Step) bool { return step.Risk() == EditsLXD }
-
-// LoadSet makes an ipset hold exactly these members.
-type LoadSet struct {
-	Set rules.Set `json:"set"`
-}
-
-func (s LoadSet) String() string {
-	return fmt.Sprintf("load the set %s (%s)", s.Set.Name, Count(len(s.Set.Members), "network"))
-}
-
-// Risk implements Step.
-func (LoadSet) Risk() Risk { return Harmless }
-
-// DestroySet removes an ipset.
-type DestroySet struct {
-	Name string `json:"name"`
-}
-
-func (s DestroySet) String() string { return "remove the set " + s.Name }
-
-// Risk implements Step.
-func (DestroySet) Risk() Risk { return Harmless }
-
-// LoadTable makes our part of a table exactly this.
-type LoadTable struct {
-	Table *rules.Table `json:"table"`
-}
-
-func (s LoadTable) String() string {
-	purpose := map[rules.TableName]string{rules.Mangle: "filter", rules.NAT: "forwards", rules.Filter: "accepts"}[s.Table.ID.Name]
-	if s.Table.ID.Backend != "" {
-		purpose += " in " + s.Table.ID.Command()
-	}
-	if s.Table.Empty() {
-		return fmt.Sprintf("remove the %s %s", s.Table.ID.Family, purpose)
-	}
-	return fmt.Sprintf("load the %s %s (%s in the %s table)", s.Table.ID.Family, purpose, Count(s.Table.Len(), "rule"), s.Table.ID.Name)
-}
-
-// Risk implements Step.
-func (LoadTable) Risk() Risk { return Connections }
-
-// DropTable deletes a table that we caused to exist, unless anyone uses it.
-type DropTable struct {
-	ID rules.TableID `json:"id"`
-}
-
-func (s DropTable) String() string { return fmt.Sprintf("remove the empty %s table", s.ID) }
-
-// Risk implements Step.
-func (DropTable) Risk() Risk { return Harmless }
-
-// SetHairpin lets a bridge port get its own frames back, or stops it.
-type SetHairpin struct {
-	Port string `json:"port"`
-	On   bool   `json:"on"`
-}
-
-func (s SetHairpin) String() string {
-	if s.On {
-		return "turn on hairpin mode on " + s.Port + ", so that its instance reaches its own forwards"
-	}
-	return "turn off hairpin mode on " + s.Port
-}
-
-// Risk implements Step.
-func (SetHairpin) Risk() Risk { return Harmless }

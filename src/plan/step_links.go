@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"net/netip"
 	"strings"
 
 	"lxd-hostnet/src/facts"
@@ -129,55 +128,6 @@ func (s MoveUplink) String() string {
 // Risk implements Step.
 func (MoveUplink) Risk() Risk { return Uplink }
 
-// Prove waits until the network is as it was before a change. It changes nothing.
-type Prove struct {
-	// From had Layer3 and Manager before, and To must have them now. All are zero if nothing moved.
-	From    string        `json:"from,omitempty"`
-	To      string        `json:"to,omitempty"`
-	Layer3  facts.Layer3  `json:"layer3,omitzero"`
-	Manager facts.Manager `json:"manager,omitzero"`
-	Probes  []Probe       `json:"probes,omitzero"`
-	// Default means that From has the default route.
-	Default bool `json:"default,omitzero"`
-	// Final means that no other change to links follows.
-	Final bool `json:"final,omitzero"`
-}
-
-func (Prove) String() string { return "check that the host is on the network as before" }
-
-// Risk implements Step.
-func (Prove) Risk() Risk { return Harmless }
-
-// ProbeKind is a way to ask whether something answers.
-type ProbeKind string
-
-// The kinds of probe.
-const (
-	PingProbe ProbeKind = "gateway"
-	HostProbe ProbeKind = "host"
-	DNSProbe  ProbeKind = "DNS server"
-	TCPProbe  ProbeKind = "service"
-)
-
-// Probe is something outside the host. If it answered before a change to links, it must answer after.
-type Probe struct {
-	Kind   ProbeKind
-	Target netip.AddrPort // a link-local address has its link as the zone
-	Link   string         // the one that it was learnt on, if any
-}
-
-func (p Probe) String() string {
-	return fmt.Sprintf("the %s %s", p.Kind, strings.TrimSuffix(p.Target.String(), ":0"))
-}
-
-// After returns the probe as it must be once the move is made.
-func (s Prove) After(probe Probe) Probe {
-	if addr := probe.Target.Addr(); s.From != "" && addr.Zone() == s.From {
-		probe.Target = netip.AddrPortFrom(addr.WithZone(s.To), probe.Target.Port())
-	}
-	return probe
-}
-
 // SetMacvlan makes the host's own macvlan link on Parent, or removes it if that is empty.
 type SetMacvlan struct {
 	Parent string `json:"parent"`
@@ -212,41 +162,39 @@ func (s RouteMacvlan) String() string {
 // Risk implements Step.
 func (RouteMacvlan) Risk() Risk { return Harmless }
 
-// SetSwitch turns a kernel setting on or off.
-type SetSwitch struct {
-	Switch facts.Switch `json:"switch"`
-	On     bool         `json:"on"`
+// RestoreFile puts back a file of ours.
+type RestoreFile struct {
+	Path    string         `json:"path"`
+	Content *facts.Content `json:"content"`
 }
 
-func (s SetSwitch) String() string {
-	if s.On {
-		return "turn on " + string(s.Switch)
+func (s RestoreFile) String() string { return "put back " + s.Path }
+
+// Risk implements Step.
+func (RestoreFile) Risk() Risk { return Harmless }
+
+// RestoreUnits writes and enables our systemd units again. It restarts nothing.
+type RestoreUnits struct {
+	Damaged []string `json:"damaged"`
+}
+
+func (s RestoreUnits) String() string { return "put back " + strings.Join(s.Damaged, ", ") }
+
+// Risk implements Step.
+func (RestoreUnits) Risk() Risk { return Harmless }
+
+// ReviveBridge has networkd make our bridge again if it is gone, brings it up, and attaches these ports.
+type ReviveBridge struct {
+	Name  string   `json:"name"`
+	Ports []string `json:"ports"`
+}
+
+func (s ReviveBridge) String() string {
+	if len(s.Ports) == 0 {
+		return "bring the bridge " + s.Name + " back up"
 	}
-	return "turn off " + string(s.Switch)
+	return fmt.Sprintf("bring the bridge %s back, with %s", s.Name, strings.Join(s.Ports, ", "))
 }
 
 // Risk implements Step.
-func (SetSwitch) Risk() Risk { return Connections }
-
-// LoadBridgeNetfilter loads br_netfilter, and leaves it off for every bridge that does not ask for it.
-type LoadBridgeNetfilter struct{}
-
-func (LoadBridgeNetfilter) String() string { return "load the br_netfilter module" }
-
-// Risk implements Step.
-func (LoadBridgeNetfilter) Risk() Risk { return Harmless }
-
-// GuardTags drops frames to instances that hide behind two VLAN tags, which iptables never sees.
-type GuardTags struct {
-	On bool `json:"on"`
-}
-
-func (s GuardTags) String() string {
-	if s.On {
-		return "drop double-tagged frames to instances (the nftables table bridge hostnet)"
-	}
-	return "remove the nftables table bridge hostnet"
-}
-
-// Risk implements Step.
-func (GuardTags) Risk() Risk { return Harmless }
+func (ReviveBridge) Risk() Risk { return Harmless }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"strings"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/spec"
@@ -65,3 +66,27 @@ func (s Unpin) String() string {
 
 // Risk implements Step.
 func (Unpin) Risk() Risk { return EditsLXD }
+
+// SetProxies gives an instance exactly these devices of ours, and this pin or none.
+type SetProxies struct {
+	Instance spec.Ref         `json:"instance"`
+	Proxies  []facts.Proxy    `json:"proxies"`
+	Pin      facts.AddressPin `json:"pin,omitzero"`
+	// Restart names those that are there, but have stopped working.
+	Restart []string `json:"restart,omitempty"`
+}
+
+func (s SetProxies) String() string {
+	switch {
+	case len(s.Restart) > 0:
+		return fmt.Sprintf("restart the proxy device %s of the instance %s, which no longer listens", strings.Join(s.Restart, ", "), s.Instance)
+	case len(s.Proxies) == 0:
+		return fmt.Sprintf("remove our proxy devices from the instance %s", s.Instance)
+	case s.Pin.Device != "":
+		return fmt.Sprintf("give the instance %s %s, and pin its address %s", s.Instance, Count(len(s.Proxies), "proxy device"), s.Pin.Address)
+	}
+	return fmt.Sprintf("give the instance %s %s", s.Instance, Count(len(s.Proxies), "proxy device"))
+}
+
+// Risk implements Step.
+func (SetProxies) Risk() Risk { return EditsLXD }

@@ -6,24 +6,12 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
-)
-
-// Health is a host's standing in one word, the same as a unit's status.
-type Health string
-
-// The healths, best first.
-const (
-	Active      Health = "active"
-	Maintenance Health = "maintenance" // the host differs from its config
-	Waiting     Health = "waiting"
-	Blocked     Health = "blocked"
 )
 
 // Status is the host as it stands.
@@ -177,83 +165,6 @@ func forwards(o engine.Outcome) []Forward {
 		described = append(described, entry)
 	}
 	return described
-}
-
-func (s Status) judge(o engine.Outcome) (Health, string) {
-	if s.Changing {
-		return Maintenance, "a change is under way, and not committed yet; if it waits for you, run `hostnet confirm`"
-	}
-	if at := slices.IndexFunc(s.Problems, func(p plan.Problem) bool { return p.Severity != plan.Warning }); at >= 0 {
-		return Blocked, s.Problems[at].String() + plan.AndMore(len(s.Problems)-1)
-	}
-	if o.Plan.Waiting {
-		return Waiting, fmt.Sprintf("waiting for LXD: %v", o.Facts.LXDError)
-	}
-	parts := []string{s.Network + s.peerSummary()}
-	if o.State.Config.ExposesControllers() {
-		parts = append(parts, s.controllerSummary())
-	}
-	if lines := len(o.State.Config.Spec.Forwards); lines > 0 {
-		parts = append(parts, plan.Count(lines, "forward"))
-	}
-	parts = append(parts, s.Allowlist.String()+s.exceptions())
-	if o.State.Config.Tagged().Exposed != o.State.Config.Spec.ExposeController {
-		parts = append(parts, "expose-controller is overridden on this host")
-	}
-	if s.RolledBack != nil {
-		parts = append(parts, "the last change was rolled back")
-	}
-	if len(s.Forced) > 0 {
-		parts = append(parts, "forced on this host: "+strings.Join(names(s.Forced), ", "))
-	}
-	if len(s.Problems) > 0 {
-		parts = append(parts, "warning: "+s.Problems[0].Cause+plan.AndMore(len(s.Problems)-1))
-	}
-	if len(o.Plan.Held) > 0 {
-		return Maintenance, strings.Join(append(parts, "drift, not repaired: "+o.Plan.Held[0].String()+plan.AndMore(len(s.Drift)-1)), "; ")
-	}
-	if slices.ContainsFunc(o.Plan.Steps, plan.Matters) {
-		return Maintenance, strings.Join(append(parts, "drift: "+plan.Count(len(s.Drift), "change")+" pending"), "; ")
-	}
-	return Active, strings.Join(parts, "; ")
-}
-
-// exceptions keeps the summary from calling a host closed while one of its ports is open.
-func (s Status) exceptions() string {
-	var own, open int
-	for _, forward := range s.Forwards {
-		if forward.From.Restricted() {
-			own++
-		} else if !forward.From.IsZero() && !s.Allowlist.Open {
-			open++
-		}
-	}
-	text := ""
-	if open > 0 {
-		text += ", but " + plan.Count(open, "port") + " open to all"
-	}
-	if own > 0 {
-		text += ", but other sources for " + plan.Count(own, "port")
-	}
-	return text
-}
-
-func (s Status) controllerSummary() string {
-	var endpoints []string
-	for _, controller := range s.Controllers {
-		if controller.Spare.IsValid() {
-			endpoints = append(endpoints, netip.AddrPortFrom(controller.Spare, spec.ControllerAPIPort).String())
-		} else if controller.API.IsValid() {
-			endpoints = append(endpoints, controller.API.String())
-		}
-	}
-	switch len(endpoints) {
-	case 0:
-		return "no controller running yet"
-	case 1:
-		return "controller at " + endpoints[0]
-	}
-	return "controllers at " + strings.Join(endpoints, ", ")
 }
 
 func (a Allowlist) String() string {

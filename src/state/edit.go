@@ -81,3 +81,16 @@ func ByHand(edit Edit, force bool) Edit {
 		}
 	}
 }
+
+// KeepingClosed stops an unrelated --set from dropping an allowlist that the default file, which the user may have forgotten, lacks.
+func KeepingClosed(edit Edit, file string) Edit {
+	return func(s State) (State, error) {
+		if !s.Config.Spec.Allowlist.Restricted() {
+			return edit(s)
+		}
+		return s, &spec.Error{
+			Option: spec.FirewallAllowlist, Cause: "it is in force, but " + file + " lacks it, so this would open every instance",
+			Fix: "add it to that file, or drop it on purpose with --set firewall-allowlist=",
+		}
+	}
+}

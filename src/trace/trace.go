@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
@@ -120,9 +121,11 @@ type Translation struct {
 	// Rule is nil if none translates it.
 	Rule *Place
 	// To has no address for a redirect or a masquerade, which take one of the host's.
-	To    netip.Addr
-	Port  uint16
-	Doubt *Place
+	To   netip.Addr
+	Port uint16
+	// Redirect means that it takes the address of the link that it came by.
+	Redirect bool
+	Doubt    *Place
 }
 
 // Translate asks the NAT chains of a hook. The first that translates has the last word.
@@ -137,9 +140,13 @@ func (f *Firewall) Translate(hook Hook, c Connection) (t Translation) {
 			if t.Doubt = cmp.Or(t.Doubt, end.doubt); end.kind == translate {
 				t.Rule = &end.place
 				t.To, t.Port = end.to(&p)
+				t.Redirect = !t.To.IsValid() && !strings.Contains(end.place.Rule, "-j DNAT") && !strings.Contains(end.place.Rule, "dnat ")
 				return t
 			}
 		}
 	}
 	return t
 }
+
+// AnyClientPort stands for whichever a client picks.
+const AnyClientPort = 49152

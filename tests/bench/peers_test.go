@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"lxd-hostnet/src/txn"
+	"lxd-hostnet/src/host/probe"
 	"lxd-hostnet/tests/lab/labtest"
 )
 
@@ -128,7 +128,7 @@ func (f *fleet) ping(from, to int) error {
 	ctx, cancel := context.WithTimeout(f.b.Context(), 10*time.Second)
 	defer cancel()
 	return f.hosts[from].call(func() error {
-		if err := txn.PingFrom(ctx, bridgeAddress(from).Addr(), "", bridgeAddress(to).Addr()); err != nil {
+		if err := probe.PingFrom(ctx, bridgeAddress(from).Addr(), "", bridgeAddress(to).Addr()); err != nil {
 			return fmt.Errorf("ping host %d from host %d: %w", to, from, err)
 		}
 		return nil

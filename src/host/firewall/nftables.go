@@ -83,5 +83,5 @@ func DropTable(ctx context.Context, id rules.TableID) error {
 
 // Watch calls changed after any change to nftables, until ctx ends. The legacy backend sends no events.
 func Watch(ctx context.Context, changed func()) error {
-	return events.Watch(ctx, unix.NETLINK_NETFILTER, []uint{unix.NFNLGRP_NFTABLES}, nil, changed)
+	return events.Subscription{Protocol: unix.NETLINK_NETFILTER, Groups: []uint{unix.NFNLGRP_NFTABLES}}.Watch(ctx, changed)
 }

@@ -27,10 +27,10 @@ func Lookup(pid int, lookup facts.Lookup) (facts.Way, error) {
 	}
 	defer handle.Close()
 	routes, err := handle.RouteGetWithOptions(lookup.To.AsSlice(), &netlink.RouteGetOptions{Iif: lookup.In, SrcAddr: lookup.From.AsSlice()})
-	if err != nil {
+	if _, refused := errors.AsType[unix.Errno](err); err != nil && (!refused || errors.Is(err, unix.EPERM)) {
 		return facts.Way{}, err
 	} else if len(routes) == 0 || routes[0].Type != unix.RTN_UNICAST && routes[0].Type != unix.RTN_LOCAL {
-		return facts.Way{}, errors.New("no route")
+		return facts.Way{}, facts.ErrNoRoute
 	}
 	way := facts.Way{Gateway: toAddr(routes[0].Gw), Source: toAddr(routes[0].Src), Local: routes[0].Type == unix.RTN_LOCAL}
 	if via, is := routes[0].Via.(*netlink.Via); is {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"syscall"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"lxd-hostnet/src/host/events"
@@ -63,5 +65,17 @@ func watch[T any](ctx context.Context, subscribe func(chan<- T, <-chan struct{})
 
 // WatchRoutes calls changed when an IPv4 route or rule is removed, until ctx ends. networkd removes those that it did not make.
 func WatchRoutes(ctx context.Context, changed func()) error {
-	return events.Watch(ctx, unix.NETLINK_ROUTE, []uint{unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE}, []uint16{unix.RTM_DELROUTE, unix.RTM_DELRULE}, changed)
+	removes := func(m syscall.NetlinkMessage) bool {
+		return m.Header.Type == unix.RTM_DELROUTE || m.Header.Type == unix.RTM_DELRULE
+	}
+	return events.Subscription{Protocol: unix.NETLINK_ROUTE, Groups: []uint{unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE}, Matters: removes}.Watch(ctx, changed)
+}
+
+// WatchLeases calls changed when a container gains a global IPv4 address, until ctx ends. The
+// bridge hears of a lease when it is offered, which is too early: the container has yet to take it.
+func WatchLeases(ctx context.Context, changed func()) error {
+	gains := func(m syscall.NetlinkMessage) bool {
+		return m.Header.Type == unix.RTM_NEWADDR && nl.DeserializeIfAddrmsg(m.Data).Scope == unix.RT_SCOPE_UNIVERSE
+	}
+	return events.Subscription{Protocol: unix.NETLINK_ROUTE, Groups: []uint{unix.RTNLGRP_IPV4_IFADDR}, Matters: gains, Everywhere: true}.Watch(ctx, changed)
 }

@@ -68,6 +68,7 @@ func toInstance(instance api.Instance, state *api.InstanceState, networks []api.
 
 func toNIC(device string, config map[string]string, networks []api.Network) facts.NIC {
 	nic := facts.NIC{Device: device, Type: facts.NICType(config["nictype"]), Parent: config["parent"], HostName: config["host_name"]}
+	nic.Segregated = config["vlan"] != "" || config["security.acls"] != "" || shared.IsTrue(config["security.port_isolation"])
 	if name := config["network"]; name != "" {
 		nic.Type, nic.Parent = "ovn", name // the only type of network that another project can hold
 		for _, network := range networks {

@@ -3,7 +3,6 @@ package lxd
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"net/url"
@@ -19,39 +18,6 @@ import (
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/spec"
 )
-
-// What we change in LXD is noted on the object itself, in the same write, so no crash can part the two.
-const (
-	switchKey  = "user.hostnet.nic"     // on a profile
-	pinsKey    = "user.hostnet.pins"    // on an instance
-	addressKey = "user.hostnet.address" // on an instance
-	networkKey = "user.hostnet.network" // on a network
-	memberKey  = "user.hostnet.member"  // on a cluster member
-	// editingKey, on a cluster's profile, holds the time at which a member began to pin its instances.
-	editingKey  = "user.hostnet.editing"
-	noteVersion = 1
-)
-
-type note[T any] struct {
-	Version int `json:"version"`
-	Value   T   `json:"value"`
-}
-
-// readNote gives the zero value for a note that is missing, damaged or newer: the object is then not ours.
-func readNote[T any](config map[string]string, key string) (value T) {
-	var n note[T]
-	if json.Unmarshal([]byte(config[key]), &n) != nil || n.Version != noteVersion {
-		return value
-	}
-	return n.Value
-}
-
-func writeNote[T any](config map[string]string, key string, value T, keep bool) {
-	data, _ := json.Marshal(note[T]{noteVersion, value}) // plain data always encodes
-	if config[key] = string(data); !keep {
-		delete(config, key)
-	}
-}
 
 func nicsOf(devices map[string]map[string]string) map[string]facts.Device {
 	nics := map[string]facts.Device{}
@@ -165,72 +131,4 @@ func instancesIn(usedBy []string) []spec.Ref {
 		}
 	}
 	return refs
-}
-
-// pin gives an instance the device that it inherits as its own, unless a later profile than the one with old decides it.
-func (dial Dialer) pin(ctx context.Context, ref spec.Ref, device string, old facts.Device) error {
-	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
-		inherited := facts.Device(instance.ExpandedDevices[device])
-		if _, own := instance.Devices[device]; own || old != nil && !old.Equal(inherited) {
-			return false
-		}
-		pinInherited(instance, device)
-		return true
-	})
-}
-
-func pinInherited(instance *api.Instance, device string) {
-	pins := map[string]facts.Device{}
-	maps.Copy(pins, readNote[map[string]facts.Device](instance.Config, pinsKey))
-	if pins[device] = instance.ExpandedDevices[device]; pins[device] == nil {
-		pins[device] = facts.NoDevice
-	}
-	setDevice(instance.Devices, device, pins[device])
-	writeNote(instance.Config, pinsKey, pins, true)
-}
-
-// Unpin takes back a pin. A device that someone has edited since is theirs, and stays.
-// Unless it may replug, it keeps a pin that is needed, or is about to be: another member may be editing a profile.
-func (dial Dialer) Unpin(ctx context.Context, ref spec.Ref, device string, replug bool) error {
-	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
-		pins := readNote[map[string]facts.Device](instance.Config, pinsKey)
-		pin, pinned := pins[device]
-		if readNote[facts.AddressPin](instance.Config, addressKey).Device == device {
-			if !replug {
-				return false
-			}
-			// Its address belongs to the old network, and so do the devices that lead there.
-			setAddressPin(instance, facts.AddressPin{})
-			maps.DeleteFunc(instance.Devices, isOwnProxy)
-		}
-		if pinned && maps.Equal(pin, instance.Devices[device]) {
-			if !replug && !dial.inherits(ctx, instance, device, pin) {
-				return false
-			}
-			delete(instance.Devices, device)
-		}
-		delete(pins, device)
-		writeNote(instance.Config, pinsKey, pins, len(pins) > 0)
-		return pinned
-	})
-}
-
-// inherits reports whether an instance's profiles give it this NIC, and none of them is being edited.
-func (dial Dialer) inherits(ctx context.Context, instance *api.Instance, device string, nic facts.Device) bool {
-	var inherited facts.Device
-	editing := false
-	err := dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
-		for _, name := range instance.Profiles {
-			profile, _, err := server.UseProject(instance.Project).GetProfile(name)
-			if err != nil {
-				return err
-			}
-			if config, has := profile.Devices[device]; has {
-				inherited = config
-			}
-			editing = editing || isBeingEdited(profile)
-		}
-		return nil
-	})
-	return err == nil && !editing && nic.Equal(inherited)
 }

@@ -17,8 +17,6 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-const staticKey = "ipv4.address"
-
 func isOwnProxy(name string, device map[string]string) bool {
 	return device["type"] == "proxy" && strings.HasPrefix(name, facts.ProxyPrefix)
 }
@@ -124,27 +122,4 @@ func (dial Dialer) awaitRest(ctx context.Context, ref spec.Ref, looksDead bool) 
 
 func concerns(operation api.Operation, ref spec.Ref) bool {
 	return slices.ContainsFunc(instancesIn(operation.Resources["instances"]), func(other spec.Ref) bool { return other.Name == ref.Name })
-}
-
-func holdsPin(devices map[string]map[string]string, pin facts.AddressPin) bool {
-	return pin.Device != "" && devices[pin.Device][staticKey] == pin.Address.String()
-}
-
-// setAddressPin changes a key that LXD updates on a live NIC. An inherited NIC is pinned first, so that no profile changes.
-func setAddressPin(instance *api.Instance, pin facts.AddressPin) (changed bool) {
-	old := readNote[facts.AddressPin](instance.Config, addressKey)
-	if old == pin && (pin.Device == "" || holdsPin(instance.Devices, pin)) {
-		return false
-	}
-	if holdsPin(instance.Devices, old) {
-		delete(instance.Devices[old.Device], staticKey)
-	}
-	if pin.Device != "" && instance.ExpandedDevices[pin.Device] != nil {
-		if instance.Devices[pin.Device] == nil {
-			pinInherited(instance, pin.Device)
-		}
-		instance.Devices[pin.Device][staticKey] = pin.Address.String()
-	}
-	writeNote(instance.Config, addressKey, pin, pin.Device != "")
-	return true
 }

@@ -13,21 +13,14 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// Examine reads as much as is asked of any host, managed or not, and plans for its committed config. It changes nothing, and takes no lock.
-func (e *Engine) Examine(ctx context.Context, need facts.Need) (o Outcome, err error) {
-	if o.committed, err = e.State(); err != nil {
-		return o, err
-	}
-	o.State, o.Changing, need.LXD = o.committed, e.Store.Changing(), true
-	err = e.observe(ctx, &o, need)
-	return o, err
-}
-
 // Explain follows one connection across the host.
 func (e *Engine) Explain(ctx context.Context, question explain.Question) (explain.Answer, error) {
 	o, err := e.Examine(ctx, facts.Need{Programs: true, Words: true})
 	if err != nil {
 		return explain.Answer{}, err
+	}
+	if o.Changing {
+		return explain.Answer{}, errors.New("a change is under way; ask again once it is committed or undone")
 	}
 	return explain.Ask(question, o.Facts, o.Plan, &prober{ctx, map[spec.Ref]int{{}: 0}})
 }

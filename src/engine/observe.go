@@ -1,0 +1,72 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/firewall"
+	"lxd-hostnet/src/host/link"
+	"lxd-hostnet/src/host/netplan"
+	"lxd-hostnet/src/host/socket"
+)
+
+// Observe implements Host.
+func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err error) {
+	firewallRead := make(chan error, 1)
+	go func() {
+		var err error
+		f.Firewall, err = firewall.Observe(ctx, link.Families(), need.Detail || need.Words)
+		firewallRead <- err
+	}()
+	if f.LXDError = need.Silence; need.LXD {
+		f.LXD, f.LXDError = localLXD.Observe(ctx)
+	}
+	// Links are read after LXD, so that every port and bridge that it named is among them.
+	var errs [9]error
+	f.Network, errs[0] = link.Observe(ctx)
+	f.Listeners, f.LoopbackListeners, errs[1] = socket.Listeners(need.Detail || need.Programs || f.LXDError != nil)
+	f.Ephemeral, errs[2] = socket.Ephemeral()
+	f.BootID, errs[3] = bootID()
+	if need.Detail {
+		f.Flows, errs[4] = firewall.Flows()
+	}
+	if need.Setup {
+		f.Setup, errs[5] = observeSetup(ctx)
+	}
+	if need.Mesh {
+		f.Mesh, errs[6] = observeMesh(ctx, need.Paths)
+	}
+	if need.Files {
+		f.Files, errs[7] = netplan.Files()
+	}
+	f.Now, f.Units = time.Now(), observeUnits()
+	errs[8] = <-firewallRead
+	return f, errors.Join(errs[:]...)
+}
+
+func bootID() (string, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id)), err
+}
+
+func observeSetup(ctx context.Context) (*facts.Setup, error) {
+	setup := &facts.Setup{
+		Managers: map[string]facts.Manager{}, CloudInit: netplan.HasCloudInit(), OVSRunning: link.OVSRunning(),
+		FirewallText: firewall.Text(ctx), Installed: installedAsThis(),
+	}
+	var errs [3]error
+	setup.Files, errs[0] = netplan.Files()
+	setup.PolicyRules, errs[1] = link.PolicyRules()
+	setup.Layer3, errs[2] = link.Layer3()
+	for name, layer3 := range setup.Layer3 {
+		setup.Managers[name] = netplan.Manager(name, layer3.Index)
+	}
+	return setup, errors.Join(errs[:]...)
+}
+
+// Network reads only this machine's links and addresses, which is a small part of an observation's cost.
+func Network(ctx context.Context) (facts.Network, error) { return link.Observe(ctx) }

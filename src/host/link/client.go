@@ -1,0 +1,87 @@
+package link
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// GuestBridges lists the bridges that only this machine's own containers and VMs send from.
+func GuestBridges() ([]string, error) {
+	links, linksErr := dump(netlink.LinkList)
+	routes, routesErr := dump(func() ([]netlink.Route, error) {
+		return netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+	})
+	if err := errors.Join(linksErr, routesErr); err != nil {
+		return nil, fmt.Errorf("find this machine's container bridges: %w", err)
+	}
+	return guestBridges(links, routes), nil
+}
+
+// guestBridges leaves out each bridge that leads off the machine: a neighbour
+// that we redirected would reach the host under our address, past its allowlist.
+func guestBridges(links []netlink.Link, routes []netlink.Route) []string {
+	uplinks := map[int]bool{}
+	for _, link := range links {
+		if kind := link.Type(); kind != "veth" && kind != "tuntap" {
+			uplinks[link.Attrs().MasterIndex] = true
+		}
+	}
+	// Inside a container the uplink is itself a veth, and only the routes give it away.
+	for _, route := range routes {
+		if isDefault(route) {
+			uplinks[route.LinkIndex] = true
+			for _, hop := range route.MultiPath {
+				uplinks[hop.LinkIndex] = true
+			}
+		}
+	}
+	var bridges []string
+	for _, link := range links {
+		if attrs := link.Attrs(); link.Type() == "bridge" && !uplinks[attrs.Index] && rules.CanName(attrs.Name) {
+			bridges = append(bridges, attrs.Name)
+		}
+	}
+	slices.Sort(bridges)
+	return bridges
+}
+
+// isDefault also counts the two halves with which a VPN overrides a default route.
+func isDefault(route netlink.Route) bool {
+	if route.Dst == nil {
+		return true
+	}
+	bits, _ := route.Dst.Mask.Size()
+	return bits <= 1
+}
+
+// OwnNetworks lists the subnets that this machine is on, and its gateways.
+func OwnNetworks() (own []netip.Prefix, err error) {
+	addresses, err := net.InterfaceAddrs()
+	if err != nil {
+		return nil, fmt.Errorf("list this machine's addresses: %w", err)
+	}
+	for _, address := range addresses {
+		if prefix, err := netip.ParsePrefix(address.String()); err == nil {
+			own = append(own, prefix.Masked())
+		}
+	}
+	routes, err := dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return nil, fmt.Errorf("list this machine's routes: %w", err)
+	}
+	for _, route := range routes {
+		if gateway, ok := netip.AddrFromSlice(route.Gw); ok {
+			own = append(own, spec.Single(gateway.Unmap()))
+		}
+	}
+	return own, nil
+}

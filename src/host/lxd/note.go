@@ -1,0 +1,38 @@
+package lxd
+
+import (
+	"encoding/json"
+)
+
+// What we change in LXD is noted on the object itself, in the same write, so no crash can part the two.
+const (
+	switchKey  = "user.hostnet.nic"     // on a profile
+	pinsKey    = "user.hostnet.pins"    // on an instance
+	addressKey = "user.hostnet.address" // on an instance
+	networkKey = "user.hostnet.network" // on a network
+	memberKey  = "user.hostnet.member"  // on a cluster member
+	// editingKey, on a cluster's profile, holds the time at which a member began to pin its instances.
+	editingKey  = "user.hostnet.editing"
+	noteVersion = 1
+)
+
+type note[T any] struct {
+	Version int `json:"version"`
+	Value   T   `json:"value"`
+}
+
+// readNote gives the zero value for a note that is missing, damaged or newer: the object is then not ours.
+func readNote[T any](config map[string]string, key string) (value T) {
+	var n note[T]
+	if json.Unmarshal([]byte(config[key]), &n) != nil || n.Version != noteVersion {
+		return value
+	}
+	return n.Value
+}
+
+func writeNote[T any](config map[string]string, key string, value T, keep bool) {
+	data, _ := json.Marshal(note[T]{noteVersion, value}) // plain data always encodes
+	if config[key] = string(data); !keep {
+		delete(config, key)
+	}
+}

@@ -1,0 +1,103 @@
+package netplan
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/host/file"
+	yamlfiles "lxd-hostnet/src/netplan"
+	"lxd-hostnet/src/spec"
+)
+
+// netplanFolders returns what netplan would read. A file shadows its namesakes in earlier folders.
+func netplanFolders(from string) (folders []string) {
+	for _, top := range []string{"lib", "etc", "run"} {
+		folder := filepath.Join(from, top, "netplan")
+		if info, err := os.Stat(folder); err == nil && info.IsDir() {
+			folders = append(folders, folder)
+		}
+	}
+	if len(folders) == 0 {
+		return []string{from}
+	}
+	return folders
+}
+
+func netplanNames(folder string) (names []string, err error) {
+	entries, err := os.ReadDir(folder)
+	for _, entry := range entries {
+		if name := entry.Name(); strings.HasSuffix(name, ".yaml") && !strings.HasPrefix(name, ".") && !entry.IsDir() {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// ReadFolder reads the files that netplan would, from a folder of them or from a root that has etc/netplan.
+func ReadFolder(from string) ([]yamlfiles.File, error) {
+	const fix = "name a netplan folder, or a root that has etc/netplan"
+	folders, all := netplanFolders(from), map[string][]byte{}
+	for _, folder := range folders {
+		names, err := netplanNames(folder)
+		if err != nil {
+			return nil, &spec.Error{Cause: "--from: " + err.Error(), Fix: fix}
+		}
+		for _, name := range names {
+			if all[filepath.Join(folder, name)], err = os.ReadFile(filepath.Join(folder, name)); err != nil {
+				return nil, &spec.Error{Cause: "--from: " + err.Error(), Fix: "use a copy that you can read, or sudo"}
+			}
+		}
+	}
+	if len(all) == 0 {
+		return nil, &spec.Error{Entry: from, Cause: "--from holds no *.yaml file", Fix: fix}
+	}
+	files, _ := yamlfiles.Effective(folders, all)
+	return files, nil
+}
+
+// WriteFolder refuses a folder that is the source of the files, or that holds others.
+func WriteFolder(to, from string, files []yamlfiles.File) error {
+	if err := checkDestination(to, append(netplanFolders(from), from), files); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(to, 0o755); err != nil {
+		return err
+	}
+	for _, f := range files {
+		if _, err := file.Ensure(filepath.Join(to, f.Name), f.Data, 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkDestination(to string, sources []string, files []yamlfiles.File) error {
+	const fix = "name a new or empty folder"
+	names, err := netplanNames(to)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return &spec.Error{Cause: "--to: " + err.Error(), Fix: fix}
+	}
+	destination, err := os.Stat(to)
+	if err != nil {
+		return err
+	}
+	for _, folder := range sources {
+		if source, err := os.Stat(folder); err == nil && os.SameFile(source, destination) {
+			return &spec.Error{Entry: to, Cause: "--to is the folder that --from reads", Fix: fix}
+		}
+	}
+	for _, name := range names {
+		if !slices.ContainsFunc(files, func(f yamlfiles.File) bool { return f.Name == name }) {
+			return &spec.Error{Entry: to, Cause: fmt.Sprintf("--to holds %s, which netplan would merge with the result", name), Fix: fix}
+		}
+	}
+	return nil
+}
