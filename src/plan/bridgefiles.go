@@ -42,6 +42,13 @@ func netplanFiles(all map[string]*facts.Content) (files []netplan.File, paths ma
 	return netplan.Effective([]string{netplanLib, netplanEtc, netplanRun}, data)
 }
 
+// LastingNetplan returns the netplan files that outlive a reboot, and where each is.
+func LastingNetplan(all map[string]*facts.Content) (files []netplan.File, paths map[string]string) {
+	all = maps.Clone(all)
+	maps.DeleteFunc(all, func(file string, _ *facts.Content) bool { return strings.HasPrefix(file, netplanRun) })
+	return netplanFiles(all)
+}
+
 func (p *planner) inNetplan(addr netip.Addr) bool {
 	files, _ := netplanFiles(p.host.Setup.Files)
 	return slices.ContainsFunc(files, func(file netplan.File) bool { return strings.Contains(string(file.Data), addr.String()+"/") })

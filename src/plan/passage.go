@@ -21,8 +21,11 @@ type passage struct {
 	severity Severity
 }
 
-// sampleClientPort stands for any.
-const sampleClientPort = 49152
+// Drop is a problem that another firewall causes, with its rule and the remedy.
+type Drop struct {
+	Problem
+	Verdict trace.Verdict
+}
 
 // checkPassages finds what other firewalls drop in spite of our accepts.
 func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Set) {
@@ -65,6 +68,7 @@ func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Se
 				fix = "remove that rule, or " + fix
 			}
 			p.report(found.severity, spec.Error{Cause: cause, Fix: fix})
+			p.Drops = append(p.Drops, Drop{p.Problems[len(p.Problems)-1], verdict})
 		}
 	}
 }
@@ -78,7 +82,7 @@ func (p *planner) checkMasquerading(others *trace.Firewall) {
 			continue
 		}
 		t := others.Translate(trace.Postrouting, trace.Connection{
-			Protocol: spec.UDP, Client: netip.AddrPortFrom(own.Next(), sampleClientPort), Dialled: outside, Server: outside,
+			Protocol: spec.UDP, Client: netip.AddrPortFrom(own.Next(), trace.AnyClientPort), Dialled: outside, Server: outside,
 			From: trace.Side{Link: network.Name}, To: trace.Side{Link: p.linkOn(outside.Addr())},
 		})
 		if t.Rule == nil && t.Doubt == nil {
@@ -137,7 +141,7 @@ func (p *planner) forwardPassages() []passage {
 		}
 		for _, client := range clients {
 			way.samples = append(way.samples, trace.Connection{
-				Protocol: forward.Listen.Protocol, Client: netip.AddrPortFrom(client, sampleClientPort), Dialled: dialled, Server: server,
+				Protocol: forward.Listen.Protocol, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: dialled, Server: server,
 				From: trace.Side{Link: p.linkOn(client)}, To: to,
 			})
 		}
@@ -175,7 +179,7 @@ func (p *planner) networkPassages() []passage {
 	add := func(severity Severity, what string, protocol spec.Protocol, client, server netip.Addr, port uint16, from, to trace.Side) {
 		if target := netip.AddrPortFrom(server, port); client.Is4() && server.Is4() {
 			passages = append(passages, passage{what, []trace.Connection{{
-				Protocol: protocol, Client: netip.AddrPortFrom(client, sampleClientPort), Dialled: target, Server: target,
+				Protocol: protocol, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: target, Server: target,
 				From: from, To: to, Bridged: to.Port != "",
 			}}, severity})
 		}

@@ -23,6 +23,8 @@ type Plan struct {
 	Held []Step
 	// Accepts names the foreign chains that drop by default, and in which we accept what the config needs.
 	Accepts []string
+	// Drops is those of the Problems that another firewall causes.
+	Drops []Drop
 
 	// Notes is what the operator should know before making the change.
 	Notes []string
