@@ -1,0 +1,29 @@
+package facts
+
+import (
+	"net/netip"
+
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// Checkup is what only a diagnosis reads.
+type Checkup struct {
+	Conntrack Conntrack
+	// Masquerades gives, for each of LXD's networks, the families in which it is set to do NAT.
+	Masquerades map[string][]rules.Family
+	// Fixed is each link's addresses that never expire, as opposed to leased and advertised ones.
+	Fixed map[string][]netip.Prefix
+	// Controllers is the inside of each running controller that is a container.
+	Controllers map[spec.Ref]Inside
+	// JujuDatabase means that this machine is itself a Juju controller.
+	JujuDatabase bool
+	SnapLXD      bool
+
+	ServiceInstalled, ServiceRunning bool
+	// Command is how a shell on this host names hostnet.
+	Command string
+}
+
+// Conntrack is how full the kernel's table of connections is. Both are zero without its module.
+type Conntrack struct{ Count, Max int }
