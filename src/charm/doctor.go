@@ -2,7 +2,15 @@ package charm
 
 import (
 	"context"
-	"errors"
+	"strconv"
 )
 
-func (c *charm) doctor(context.Context, params) (results, error) { return nil, errors.ErrUnsupported }
+func (c *charm) doctor(ctx context.Context, _ params) (results, error) {
+	diagnosis, err := c.engine.Doctor(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	found := newResults(diagnosis.Headline(), diagnosis)
+	found["report"], found["findings"], found["mode"] = diagnosis.String(), strconv.Itoa(len(diagnosis.Findings)), string(diagnosis.Mode)
+	return found, nil
+}

@@ -1,5 +1,33 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
 
-func (a *app) doctorCommand() *cobra.Command { return &cobra.Command{Use: "doctor"} }
+	"github.com/spf13/cobra"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Find what is wrong with this host's network, and print the fixes",
+		Long: `Find what keeps instances and Juju controllers from being reached, or leaves them
+open. Each finding has a code, its evidence, and a fix to paste. The report ends
+with the mode that suits this host. It needs neither a config nor LXD. No packet
+is sent, and nothing is changed.
+
+Exit codes: 0 no findings, 3 findings.`,
+		Example: "  sudo hostnet doctor\n  sudo hostnet doctor --format json",
+		Args:    cobra.NoArgs,
+		RunE: asRoot(func(ctx context.Context, _ []string) error {
+			file, _ := new(configFlags).readFile() // a fix that meets a bad file is refused, and says why
+			diagnosis, err := a.engine.Doctor(ctx, file)
+			if err != nil {
+				return err
+			}
+			if err := a.print(diagnosis); err != nil || len(diagnosis.Findings) == 0 {
+				return err
+			}
+			return exit(exitPending)
+		}),
+	}
+}

@@ -1,0 +1,194 @@
+package doctor
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/netplan"
+	"lxd-hostnet/src/plan"
+)
+
+// fromFile is the origin of the routes that networkd reads from its files.
+const fromFile facts.RouteOrigin = 4
+
+var sections = map[facts.LinkKind]string{facts.Physical: "ethernets", facts.Veth: "ethernets"}
+
+// checkNextBoot compares the links with netplan's lasting files. It runs no netplan, so nothing is written.
+func (e *exam) checkNextBoot() {
+	// Our bridge and its files may be what has drifted.
+	if e.Changing || e.State.Memory.Bridge != nil && e.found(Drift, ServiceStopped) {
+		return
+	}
+	var links []netplan.Link
+	for _, link := range e.Links {
+		if link.Kind != facts.Physical && !e.isNetplans(link) {
+			link.MAC = "" // a bridge may have borrowed its port's
+		}
+		links = append(links, netplan.Link{Name: link.Name, MAC: link.MAC, Driver: link.Driver})
+	}
+	files, paths := plan.LastingNetplan(e.Setup.Files)
+	definitions, err := netplan.Describe(files, links)
+	if err != nil {
+		at := slices.IndexFunc(files, func(file netplan.File) bool { return strings.Contains(err.Error(), file.Name) })
+		e.find(BootDiffers, "netplan can't read its files, so the next boot may bring no network", []string{err.Error()},
+			onHost(shell("editor %s", paths[files[max(at, 0)].Name])).note("Only you know what the file was meant to say. `netplan get` checks it, and changes nothing."))
+		return
+	}
+	if uplink, exists := e.Link(e.DefaultLink); exists && !e.isJudged(uplink, definitions[uplink.Name]) && !e.isHandMadeBridge(uplink, definitions) {
+		e.skip("what the next boot does with %s, which netplan's lasting files and networkd do not configure", uplink.Name)
+	}
+	for _, link := range e.Links {
+		switch definition := definitions[link.Name]; {
+		case !e.isJudged(link, definition):
+		case e.masterOf(link) != definition.Master:
+			e.checkMaster(link, definition)
+		default:
+			e.checkSettings(link, definition)
+		}
+	}
+}
+
+func (e *exam) isNetplans(link facts.Link) bool {
+	return strings.Contains(e.Setup.Managers[link.Name].NetworkFile, "/10-netplan-")
+}
+
+// isJudged reports whether netplan's lasting files are all that decides about a link.
+func (e *exam) isJudged(link facts.Link, definition netplan.Definition) bool {
+	manager := e.Setup.Managers[link.Name]
+	switch {
+	case manager.Other != "" || manager.NetworkFile != "" && !e.isNetplans(link) || e.isOwnBridge(link.Name) || e.isInstancePort(link.Name):
+		return false
+	case definition.ID != "":
+		return e.isNetplans(link) || link.Kind == facts.Physical || definition.ID == link.Name
+	}
+	// Some hosts write the files in /run anew at each boot.
+	return (e.isNetplans(link) || link.Kind == facts.Physical && link.MAC != "" && !link.Wireless && e.usesNetplan()) && !e.anyFile("/run/netplan/", "")
+}
+
+func (e *exam) usesNetplan() bool { return slices.ContainsFunc(e.Links, e.isNetplans) }
+
+func (e *exam) anyFile(dir, holding string) bool {
+	for path, content := range e.Setup.Files {
+		if strings.HasPrefix(path, dir) && strings.Contains(string(content.Data), holding) {
+			return true
+		}
+	}
+	return false
+}
+
+func (e *exam) isHandMadeBridge(link facts.Link, definitions map[string]netplan.Definition) bool {
+	return slices.ContainsFunc(e.Ports(link.Name), func(port string) bool { return definitions[port].ID != "" })
+}
+
+// masterOf is the bridge or bond that netplan would have to know of. The kernel does not tell of OVS's, and LXD makes its own again.
+func (e *exam) masterOf(link facts.Link) string {
+	master, _ := e.Link(link.Master)
+	if master.Kind != facts.Bridge && master.Kind != facts.Bond || slices.ContainsFunc(e.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == master.Name }) {
+		return ""
+	}
+	return master.Name
+}
+
+func (e *exam) checkMaster(link facts.Link, definition netplan.Definition) {
+	live, _ := e.Link(e.masterOf(link))
+	if wanted, _ := e.Link(definition.Master); wanted.Kind == facts.OVSBridge || link.Down && live.Name == "" {
+		return
+	}
+	standing := func(master string) string { return "a port of " + cmp.Or(master, "no bridge or bond") }
+	fix := onHost("netplan apply").note("That makes the host as its files say, and can cut your connection: have a console at hand.")
+	if live.Kind == facts.Bridge && definition.Master == "" && definition.ID != "" {
+		fix = onHost(`new=$(mktemp -d) && ` + e.hostnet(shell(`netplan --from /etc/netplan --nic %s --mac %s --bridge-name %s --to "$new"`, link.Name, link.MAC, live.Name)) +
+			` && cp --backup=numbered "$new"/*.yaml /etc/netplan/`).note("That writes the bridge into netplan's files, and leaves the live network alone.")
+	} else if live.Kind == facts.Bridge && definition.ID == "" {
+		fix = addToNetplan("ethernets: {%[1]q: {}}, bridges: {%[2]q: {interfaces: [%[1]q]}}", link.Name, live.Name).note("Run doctor again afterwards, for the bridge's addresses.")
+	}
+	e.find(BootDiffers, "the next boot will change what "+link.Name+" belongs to",
+		[]string{fmt.Sprintf("it is %s, and in netplan's files %s", standing(live.Name), standing(definition.Master))}, fix)
+}
+
+// addToNetplan writes a file whose name sorts last, and differs from that of an earlier fix.
+func addToNetplan(format string, args ...any) Fix {
+	text := "network: {version: 2, " + fmt.Sprintf(format, args...) + "}"
+	return onHost(shell("(umask 077 && echo %s > %s)", text, fmt.Sprintf("/etc/netplan/zz-kept-%.4x.yaml", sha256.Sum256([]byte(text)))))
+}
+
+// checkSettings mends by adding, to the files or to the link, so that no fix can lose the host.
+func (e *exam) checkSettings(link facts.Link, definition netplan.Definition) {
+	evidence, unsaved := e.unsaved(link, definition)
+	fix := onHost()
+	if section := cmp.Or(definition.Section, sections[link.Kind]); len(unsaved) > 0 && section != "" {
+		fix = addToNetplan("%s: {%q: {%s}}", section, cmp.Or(definition.ID, link.Name), strings.Join(unsaved, ", ")).
+			note("That keeps what is live. Leave out anything that a program, such as keepalived, adds by itself.")
+	} else if len(unsaved) > 0 {
+		fix = onHost("editor /etc/netplan/90-local.yaml").note("Define the %s %s there again.", link.Kind, link.Name)
+	}
+	// A link with no carrier has none of its addresses.
+	for _, prefix := range definition.Addresses {
+		if len(link.Addresses) > 0 && prefix.Addr().IsGlobalUnicast() && !slices.Contains(link.Addresses, prefix) {
+			evidence = append(evidence, fmt.Sprintf("netplan's files give it %s, which it does not have", prefix))
+			fix.Commands = append(fix.Commands, shell("ip address replace %s dev %s", prefix, link.Name))
+			fix = fix.note("If %s is a mistake, take it out of the files instead.", prefix)
+		}
+	}
+	if len(evidence) > 0 {
+		e.find(BootDiffers, link.Name+" differs from what the next boot will bring", evidence, fix)
+	}
+}
+
+// unsaved lists what a link has and the files lack, and the netplan settings that would keep it.
+func (e *exam) unsaved(link facts.Link, definition netplan.Definition) (evidence, settings []string) {
+	lease := e.Setup.Managers[link.Name].Lease
+	inDropIn := func(addr netip.Addr) bool { return e.anyFile("/etc/systemd/network/", "="+addr.String()) }
+	if lease.IsValid() && !definition.DHCP4 && !slices.ContainsFunc(definition.Addresses, func(a netip.Prefix) bool { return a.Addr() == lease }) {
+		evidence, settings = append(evidence, fmt.Sprintf("it has leased %s, and netplan's files do not ask for DHCP", lease)), append(settings, "dhcp4: true")
+	}
+	if definition.MTU != 0 && definition.MTU != link.MTU && !link.Down && !link.IsBridge() {
+		evidence = append(evidence, fmt.Sprintf("it has the MTU %d, and netplan's files say %d", link.MTU, definition.MTU))
+		settings = append(settings, fmt.Sprintf("mtu: %d", link.MTU))
+	}
+	var addresses, routes []string
+	for _, prefix := range e.Fixed[link.Name] {
+		if prefix.Addr() != lease && !slices.Contains(definition.Addresses, prefix) && !inDropIn(prefix.Addr()) {
+			evidence, addresses = append(evidence, fmt.Sprintf("it has %s, which no netplan file gives it", prefix)), append(addresses, strconv.Quote(prefix.String()))
+		}
+	}
+	for _, route := range e.Setup.Layer3[link.Name].Routes {
+		byHand := (route.Origin == facts.ByHand || route.Origin == fromFile) && !e.isPeerRoute(route) && !route.To.Addr().IsLinkLocalUnicast()
+		if byHand && !slices.Contains(definition.Routes, netplan.Route{To: route.To, Via: route.Gateway}) && !inDropIn(route.To.Addr()) && !inDropIn(route.Gateway) {
+			evidence, routes = append(evidence, fmt.Sprintf("it has a route to %s, which no netplan file gives it", route)), append(routes, routeSetting(link, route))
+		}
+	}
+	if len(addresses) > 0 {
+		settings = append(settings, "addresses: ["+strings.Join(addresses, ", ")+"]")
+	}
+	if len(routes) > 0 {
+		settings = append(settings, "routes: ["+strings.Join(routes, ", ")+"]")
+	}
+	return evidence, settings
+}
+
+func routeSetting(link facts.Link, route facts.Route) string {
+	setting := fmt.Sprintf("to: %q", route.To)
+	onLink := slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Contains(route.Gateway) }) || route.Gateway.IsLinkLocalUnicast()
+	switch {
+	case !route.Gateway.IsValid():
+		setting += ", scope: link"
+	case onLink:
+		setting += fmt.Sprintf(", via: %q", route.Gateway)
+	default:
+		setting += fmt.Sprintf(", via: %q, on-link: true", route.Gateway)
+	}
+	if route.Metric != 0 {
+		setting += fmt.Sprintf(", metric: %d", route.Metric)
+	}
+	if route.Table != mainTable {
+		setting += fmt.Sprintf(", table: %d", route.Table)
+	}
+	return "{" + setting + "}"
+}

@@ -1,0 +1,201 @@
+package doctor
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// service is a part of a controller that must not be open to all.
+type service struct {
+	code  Code
+	name  string
+	ports []uint16
+}
+
+var (
+	api = service{ControllerOpen, "API", []uint16{spec.ControllerAPIPort}}
+	// database is MongoDB or Dqlite.
+	database = service{DatabaseOpen, "database", []uint16{37017, 17666}}
+)
+
+const yourSources = "The sources are yours to choose: these are the host's own networks. Add those of your clients and outside machines."
+
+func (e *exam) checkControllers() {
+	for _, controller := range e.Plan.Controllers {
+		instance, _ := e.lxd.Find(controller.Instance)
+		if !instance.Running || len(instance.NICs) == 0 || len(instance.NICs[0].Addresses) == 0 {
+			continue
+		}
+		e.checkWayIn(instance, controller)
+		e.checkOpenness(instance)
+	}
+	if e.isController() {
+		e.checkOwnOpenness(api)
+		e.checkOwnOpenness(database)
+	}
+}
+
+// checkWayIn passes over an exposed controller: if its forward is withdrawn, that is the finding.
+func (e *exam) checkWayIn(instance facts.Instance, controller plan.Controller) {
+	if controller.Exposed || len(e.doors(instance, spec.ControllerAPIPort)) > 0 {
+		return
+	}
+	nic, behind := instance.NICs[0], "behind NAT"
+	if slices.ContainsFunc(e.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == nic.Parent && n.IsFan() }) {
+		behind = "on the Fan"
+	}
+	e.find(ControllerUnreachable, fmt.Sprintf("the controller %s is %s, and other machines have no way in", instance.Ref, behind), []string{
+		fmt.Sprintf("it has %s on %s", plan.Brief(nic.Addresses), nic.Parent),
+		fmt.Sprintf("no forward, proxy device or DNAT rule leads to its port %d", spec.ControllerAPIPort),
+	}, e.exposeSafely(instance.Ref).note("Juju dials the controller's own address, so each client also needs `hostnet connect`. A controller that only this host uses needs none of this."))
+}
+
+// exposeSafely forwards controllers to chosen sources, and cuts nobody off from other instances.
+func (e *exam) exposeSafely(controller spec.Ref) Fix {
+	var only spec.Ref
+	for named := range e.State.Config.Override.Named {
+		if named.EqualFold(controller) {
+			only = controller
+		}
+	}
+	values := spec.Values{spec.ExposeController: "true"}
+	others := len(e.lxd.Instances) > len(e.Plan.Controllers) || !e.canFilter()
+	switch {
+	case !only.IsZero() || e.State.Config.Override.Tagged != nil || others && !e.hasAllowlist():
+		return e.expose(only, e.sources()).note(yourSources)
+	case e.hasAllowlist():
+		return e.configure(values)
+	}
+	values[spec.FirewallAllowlist] = e.sources()
+	return e.configure(values).note(yourSources)
+}
+
+func (e *exam) hasAllowlist() bool {
+	return !e.options.Allowlist.Admits(strangers[rules.IPv4]) && !e.options.Allowlist.Admits(strangers[rules.IPv6])
+}
+
+// canFilter reports whether every instance's traffic passes the host's filter, without which an allowlist is refused.
+func (e *exam) canFilter() bool {
+	return !slices.ContainsFunc(e.lxd.Instances, e.bypassesFilter)
+}
+
+func (e *exam) bypassesFilter(instance facts.Instance) bool {
+	return slices.ContainsFunc(instance.NICs, func(nic facts.NIC) bool {
+		parent, _ := e.Link(nic.Parent)
+		return nic.Type != facts.Routed && nic.Type != facts.P2P && (nic.Type != facts.Bridged || parent.Kind == facts.OVSBridge)
+	})
+}
+
+// ownNetworks is the best guess at who should be admitted.
+func (e *exam) ownNetworks() []netip.Prefix {
+	var networks []netip.Prefix
+	for _, link := range e.outwardLinks() {
+		for _, prefix := range link.Addresses {
+			networks = append(networks, prefix.Masked())
+		}
+	}
+	return spec.Disjoint(networks)
+}
+
+func (e *exam) sources() string {
+	if networks := e.ownNetworks(); len(networks) > 0 {
+		return spec.Join(networks, ",")
+	}
+	return "none"
+}
+
+// checkOpenness gives one finding where one fix closes both the API and the database.
+func (e *exam) checkOpenness(instance facts.Instance) {
+	var earlier []string
+	for _, s := range []service{database, api} {
+		var evidence []string
+		var fix Fix
+		for _, port := range s.ports {
+			for _, d := range e.doors(instance, port) {
+				// With an allowlist in the config, a foreign door is open only through drift.
+				if !d.open || d.forward == nil && e.hasAllowlist() && e.found(Drift, ServiceStopped) {
+					continue
+				}
+				evidence = appendNew(evidence, fmt.Sprintf("any source reaches its port %d: %s", port, d.what))
+				if next := e.shut(instance, s, port, d); fix.Where == "" || fix.Where == next.Where {
+					fix = Fix{next.Where, appendNew(fix.Commands, next.Commands...), appendNew(fix.Notes, next.Notes...)}
+				}
+			}
+		}
+		if len(evidence) > 0 && slices.Equal(fix.Commands, earlier) {
+			last := &e.Findings[len(e.Findings)-1]
+			last.Evidence = append(last.Evidence, evidence...)
+		} else if len(evidence) > 0 {
+			e.find(s.code, fmt.Sprintf("the %s of the controller %s is open to everyone", s.name, instance.Ref), evidence, fix)
+			earlier = fix.Commands
+		}
+	}
+}
+
+// shut narrows one door.
+func (e *exam) shut(instance facts.Instance, s service, port uint16, d door) Fix {
+	opensIt := func(line spec.Forward) bool {
+		return line.Target.EqualFold(instance.Ref) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(port) && line.From.Or(e.options.Allowlist).Admits(strangers[d.family])
+	}
+	switch {
+	case d.forward != nil && d.forward.Option != spec.Expose:
+		return e.exposeSafely(instance.Ref)
+	case d.device != "" && (s.code == DatabaseOpen || !e.canFilter()):
+		return onHost(lxc(instance.Ref, "config device remove %s %s", d.device))
+	case slices.ContainsFunc(e.options.Forwards, opensIt):
+		return e.rewriteForwards(func(line *spec.Forward) bool {
+			return !opensIt(*line) || line.From.UnmarshalText([]byte(e.sources())) == nil
+		}).note(yourSources)
+	case e.canFilter():
+		return e.configure(spec.Values{spec.FirewallAllowlist: e.sources()}).note(yourSources).note("The allowlist holds for every instance on this host, and never for the host's own services.")
+	}
+	fix := e.filterInput(d.family, instance.NICs[0].Name, port)
+	for i, command := range fix.Commands {
+		fix.Commands[i] = lxc(instance.Ref, "exec -n %s -- ") + command
+	}
+	return fix
+}
+
+// filterInput is for where hostnet's allowlist does not reach.
+func (e *exam) filterInput(family rules.Family, link string, port uint16) Fix {
+	insert := rules.TableID{Family: family}.Command() + shell(" -I INPUT -i %s -p tcp --dport %s", link, port)
+	fix := onHost(insert + " -j DROP")
+	for _, network := range e.ownNetworks() {
+		if family.Has(network.Addr()) {
+			fix.Commands = append(fix.Commands, fmt.Sprintf("%s -s %s -j ACCEPT", insert, network))
+		}
+	}
+	return fix.note(yourSources).note("These rules last until the next boot, so add them to that machine's firewall too.")
+}
+
+// isController reports whether the host itself is one, as on the manual provider.
+func (e *exam) isController() bool {
+	return e.JujuDatabase || slices.ContainsFunc(e.Listeners, func(l facts.Listener) bool {
+		return l.Protocol == spec.TCP && l.Program != facts.ProxyProgram && slices.ContainsFunc(database.ports, l.Ports.Contains)
+	})
+}
+
+func (e *exam) checkOwnOpenness(s service) {
+	var evidence []string
+	fix := onHost()
+	for _, addr := range slices.DeleteFunc(e.outwardAddresses(), func(addr netip.Addr) bool { return !isPublic(addr) }) {
+		for _, port := range s.ports {
+			c := e.arrival(strangers[rules.FamilyOf(addr)], addr, port)
+			if slices.ContainsFunc(e.Listeners, func(l facts.Listener) bool { return serves(l, addr, port) }) && e.passes(c) {
+				next := e.filterInput(c.Family(), c.From.Link, port)
+				evidence, fix.Commands, fix.Notes = append(evidence, c.Server.String()), appendNew(fix.Commands, next.Commands...), next.Notes
+			}
+		}
+	}
+	if len(evidence) > 0 {
+		e.find(s.code, fmt.Sprintf("this host is a Juju controller, and its %s is open to everyone", s.name),
+			[]string{"it listens on " + strings.Join(evidence, ", ") + ", and no rule drops strangers"}, fix)
+	}
+}

@@ -1,0 +1,94 @@
+// Package doctor finds what is wrong with a host's network, and spells the fixes. It is pure.
+package doctor
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/trace"
+)
+
+// Host is all that is known of a host. Its Facts have their Setup and Mesh, and its Plan is for the committed config.
+type Host struct {
+	facts.Facts
+	facts.Checkup
+	State state.State
+	Plan  plan.Plan
+	// File is the options in the default config file, if there is one.
+	File spec.Values
+	// Changing means that a change of ours is under way.
+	Changing bool
+}
+
+// exam is a host, and the diagnosis so far.
+type exam struct {
+	Host
+	Diagnosis
+	lxd      facts.LXD // empty if there is none
+	options  spec.Spec
+	firewall *trace.Firewall
+}
+
+// Diagnose judges a host.
+func Diagnose(host Host) Diagnosis {
+	e := &exam{Host: host, Diagnosis: Diagnosis{Findings: []Finding{}, Unchecked: []string{}}, options: host.State.Config.Spec}
+	if host.LXD != nil {
+		e.lxd = *host.LXD
+	}
+	e.firewall = trace.New(host.Firewall.Rules, host.Firewall.Native, host.Firewall.Sets, host.Addresses())
+	// A cause is looked for before its symptoms, whose checks ask what was found.
+	for _, check := range []func(){
+		e.checkLXD, e.checkConntrack, e.checkForwarding, e.checkUpkeep, e.checkMasquerades, e.checkBackends, e.checkDrops,
+		e.checkSubnets, e.checkConfig, e.checkMTUs, e.checkMacvlan, e.checkControllers, e.checkNetworkCount, e.checkNextBoot,
+	} {
+		check()
+	}
+	slices.SortStableFunc(e.Findings, func(a, b Finding) int { return slices.Index(Codes, a.Code) - slices.Index(Codes, b.Code) })
+	e.Mode, e.Reason = e.suitableMode()
+	return e.Diagnosis
+}
+
+func (e *exam) find(code Code, summary string, evidence []string, fix Fix) {
+	const most = 12
+	if len(evidence) > most {
+		evidence = append(evidence[:most], fmt.Sprintf("and %d more", len(evidence)-most))
+	}
+	fix.Notes = append([]string{}, fix.Notes...)
+	e.Findings = append(e.Findings, Finding{code, summary, evidence, fix})
+}
+
+func (e *exam) found(codes ...Code) bool {
+	return slices.ContainsFunc(e.Findings, func(f Finding) bool { return slices.Contains(codes, f.Code) })
+}
+
+func (e *exam) skip(format string, args ...any) {
+	e.Unchecked = append(e.Unchecked, fmt.Sprintf(format, args...))
+}
+
+// strangers stand for any machine beyond the gateway.
+var strangers = map[rules.Family]netip.Addr{rules.IPv4: netip.MustParseAddr("192.0.2.1"), rules.IPv6: netip.MustParseAddr("3fff::1")}
+
+// connection is one that nothing translates, from any port.
+func connection(protocol spec.Protocol, client, server netip.Addr, port uint16, from, to string) trace.Connection {
+	const anyPort = 49152
+	target := netip.AddrPortFrom(server, port)
+	return trace.Connection{
+		Protocol: protocol, Client: netip.AddrPortFrom(client, anyPort), Dialled: target, Server: target,
+		From: trace.Side{Link: from}, To: trace.Side{Link: to},
+	}
+}
+
+func appendNew[T comparable](list []T, items ...T) []T {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}

@@ -1,0 +1,211 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/trace"
+)
+
+// door is a way from other machines to one port of an instance.
+type door struct {
+	what string
+	// open means that it admits anyone on the internet who gets as far as the host.
+	open   bool
+	family rules.Family
+	// forward is set for one of ours, and device for someone's proxy device.
+	forward *plan.Forward
+	device  string
+}
+
+func (e *exam) doors(instance facts.Instance, port uint16) []door {
+	if len(instance.NICs) == 0 {
+		return nil
+	}
+	return slices.Concat(e.ownDoors(instance, port), e.lxdDoors(instance, port), e.handMadeDoors(instance, port), e.directDoors(instance, port))
+}
+
+// ownDoors goes by the config: rules that differ from it are drift.
+func (e *exam) ownDoors(instance facts.Instance, port uint16) (doors []door) {
+	for _, forward := range e.Plan.Forwards {
+		if !forward.Target.EqualFold(instance.Ref) || forward.Listen.Protocol != spec.TCP || !forward.TargetPorts.Contains(port) {
+			continue
+		}
+		for _, t := range forward.Translations {
+			family := rules.FamilyOf(t.Target)
+			doors = append(doors, door{
+				what: "hostnet forwards " + forward.Entry(), family: family, forward: &forward,
+				open: forward.From.Or(e.options.Allowlist).Admits(strangers[family]) && e.admitsInside(instance, strangers[family], t.Target, port),
+			})
+		}
+	}
+	return doors
+}
+
+// lxdDoors lists proxy devices and network forwards.
+func (e *exam) lxdDoors(instance facts.Instance, port uint16) (doors []door) {
+	nic := instance.NICs[0]
+	for _, forward := range e.lxd.Forwards {
+		leadsThere := forward.Instance == instance.Ref || slices.Contains(nic.Addresses, forward.Target)
+		if !leadsThere || forward.Listen.Protocol != spec.TCP || !forward.TargetPorts.Contains(port) {
+			continue
+		}
+		hosts := e.outwardAddresses()
+		if forward.Listen.Specific() {
+			hosts = []netip.Addr{forward.Listen.Address}
+		}
+		for _, host := range hosts {
+			family := rules.FamilyOf(host)
+			c := e.arrival(strangers[family], host, forward.Listen.Ports.First+port-forward.TargetPorts.First)
+			at := slices.IndexFunc(nic.Addresses, family.Has)
+			if e.isOwnBridge(e.linkToward(host)) || !forward.Userspace && at < 0 {
+				continue
+			}
+			open := e.passes(c)
+			if !forward.Userspace {
+				open = e.delivers(c, instance, nic, netip.AddrPortFrom(nic.Addresses[at], port))
+			}
+			doors = append(doors, door{what: fmt.Sprintf("%s listens on %s", forward.Holder, forward.Listen), open: open, family: family, device: forward.Device})
+		}
+	}
+	return doors
+}
+
+// handMadeDoors tries the addresses and ports that each DNAT rule to the instance names.
+func (e *exam) handMadeDoors(instance facts.Instance, port uint16) (doors []door) {
+	for _, nic := range instance.NICs {
+		for _, line := range e.Setup.FirewallText {
+			named, ports := mentions(line)
+			at := slices.IndexFunc(nic.Addresses, func(addr netip.Addr) bool { return slices.Contains(named, addr) })
+			if at < 0 {
+				continue
+			}
+			target, family := netip.AddrPortFrom(nic.Addresses[at], port), rules.FamilyOf(nic.Addresses[at])
+			for _, c := range e.arrivals(family, named, append(ports, port)) {
+				if t := e.firewall.Translate(trace.Prerouting, c); t.Rule != nil && netip.AddrPortFrom(t.To, t.Port) == target && !rules.Host.Owns(t.Rule.Chain) {
+					open := c.Client.Addr() == strangers[family] && t.Doubt == nil && e.delivers(c, instance, nic, target)
+					doors = appendNew(doors, door{what: fmt.Sprintf("%s forwards the port %d", t.Rule, c.Dialled.Port()), open: open, family: family})
+				}
+			}
+		}
+	}
+	return doors
+}
+
+// mentions picks the addresses and the port numbers out of a DNAT rule, in either firewall's spelling.
+func mentions(rule string) (addresses []netip.Addr, ports []uint16) {
+	if !strings.Contains(strings.ToLower(rule), "dnat") {
+		return nil, nil
+	}
+	for _, word := range strings.FieldsFunc(rule, func(r rune) bool { return strings.ContainsRune(" ,{}", r) }) {
+		word, _, _ = strings.Cut(word, "/")
+		addr, _ := netip.ParseAddr(strings.Trim(word, "[]"))
+		withPort, _ := netip.ParseAddrPort(word)
+		if addr = cmp.Or(addr, withPort.Addr()); addr.IsValid() {
+			addresses = appendNew(addresses, addr)
+		} else if port, err := strconv.ParseUint(word, 10, 16); err == nil {
+			ports = appendNew(ports, uint16(port))
+		}
+	}
+	return addresses, ports
+}
+
+// arrivals lists the connections that a rule could be about, given what it names.
+func (e *exam) arrivals(family rules.Family, named []netip.Addr, ports []uint16) (all []trace.Connection) {
+	for _, client := range append([]netip.Addr{strangers[family]}, named...) {
+		for _, host := range append(e.outwardAddresses(), named...) {
+			for _, port := range ports {
+				if family.Has(client) && family.Has(host) && client != host && !e.isOwnBridge(e.linkToward(client)) && !e.isOwnBridge(e.linkToward(host)) {
+					all = append(all, e.arrival(client, host, port))
+				}
+			}
+		}
+	}
+	return all
+}
+
+// directDoors lists the instance's own addresses that no NAT hides.
+func (e *exam) directDoors(instance facts.Instance, port uint16) (doors []door) {
+	for _, nic := range instance.NICs {
+		for _, addr := range nic.Addresses {
+			family := rules.FamilyOf(addr)
+			direct := door{what: fmt.Sprintf("it has the public address %s on %s", addr, cmp.Or(nic.Parent, nic.Device)), family: family}
+			c := e.arrival(strangers[family], addr, port)
+			switch own := e.isOwnBridge(nic.Parent); {
+			case own && slices.Contains(e.Masquerades[nic.Parent], family):
+				if e.Plan.Attachment.Mode != spec.Routed {
+					continue
+				}
+			case own || nic.Type == facts.Routed:
+				direct.open = e.delivers(c, instance, nic, c.Server)
+			case nic.Type == facts.Bridged && (e.BridgeNetfilter || e.Switches[facts.FilterSwitches(nic.Parent)[slices.Index(rules.Families, family)]]):
+				c.From, c.To, c.Bridged = trace.Side{Link: nic.Parent, Port: e.uplinkOf(nic.Parent)}, trace.Side{Link: nic.Parent, Port: nic.Port}, true
+				direct.open = e.passes(c) && e.admitsInside(instance, strangers[family], addr, port)
+			default:
+				direct.open = e.admitsInside(instance, strangers[family], addr, port)
+			}
+			direct.open = direct.open && isPublic(addr)
+			doors = append(doors, direct)
+		}
+	}
+	return doors
+}
+
+func (e *exam) uplinkOf(bridge string) string {
+	return cmp.Or(append(slices.DeleteFunc(e.Ports(bridge), e.isInstancePort), "uplink")...)
+}
+
+func (e *exam) outwardAddresses() (addresses []netip.Addr) {
+	for _, link := range e.outwardLinks() {
+		for _, prefix := range link.Addresses {
+			addresses = append(addresses, prefix.Addr())
+		}
+	}
+	return addresses
+}
+
+func (e *exam) arrival(client, dialled netip.Addr, port uint16) trace.Connection {
+	return connection(spec.TCP, client, dialled, port, e.linkToward(client), "")
+}
+
+// passes is true only where no rule is in doubt: a finding must be sure.
+func (e *exam) passes(c trace.Connection) bool { return surelyPasses(e.firewall, c) }
+
+func surelyPasses(firewall *trace.Firewall, c trace.Connection) bool {
+	verdict := firewall.Filter(c)
+	return !verdict.Dropped && verdict.Doubt == nil
+}
+
+// delivers reports whether the host routes a connection to the target, and the instance takes it.
+func (e *exam) delivers(c trace.Connection, instance facts.Instance, nic facts.NIC, target netip.AddrPort) bool {
+	if c.Server, c.To.Link = target, nic.Port; nic.Type == facts.Bridged {
+		c.To.Link = nic.Parent
+	}
+	return e.passes(c) && e.admitsInside(instance, c.Client.Addr(), target.Addr(), target.Port())
+}
+
+// admitsInside asks the instance's own sockets and firewall, where they could be read.
+func (e *exam) admitsInside(instance facts.Instance, client, addr netip.Addr, port uint16) bool {
+	inside, known := e.Controllers[instance.Ref]
+	if !known {
+		return true
+	}
+	// A controller that is still being bootstrapped has no API yet, but will have.
+	served := port == spec.ControllerAPIPort || slices.ContainsFunc(inside.Listeners, func(l facts.Listener) bool { return serves(l, addr, port) })
+	firewall := trace.New(inside.Firewall.Rules, inside.Firewall.Native, nil, []netip.Addr{addr})
+	return served && surelyPasses(firewall, connection(spec.TCP, client, addr, port, instance.NICs[0].Name, ""))
+}
+
+func serves(listener facts.Listener, addr netip.Addr, port uint16) bool {
+	// A socket on the IPv6 wildcard takes IPv4 too.
+	covers := listener.Covers(addr) || listener.Address == netip.IPv6Unspecified()
+	return listener.Protocol == spec.TCP && listener.Ports.Contains(port) && covers && listener.Program != facts.ProxyProgram
+}

@@ -1,0 +1,107 @@
+package doctor
+
+import (
+	"fmt"
+	"strings"
+
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+)
+
+// Code names a kind of finding. Scripts depend on it.
+type Code string
+
+// The codes.
+const (
+	LXDSilent             Code = "lxd-silent"
+	ServiceStopped        Code = "service-stopped"
+	Drift                 Code = "drift"
+	ConfigBlocked         Code = "config-blocked"
+	ConntrackFull         Code = "conntrack-full"
+	ForwardingOff         Code = "forwarding-off"
+	LXDRulesGone          Code = "lxd-rules-gone"
+	MixedBackends         Code = "mixed-backends"
+	ForeignDrop           Code = "foreign-drop"
+	SubnetOverlap         Code = "subnet-overlap"
+	PeerOverlap           Code = "peer-overlap"
+	MTUMismatch           Code = "mtu-mismatch"
+	MacvlanIsolated       Code = "macvlan-isolated"
+	ControllerUnreachable Code = "controller-unreachable"
+	ControllerOpen        Code = "controller-open"
+	DatabaseOpen          Code = "database-open"
+	ManyNetworks          Code = "many-networks"
+	BootDiffers           Code = "boot-differs"
+)
+
+// Codes lists them all, in the order of a report, which is the order in which to fix them.
+var Codes = []Code{
+	LXDSilent, ServiceStopped, Drift, ConfigBlocked, ConntrackFull, ForwardingOff, LXDRulesGone, MixedBackends, ForeignDrop,
+	SubnetOverlap, PeerOverlap, MTUMismatch, MacvlanIsolated, ControllerUnreachable, ControllerOpen, DatabaseOpen, ManyNetworks, BootDiffers,
+}
+
+// Finding is one thing that is wrong.
+type Finding struct {
+	Code     Code     `json:"code"`
+	Summary  string   `json:"summary"`
+	Evidence []string `json:"evidence"`
+	Fix      Fix      `json:"fix"`
+}
+
+// Place is where commands are run.
+type Place string
+
+// The places.
+const (
+	OnHost   Place = "host"
+	OnClient Place = "juju-client"
+)
+
+// Fix is shell lines that work as they stand, and what to know before pasting them.
+type Fix struct {
+	Where    Place    `json:"where"`
+	Commands []string `json:"commands"`
+	Notes    []string `json:"notes"`
+}
+
+// Diagnosis is the findings, and the mode that suits the host.
+type Diagnosis struct {
+	Findings []Finding `json:"findings"`
+	Mode     spec.Mode `json:"mode"`
+	Reason   string    `json:"mode-reason"`
+	// Unchecked says what could not be judged.
+	Unchecked []string `json:"unchecked"`
+}
+
+// Headline is the diagnosis in one line.
+func (d Diagnosis) Headline() string {
+	if len(d.Findings) == 0 {
+		return "no findings"
+	}
+	first := d.Findings[0]
+	return fmt.Sprintf("%s: %s%s", first.Code, first.Summary, plan.AndMore(len(d.Findings)-1))
+}
+
+func (d Diagnosis) String() string {
+	var text strings.Builder
+	lines := func(indent string, all []string) {
+		for _, line := range all {
+			text.WriteString(indent + line + "\n")
+		}
+	}
+	for _, finding := range d.Findings {
+		fmt.Fprintf(&text, "%s: %s\n", finding.Code, finding.Summary)
+		lines("  - ", finding.Evidence)
+		fmt.Fprintf(&text, "  Fix, %s:\n", map[Place]string{OnHost: "as root on this host", OnClient: "on a Juju client"}[finding.Fix.Where])
+		lines("    ", finding.Fix.Commands)
+		lines("  ", finding.Fix.Notes)
+		text.WriteString("\n")
+	}
+	lines("Not checked: ", d.Unchecked)
+	if len(d.Findings) == 0 {
+		text.WriteString("No findings.\n")
+	} else {
+		text.WriteString(plan.Count(len(d.Findings), "finding") + ".\n")
+	}
+	fmt.Fprintf(&text, "The mode that suits this host is %s: %s.\n", d.Mode, d.Reason)
+	return text.String()
+}

@@ -1,0 +1,63 @@
+package doctor
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+)
+
+// fullPercent is short of 100, since the kernel evicts entries from a full table all the time.
+const fullPercent = 90
+
+func (e *exam) checkConntrack() {
+	table := e.Conntrack
+	if table.Max == 0 || table.Count*100 < table.Max*fullPercent {
+		return
+	}
+	setting := fmt.Sprintf("net.netfilter.nf_conntrack_max=%d", 2*max(table.Max, table.Count))
+	e.find(ConntrackFull, "the table of connections is full, or nearly, and the kernel drops new ones when it is",
+		[]string{fmt.Sprintf("it holds %d of %d entries", table.Count, table.Max)},
+		onHost("sysctl -w "+setting, "echo "+setting+" > /etc/sysctl.d/90-conntrack.conf", "echo nf_conntrack > /etc/modules-load.d/conntrack.conf").
+			note("The size is yours to choose: this doubles it. `conntrack -L` shows who fills it."))
+}
+
+var forwardingKeys = map[rules.Family]string{rules.IPv4: "net.ipv4.ip_forward", rules.IPv6: "net.ipv6.conf.all.forwarding"}
+
+func (e *exam) checkForwarding() {
+	for _, family := range e.Families {
+		routed := e.routedIn(family)
+		if e.Forwarding[family] || len(routed) == 0 {
+			continue
+		}
+		key := forwardingKeys[family]
+		evidence, fix := []string{key + " is 0", "the host is the router of " + strings.Join(routed, ", ")}, onHost("sysctl -w "+key+"=1")
+		off := `^\s*` + strings.ReplaceAll(key, ".", "[./]") + `\s*=\s*0`
+		for _, path := range slices.Sorted(maps.Keys(e.Setup.Files)) {
+			if strings.HasPrefix(path, "/etc/sysctl") && regexp.MustCompile("(?m)"+off).Match(e.Setup.Files[path].Data) {
+				evidence = append(evidence, path+" turns it off")
+				fix.Commands = append(fix.Commands, shell("sed -i -E --follow-symlinks %s %s", `s,`+off+`,# &,`, path))
+			}
+		}
+		e.find(ForwardingOff, fmt.Sprintf("%s forwarding is off, so nothing passes between instances and other machines", family), evidence, fix)
+	}
+}
+
+// routedIn names the bridges and instances that depend on the host's forwarding.
+func (e *exam) routedIn(family rules.Family) (names []string) {
+	for _, bridge := range e.usedBridges() {
+		if bridge.gateway(family).IsValid() && (family == rules.IPv4 || e.hasWayOut(family)) {
+			names = append(names, bridge.Name)
+		}
+	}
+	for _, plug := range e.plugs(func(nic facts.NIC) bool {
+		return nic.Type == facts.Routed && slices.ContainsFunc(nic.Static, family.Has)
+	}) {
+		names = appendNew(names, plug.instance.Ref.String())
+	}
+	return names
+}

@@ -1,0 +1,105 @@
+package doctor
+
+import (
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+)
+
+// ownBridge is a bridge of LXD's that has only instances on it, which the host routes for.
+type ownBridge struct {
+	facts.LXDNetwork
+	link facts.Link
+}
+
+func (e *exam) ownBridges() (bridges []ownBridge) {
+	for _, network := range e.lxd.Networks {
+		if link, exists := e.Link(network.Name); exists && !network.External {
+			bridges = append(bridges, ownBridge{network, link})
+		}
+	}
+	return bridges
+}
+
+// usedBridges leaves out those that no instance is on, or would be put on.
+func (e *exam) usedBridges() []ownBridge {
+	return slices.DeleteFunc(e.ownBridges(), func(bridge ownBridge) bool {
+		for _, profile := range e.lxd.Profiles {
+			for _, nic := range profile.NICs {
+				if nic.Network() == bridge.Name {
+					return false
+				}
+			}
+		}
+		return len(bridge.Users) == 0
+	})
+}
+
+func (e *exam) isOwnBridge(name string) bool {
+	return slices.ContainsFunc(e.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == name && !n.External })
+}
+
+// gateway is the host's address on the bridge, if it has one in that family.
+func (b ownBridge) gateway(family rules.Family) netip.Addr {
+	for _, prefix := range b.link.Addresses {
+		if family.Has(prefix.Addr()) {
+			return prefix.Addr()
+		}
+	}
+	return netip.Addr{}
+}
+
+// plug is a NIC of a running instance.
+type plug struct {
+	facts.NIC
+	instance facts.Instance
+}
+
+func (e *exam) plugs(chosen func(facts.NIC) bool) (plugs []plug) {
+	for _, instance := range e.lxd.Instances {
+		for _, nic := range instance.NICs {
+			if instance.Running && chosen(nic) {
+				plugs = append(plugs, plug{nic, instance})
+			}
+		}
+	}
+	return plugs
+}
+
+func (e *exam) isInstancePort(name string) bool {
+	return len(e.plugs(func(nic facts.NIC) bool { return nic.Port == name })) > 0
+}
+
+// outwardLinks lists those that have an address, and may have other machines on them.
+func (e *exam) outwardLinks() []facts.Link {
+	return slices.DeleteFunc(slices.Clone(e.Links), func(link facts.Link) bool {
+		return len(link.Addresses) == 0 || link.Down || e.isOwnBridge(link.Name) || slices.Contains(ignoredByJuju, link.Name) || e.isInstancePort(link.Name)
+	})
+}
+
+// linkToward is the link that a client's packets are likely to arrive on.
+func (e *exam) linkToward(client netip.Addr) string {
+	for _, link := range e.Links {
+		if slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Contains(client) }) {
+			return link.Name
+		}
+	}
+	if e.DefaultLink == "" {
+		return "eth0"
+	}
+	return e.DefaultLink
+}
+
+func (e *exam) hasWayOut(family rules.Family) bool { return slices.ContainsFunc(e.Primary, family.Has) }
+
+var fanRange = netip.MustParsePrefix("240.0.0.0/4")
+
+// sharedRange is carriers' NAT, and some VPNs.
+var sharedRange = netip.MustParsePrefix("100.64.0.0/10")
+
+// isPublic reports whether the internet may route to an address.
+func isPublic(addr netip.Addr) bool {
+	return addr.IsGlobalUnicast() && !addr.IsPrivate() && !fanRange.Contains(addr) && !sharedRange.Contains(addr)
+}

@@ -1,0 +1,91 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+
+	"lxd-hostnet/src/facts"
+)
+
+// fanOverhead is what VXLAN adds to each packet.
+const fanOverhead = 50
+
+// checkMTUs finds bridges and NICs that send larger packets than their way out carries.
+func (e *exam) checkMTUs() {
+	for _, bridge := range e.Links {
+		plugs := e.plugs(func(nic facts.NIC) bool { return nic.Type == facts.Bridged && nic.Parent == bridge.Name })
+		limit, why, lower := e.mtuLimit(bridge, len(plugs) > 0)
+		if limit == 0 {
+			continue
+		}
+		evidence, fix := []string{why}, onHost()
+		if bridge.MTU > limit {
+			evidence, fix.Commands = append(evidence, fmt.Sprintf("%s has the MTU %d", bridge.Name, bridge.MTU)), []string{lower}
+		}
+		for _, plug := range plugs {
+			if port, _ := e.Link(plug.Port); port.MTU > limit {
+				evidence = append(evidence, fmt.Sprintf("%s of %s has the MTU %d", plug.Name, plug.instance.Ref, port.MTU))
+				fix.Commands = append(fix.Commands, e.lowerMTU(plug, limit)...)
+			}
+		}
+		if len(fix.Commands) > 0 {
+			e.find(MTUMismatch, "packets on "+bridge.Name+" can be larger than their way out carries, so connections open and then hang", evidence, fix)
+		}
+	}
+}
+
+// mtuLimit gives the most that the instances on a bridge should send, why, and the command that holds the bridge to it. It is 0 for other links.
+func (e *exam) mtuLimit(bridge facts.Link, inUse bool) (limit int, why, lower string) {
+	for _, own := range e.usedBridges() {
+		if own.Name != bridge.Name {
+			continue
+		}
+		limit, why = bridge.MTU, fmt.Sprintf("%s has the MTU %d", bridge.Name, bridge.MTU)
+		if uplink, overhead := e.wayOut(own); uplink.MTU > 0 && uplink.MTU-overhead < limit {
+			limit, why = uplink.MTU-overhead, fmt.Sprintf("the uplink %s has the MTU %d", uplink.Name, uplink.MTU)
+			if overhead > 0 {
+				why += fmt.Sprintf(", and the Fan's tunnel takes %d of that", overhead)
+			}
+		}
+		return limit, why, shell("lxc network set %s bridge.mtu=%s", bridge.Name, limit)
+	}
+	for _, name := range e.Ports(bridge.Name) {
+
+		port, _ := e.Link(name)
+		if inUse && e.isUplinkPort(port) && (limit == 0 || port.MTU < limit) {
+			limit, why = port.MTU, fmt.Sprintf("its port %s has the MTU %d", name, port.MTU)
+		}
+	}
+	return limit, why, shell("ip link set %s mtu %s", bridge.Name, limit)
+}
+
+// isUplinkPort passes over taps and veths, which may be any program's guests, unless networkd configures them.
+func (e *exam) isUplinkPort(port facts.Link) bool {
+	hardware := port.Kind == facts.Physical || port.Kind == facts.Bond || port.Kind == facts.VLAN
+	return hardware || e.Setup.Managers[port.Name].NetworkFile != ""
+}
+
+func (e *exam) wayOut(bridge ownBridge) (uplink facts.Link, overhead int) {
+	for _, addr := range e.Addresses() {
+		if bridge.Fan.Underlay.Contains(addr) {
+			uplink, _ = e.LinkWith(addr)
+			return uplink, fanOverhead
+		}
+	}
+	uplink, _ = e.Link(e.DefaultLink)
+	return uplink, 0
+}
+
+// lowerMTU edits the device that sets an MTU. A NIC that only took its bridge's is mended in place, and takes the new one at its next start.
+func (e *exam) lowerMTU(plug plug, mtu int) []string {
+	ref := plug.instance.Ref
+	inherited, _ := e.lxd.Inherited(plug.instance, plug.Device)
+	own, isOwn := plug.instance.Own[plug.Device]
+	switch {
+	case isOwn && own["mtu"] != "":
+		return []string{lxc(ref, "config device set %s %s mtu=%s", plug.Device, mtu)}
+	case !isOwn && inherited["mtu"] != "":
+		return []string{lxc(ref, "config device override %s %s mtu=%s", plug.Device, mtu)}
+	}
+	return []string{shell("ip link set %s mtu %s", plug.Port, mtu), lxc(ref, "exec -n %s -- ip link set %s mtu %s", cmp.Or(plug.Name, plug.Device), mtu)}
+}

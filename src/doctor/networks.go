@@ -1,0 +1,49 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// ignoredByJuju is the bridges whose addresses a machine does not report.
+var ignoredByJuju = []string{"lxdbr0", "lxcbr0", "virbr0"}
+
+const ignoreMachineAddresses = "juju model-config -m controller ignore-machine-addresses=true"
+
+// checkNetworkCount warns where Juju would have no single best address for a controller on the machine itself.
+func (e *exam) checkNetworkCount() {
+	var evidence []string
+	var seen []netip.Addr
+	for _, link := range e.Links {
+		for _, prefix := range link.Addresses {
+			if addr := prefix.Addr(); addr.Is4() && addr.IsPrivate() && !link.Down && !slices.Contains(ignoredByJuju, link.Name) && !slices.Contains(seen, addr) {
+				seen, evidence = append(seen, addr), append(evidence, fmt.Sprintf("%s has %s", link.Name, prefix))
+			}
+		}
+	}
+	// A controller in a container, there or expected, is one of the ways out.
+	contained := len(e.Plan.Controllers) > 0 || e.State.Config.ExposesControllers() || e.found(LXDSilent)
+	const spaces = "Where the cloud has spaces, `juju controller-config juju-ha-space=SPACE` picks one network; the manual provider has none at bootstrap."
+	switch {
+	case len(evidence) < 2:
+	case e.isController():
+		e.find(ManyNetworks, fmt.Sprintf("this Juju controller has %d private addresses, so it can hang at \"agent initialising\", or fail after a restart", len(evidence)), evidence,
+			Fix{Where: OnClient, Commands: []string{ignoreMachineAddresses}}.
+				note("Juju's settings can't be seen from here, so this finding stays once that is set.").
+				note("Or bootstrap a new controller in a container with one NIC, and set expose-controller=true.").note(spaces))
+	case !contained:
+		fix := e.exposeSafely(spec.Ref{})
+		if errors.Is(e.LXDError, facts.ErrNoLXD) && fix.Where == OnHost {
+			fix.Commands = slices.Concat(installLXD, fix.Commands)
+		}
+		e.find(ManyNetworks, fmt.Sprintf("this machine has %d private addresses, so a manual-provider controller on it can hang at \"agent initialising\", or fail after a restart", len(evidence)), evidence,
+			fix.note("Then bootstrap onto this host's LXD: the controller gets a container with one NIC, and is reached from every network.").
+				note("To bootstrap on the machine itself instead, pass `--config ignore-machine-addresses=true`.").note(spaces).
+				note("If no controller is to run here, nothing needs doing."))
+	}
+}

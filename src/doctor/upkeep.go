@@ -1,0 +1,76 @@
+package doctor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+)
+
+func (e *exam) checkLXD() {
+	switch {
+	case e.LXD != nil:
+	case !errors.Is(e.LXDError, facts.ErrNoLXD):
+		e.find(LXDSilent, "LXD does not answer, so its networks and instances can't be judged", []string{fmt.Sprint(e.LXDError)},
+			e.restartLXD().note("If it stays silent, `journalctl -u lxd -u snap.lxd.daemon` says why."))
+	case e.Plan.Waiting:
+		e.find(LXDSilent, "the config needs LXD, and this host has none", []string{e.LXDError.Error()}, onHost(installLXD...))
+	default:
+		e.skip("LXD's networks and instances, since %v", e.LXDError)
+	}
+}
+
+var installLXD = []string{"snap install lxd || apt-get install -y lxd", "lxd init --auto"}
+
+// checkUpkeep finds hostnet's own faults. A stopped service is the cause of any drift.
+func (e *exam) checkUpkeep() {
+	if e.Changing {
+		e.skip("drift and the next boot, since a change is under way")
+		return
+	}
+	var drift []string
+	for _, step := range slices.Concat(e.Plan.Steps, e.Plan.Held) {
+		turn, isSwitch := step.(plan.SetSwitch)
+		if plan.Matters(step) && e.LXD != nil && (!isSwitch || turn.Switch != facts.ForwardIPv4 || !e.found(ForwardingOff)) {
+			drift = append(drift, "still to do: "+step.String())
+		}
+	}
+	switch {
+	case !e.ServiceRunning && e.State.NeedsService():
+		fix := onHost(e.hostnet("install"))
+		if len(drift) > 0 {
+			fix.Commands = append(fix.Commands, e.hostnet(e.apply(nil)))
+		}
+		standing := map[bool]string{true: "stopped", false: "not installed"}[e.ServiceInstalled]
+		e.find(ServiceStopped, "nothing keeps hostnet's config in force, or follows instances", append([]string{"hostnet.service is " + standing}, drift...), fix)
+	case len(drift) > 0:
+		fix := onHost(e.hostnet(e.apply(nil)))
+		if e.options.Drift == spec.ReportDrift {
+			fix = fix.note("With drift=report, the service does not repair this by itself.")
+		}
+		e.find(Drift, "the host differs from hostnet's config", drift, fix)
+	}
+}
+
+// checkConfig finds the items of the config that are withdrawn, for a cause that no other finding names.
+func (e *exam) checkConfig() {
+	for _, problem := range e.Plan.Problems {
+		dropped := slices.ContainsFunc(e.Plan.Drops, func(drop plan.Drop) bool { return drop.Problem == problem })
+		overlaps := (problem.Option == spec.Peers || problem.Option == spec.RoutedPool) && e.found(SubnetOverlap, PeerOverlap)
+		if problem.Severity != plan.Blocking || dropped || overlaps || e.found(LXDSilent) {
+			continue
+		}
+		remedy := cmp.Or(problem.Fix, "remove the cause")
+		fix := onHost(e.hostnet(e.apply(nil))).note("Before that: %s.", remedy)
+		isLine := func(line spec.Forward) bool { return plan.Forward{Forward: line}.Entry() == problem.Entry }
+		if problem.Option == spec.Expose && slices.ContainsFunc(e.options.Forwards, isLine) {
+			fix = e.rewriteForwards(func(line *spec.Forward) bool { return !isLine(*line) }).note("That gives the line up. To keep it instead: %s.", remedy)
+		}
+		problem.Fix = ""
+		e.find(ConfigBlocked, "a part of hostnet's config can't be carried out", []string{problem.String()}, fix)
+	}
+}

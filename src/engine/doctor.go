@@ -1,0 +1,80 @@
+package engine
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"time"
+
+	"lxd-hostnet/src/doctor"
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/firewall"
+	"lxd-hostnet/src/host/link"
+	"lxd-hostnet/src/host/lxd"
+	"lxd-hostnet/src/news"
+	"lxd-hostnet/src/spec"
+)
+
+// repairPatience is how long a running daemon gets to mend drift before that is a finding.
+const repairPatience = time.Second
+
+// Doctor finds what is wrong with any host. It changes nothing, and sends no packet. File is the options that a plain apply would start from, if any.
+func (e *Engine) Doctor(ctx context.Context, file spec.Values) (doctor.Diagnosis, error) {
+	// Paths is empty, not nil, so that no peer is probed.
+	need := facts.Need{Setup: true, Mesh: true, Programs: true, Words: true, Paths: []facts.Path{}}
+	service := Service(ctx)
+	o, err := e.Examine(ctx, need)
+	if err == nil && service == ServiceRunning && len(o.Plan.Steps) > 0 && o.Facts.LXD != nil {
+		news.Sleep(ctx, repairPatience)
+		o, err = e.Examine(ctx, need)
+	}
+	if err != nil {
+		return doctor.Diagnosis{}, err
+	}
+	checkup, err := checkUp(ctx, o, service)
+	if err != nil {
+		return doctor.Diagnosis{}, err
+	}
+	return doctor.Diagnose(doctor.Host{Facts: o.Facts, Checkup: checkup, State: o.State, Plan: o.Plan, File: file, Changing: o.Changing}), nil
+}
+
+func checkUp(ctx context.Context, o Outcome, service ServiceState) (checkup facts.Checkup, err error) {
+	checkup = facts.Checkup{
+		Conntrack: firewall.Capacity(), Fixed: link.Fixed(o.Facts.Setup.Layer3), Controllers: map[spec.Ref]facts.Inside{},
+		JujuDatabase: hasJujuDatabase(), SnapLXD: lxd.IsSnap(), Command: ownCommand(),
+		ServiceInstalled: service != ServiceMissing, ServiceRunning: service == ServiceRunning,
+	}
+	if o.Facts.LXD == nil {
+		return checkup, nil
+	}
+	probe := &prober{ctx, map[spec.Ref]int{}}
+	for _, controller := range o.Plan.Controllers {
+		// One that can't be looked into, such as a VM, is judged from outside alone.
+		if inside, err := probe.Inside(controller.Instance); err == nil {
+			checkup.Controllers[controller.Instance] = inside
+		}
+	}
+	checkup.Masquerades, err = localLXD.Masquerades(ctx, o.Facts.LXD.Networks)
+	return checkup, err
+}
+
+// hasJujuDatabase looks for MongoDB's folder, and Dqlite's.
+func hasJujuDatabase() bool {
+	for _, path := range []string{"/var/lib/juju/db", "/var/lib/juju/dqlite"} {
+		if _, err := os.Stat(path); err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// ownCommand is the plain name where a shell finds that, and else this binary's path.
+func ownCommand() string {
+	const name = "hostnet"
+	if _, missing := exec.LookPath(name); missing != nil {
+		if path, err := os.Executable(); err == nil {
+			return path
+		}
+	}
+	return name
+}
