@@ -10,6 +10,7 @@ import (
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/trace"
 )
 
 // service is a part of a controller that must not be open to all.
@@ -78,7 +79,7 @@ func (e *exam) exposeSafely(controller spec.Ref) Fix {
 }
 
 func (e *exam) hasAllowlist() bool {
-	return !e.options.Allowlist.Admits(strangers[rules.IPv4]) && !e.options.Allowlist.Admits(strangers[rules.IPv6])
+	return !e.options.Allowlist.Admits(trace.Stranger(rules.IPv4)) && !e.options.Allowlist.Admits(trace.Stranger(rules.IPv6))
 }
 
 // canFilter reports whether every instance's traffic passes the host's filter, without which an allowlist is refused.
@@ -142,7 +143,7 @@ func (e *exam) checkOpenness(instance facts.Instance) {
 // shut narrows one door.
 func (e *exam) shut(instance facts.Instance, s service, port uint16, d door) Fix {
 	opensIt := func(line spec.Forward) bool {
-		return line.Target.EqualFold(instance.Ref) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(port) && line.From.Or(e.options.Allowlist).Admits(strangers[d.family])
+		return line.Target.EqualFold(instance.Ref) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(port) && line.From.Or(e.options.Allowlist).Admits(trace.Stranger(d.family))
 	}
 	switch {
 	case d.forward != nil && d.forward.Option != spec.Expose:
@@ -187,7 +188,7 @@ func (e *exam) checkOwnOpenness(s service) {
 	fix := onHost()
 	for _, addr := range slices.DeleteFunc(e.outwardAddresses(), func(addr netip.Addr) bool { return !isPublic(addr) }) {
 		for _, port := range s.ports {
-			c := e.arrival(strangers[rules.FamilyOf(addr)], addr, port)
+			c := e.arrival(trace.Stranger(rules.FamilyOf(addr)), addr, port)
 			if slices.ContainsFunc(e.Listeners, func(l facts.Listener) bool { return serves(l, addr, port) }) && e.passes(c) {
 				next := e.filterInput(c.Family(), c.From.Link, port)
 				evidence, fix.Commands, fix.Notes = append(evidence, c.Server.String()), appendNew(fix.Commands, next.Commands...), next.Notes

@@ -8,7 +8,6 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
-	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 	"lxd-hostnet/src/trace"
@@ -71,15 +70,11 @@ func (e *exam) skip(format string, args ...any) {
 	e.Unchecked = append(e.Unchecked, fmt.Sprintf(format, args...))
 }
 
-// strangers stand for any machine beyond the gateway.
-var strangers = map[rules.Family]netip.Addr{rules.IPv4: netip.MustParseAddr("192.0.2.1"), rules.IPv6: netip.MustParseAddr("3fff::1")}
-
 // connection is one that nothing translates, from any port.
 func connection(protocol spec.Protocol, client, server netip.Addr, port uint16, from, to string) trace.Connection {
-	const anyPort = 49152
 	target := netip.AddrPortFrom(server, port)
 	return trace.Connection{
-		Protocol: protocol, Client: netip.AddrPortFrom(client, anyPort), Dialled: target, Server: target,
+		Protocol: protocol, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: target, Server: target,
 		From: trace.Side{Link: from}, To: trace.Side{Link: to},
 	}
 }

@@ -55,7 +55,8 @@ func healthy() *Host {
 		Managers: map[string]facts.Manager{"eth0": {NetworkFile: "/run/systemd/network/10-netplan-eth0.network", Lease: h.Primary[0]}},
 		Files:    map[string]*facts.Content{netplanFile: {Data: []byte("network: {ethernets: {eth0: {dhcp4: true}}}")}},
 	}
-	h.Checkup = facts.Checkup{Command: "hostnet", Conntrack: facts.Conntrack{Count: 14, Max: 262144}, Masquerades: map[string][]rules.Family{"lxdbr0": {rules.IPv4}}}
+	h.Checkup = facts.Checkup{Command: "hostnet", Conntrack: facts.Conntrack{Count: 14, Max: 262144}}
+	h.LXD.Networks[0].NAT = []rules.Family{rules.IPv4}
 	return h
 }
 
@@ -108,7 +109,7 @@ func TestFindings(t *testing.T) {
 		"the snap's rules gone": {func(h *Host) { h.Firewall.Rules, h.SnapLXD = rules.Dump{}, true }, []Code{LXDRulesGone},
 			"reload-or-restart snap.lxd.daemon"},
 		"a network without NAT": {change: func(h *Host) {
-			h.Firewall.Rules, h.Masquerades, h.LXD.Instances[0].Controller = rules.Dump{}, nil, true
+			h.Firewall.Rules, h.LXD.Networks[0].NAT, h.LXD.Instances[0].Controller = rules.Dump{}, nil, true
 		}},
 		"a summary route":         {change: func(h *Host) { h.route("eth0", "10.0.0.0/8", "198.51.100.1", 16) }},
 		"a narrower route":        {func(h *Host) { h.route("eth0", "10.20.0.128/25", "198.51.100.1", 16) }, []Code{SubnetOverlap}, "lxc restart ctl"},

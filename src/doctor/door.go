@@ -43,7 +43,7 @@ func (e *exam) ownDoors(instance facts.Instance, port uint16) (doors []door) {
 			family := rules.FamilyOf(t.Target)
 			doors = append(doors, door{
 				what: "hostnet forwards " + forward.Entry(), family: family, forward: &forward,
-				open: forward.From.Or(e.options.Allowlist).Admits(strangers[family]) && e.admitsInside(instance, strangers[family], t.Target, port),
+				open: forward.From.Or(e.options.Allowlist).Admits(trace.Stranger(family)) && e.admitsInside(instance, trace.Stranger(family), t.Target, port),
 			})
 		}
 	}
@@ -64,9 +64,9 @@ func (e *exam) lxdDoors(instance facts.Instance, port uint16) (doors []door) {
 		}
 		for _, host := range hosts {
 			family := rules.FamilyOf(host)
-			c := e.arrival(strangers[family], host, forward.Listen.Ports.First+port-forward.TargetPorts.First)
+			c := e.arrival(trace.Stranger(family), host, forward.Listen.Ports.First+port-forward.TargetPorts.First)
 			at := slices.IndexFunc(nic.Addresses, family.Has)
-			if e.isOwnBridge(e.linkToward(host)) || !forward.Userspace && at < 0 {
+			if e.Plan.IsPrivate(e.LinkToward(host)) || !forward.Userspace && at < 0 {
 				continue
 			}
 			open := e.passes(c)
@@ -91,7 +91,7 @@ func (e *exam) handMadeDoors(instance facts.Instance, port uint16) (doors []door
 			target, family := netip.AddrPortFrom(nic.Addresses[at], port), rules.FamilyOf(nic.Addresses[at])
 			for _, c := range e.arrivals(family, named, append(ports, port)) {
 				if t := e.firewall.Translate(trace.Prerouting, c); t.Rule != nil && netip.AddrPortFrom(t.To, t.Port) == target && !rules.Host.Owns(t.Rule.Chain) {
-					open := c.Client.Addr() == strangers[family] && t.Doubt == nil && e.delivers(c, instance, nic, target)
+					open := c.Client.Addr() == trace.Stranger(family) && t.Doubt == nil && e.delivers(c, instance, nic, target)
 					doors = appendNew(doors, door{what: fmt.Sprintf("%s forwards the port %d", t.Rule, c.Dialled.Port()), open: open, family: family})
 				}
 			}
@@ -120,10 +120,10 @@ func mentions(rule string) (addresses []netip.Addr, ports []uint16) {
 
 // arrivals lists the connections that a rule could be about, given what it names.
 func (e *exam) arrivals(family rules.Family, named []netip.Addr, ports []uint16) (all []trace.Connection) {
-	for _, client := range append([]netip.Addr{strangers[family]}, named...) {
+	for _, client := range append([]netip.Addr{trace.Stranger(family)}, named...) {
 		for _, host := range append(e.outwardAddresses(), named...) {
 			for _, port := range ports {
-				if family.Has(client) && family.Has(host) && client != host && !e.isOwnBridge(e.linkToward(client)) && !e.isOwnBridge(e.linkToward(host)) {
+				if family.Has(client) && family.Has(host) && client != host && !e.Plan.IsPrivate(e.LinkToward(client)) && !e.Plan.IsPrivate(e.LinkToward(host)) {
 					all = append(all, e.arrival(client, host, port))
 				}
 			}
@@ -138,9 +138,9 @@ func (e *exam) directDoors(instance facts.Instance, port uint16) (doors []door) 
 		for _, addr := range nic.Addresses {
 			family := rules.FamilyOf(addr)
 			direct := door{what: fmt.Sprintf("it has the public address %s on %s", addr, cmp.Or(nic.Parent, nic.Device)), family: family}
-			c := e.arrival(strangers[family], addr, port)
-			switch own := e.isOwnBridge(nic.Parent); {
-			case own && slices.Contains(e.Masquerades[nic.Parent], family):
+			c := e.arrival(trace.Stranger(family), addr, port)
+			switch own := e.Plan.IsPrivate(nic.Parent); {
+			case own && slices.ContainsFunc(e.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == nic.Parent && slices.Contains(n.NAT, family) }):
 				if e.Plan.Attachment.Mode != spec.Routed {
 					continue
 				}
@@ -148,9 +148,9 @@ func (e *exam) directDoors(instance facts.Instance, port uint16) (doors []door) 
 				direct.open = e.delivers(c, instance, nic, c.Server)
 			case nic.Type == facts.Bridged && (e.BridgeNetfilter || e.Switches[facts.FilterSwitches(nic.Parent)[slices.Index(rules.Families, family)]]):
 				c.From, c.To, c.Bridged = trace.Side{Link: nic.Parent, Port: e.uplinkOf(nic.Parent)}, trace.Side{Link: nic.Parent, Port: nic.Port}, true
-				direct.open = e.passes(c) && e.admitsInside(instance, strangers[family], addr, port)
+				direct.open = e.passes(c) && e.admitsInside(instance, trace.Stranger(family), addr, port)
 			default:
-				direct.open = e.admitsInside(instance, strangers[family], addr, port)
+				direct.open = e.admitsInside(instance, trace.Stranger(family), addr, port)
 			}
 			direct.open = direct.open && isPublic(addr)
 			doors = append(doors, direct)
@@ -173,7 +173,7 @@ func (e *exam) outwardAddresses() (addresses []netip.Addr) {
 }
 
 func (e *exam) arrival(client, dialled netip.Addr, port uint16) trace.Connection {
-	return connection(spec.TCP, client, dialled, port, e.linkToward(client), "")
+	return connection(spec.TCP, client, dialled, port, e.LinkToward(client), "")
 }
 
 // passes is true only where no rule is in doubt: a finding must be sure.

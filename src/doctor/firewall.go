@@ -21,7 +21,7 @@ const (
 // outbound is a connection from an instance on the bridge to the internet.
 func (e *exam) outbound(bridge ownBridge, family rules.Family) (c trace.Connection, possible bool) {
 	gateway := bridge.gateway(family)
-	return connection(spec.TCP, gateway.Next(), strangers[family], httpsPort, bridge.Name, e.DefaultLink), gateway.IsValid() && e.hasWayOut(family)
+	return connection(spec.TCP, gateway.Next(), trace.Stranger(family), httpsPort, bridge.Name, e.DefaultLink), gateway.IsValid() && e.hasWayOut(family)
 }
 
 func (e *exam) checkMasquerades() {
@@ -37,7 +37,7 @@ func (e *exam) checkMasquerades() {
 	for _, bridge := range e.usedBridges() {
 		for _, family := range e.Families {
 			c, possible := e.outbound(bridge, family)
-			if !possible || !slices.Contains(e.Masquerades[bridge.Name], family) {
+			if !possible || !slices.Contains(bridge.NAT, family) {
 				continue
 			}
 			if t := e.firewall.Translate(trace.Postrouting, c); t.Rule == nil && t.Doubt == nil {

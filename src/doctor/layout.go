@@ -37,10 +37,6 @@ func (e *exam) usedBridges() []ownBridge {
 	})
 }
 
-func (e *exam) isOwnBridge(name string) bool {
-	return slices.ContainsFunc(e.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == name && !n.External })
-}
-
 // gateway is the host's address on the bridge, if it has one in that family.
 func (b ownBridge) gateway(family rules.Family) netip.Addr {
 	for _, prefix := range b.link.Addresses {
@@ -75,21 +71,8 @@ func (e *exam) isInstancePort(name string) bool {
 // outwardLinks lists those that have an address, and may have other machines on them.
 func (e *exam) outwardLinks() []facts.Link {
 	return slices.DeleteFunc(slices.Clone(e.Links), func(link facts.Link) bool {
-		return len(link.Addresses) == 0 || link.Down || e.isOwnBridge(link.Name) || slices.Contains(ignoredByJuju, link.Name) || e.isInstancePort(link.Name)
+		return len(link.Addresses) == 0 || link.Down || e.Plan.IsPrivate(link.Name) || slices.Contains(ignoredByJuju, link.Name) || e.isInstancePort(link.Name)
 	})
-}
-
-// linkToward is the link that a client's packets are likely to arrive on.
-func (e *exam) linkToward(client netip.Addr) string {
-	for _, link := range e.Links {
-		if slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Contains(client) }) {
-			return link.Name
-		}
-	}
-	if e.DefaultLink == "" {
-		return "eth0"
-	}
-	return e.DefaultLink
 }
 
 func (e *exam) hasWayOut(family rules.Family) bool { return slices.ContainsFunc(e.Primary, family.Has) }

@@ -27,7 +27,7 @@ func (e *exam) suitableMode() (spec.Mode, string) {
 		return mode, "it is in force here, and nothing stands in its way"
 	case fan >= 0:
 		return spec.Fan, fmt.Sprintf("LXD has the Fan %s already, which joins the hosts' instances; outside machines need forwards", e.lxd.Networks[fan].Name)
-	case uplink.IsBridge() && !e.isOwnBridge(uplink.Name):
+	case uplink.IsBridge() && !e.Plan.IsPrivate(uplink.Name):
 		return spec.Bridge, fmt.Sprintf("the uplink %s is a bridge already, so instances can join its network with no change to the host's links", uplink.Name)
 	case len(e.lxd.Members) > 1 && noBridge != "":
 		return spec.Fan, "the instances of a cluster's members must reach each other, and " + noBridge + "; the Fan takes Ubuntu's kernel"

@@ -20,8 +20,7 @@ const repairPatience = time.Second
 
 // Doctor finds what is wrong with any host. It changes nothing, and sends no packet. File is the options that a plain apply would start from, if any.
 func (e *Engine) Doctor(ctx context.Context, file spec.Values) (doctor.Diagnosis, error) {
-	// Paths is empty, not nil, so that no peer is probed.
-	need := facts.Need{Setup: true, Mesh: true, Programs: true, Words: true, Paths: []facts.Path{}}
+	need := facts.Need{Setup: true, Mesh: true, Programs: true, Words: true}
 	service := Service(ctx)
 	o, err := e.Examine(ctx, need)
 	if err == nil && service == ServiceRunning && len(o.Plan.Steps) > 0 && o.Facts.LXD != nil {
@@ -31,21 +30,17 @@ func (e *Engine) Doctor(ctx context.Context, file spec.Values) (doctor.Diagnosis
 	if err != nil {
 		return doctor.Diagnosis{}, err
 	}
-	checkup, err := checkUp(ctx, o, service)
-	if err != nil {
-		return doctor.Diagnosis{}, err
-	}
-	return doctor.Diagnose(doctor.Host{Facts: o.Facts, Checkup: checkup, State: o.State, Plan: o.Plan, File: file, Changing: o.Changing}), nil
+	return doctor.Diagnose(doctor.Host{Facts: o.Facts, Checkup: checkUp(ctx, o, service), State: o.State, Plan: o.Plan, File: file, Changing: o.Changing}), nil
 }
 
-func checkUp(ctx context.Context, o Outcome, service ServiceState) (checkup facts.Checkup, err error) {
-	checkup = facts.Checkup{
+func checkUp(ctx context.Context, o Outcome, service ServiceState) facts.Checkup {
+	checkup := facts.Checkup{
 		Conntrack: firewall.Capacity(), Fixed: link.Fixed(o.Facts.Setup.Layer3), Controllers: map[spec.Ref]facts.Inside{},
 		JujuDatabase: hasJujuDatabase(), SnapLXD: lxd.IsSnap(), Command: ownCommand(),
 		ServiceInstalled: service != ServiceMissing, ServiceRunning: service == ServiceRunning,
 	}
 	if o.Facts.LXD == nil {
-		return checkup, nil
+		return checkup
 	}
 	probe := &prober{ctx, map[spec.Ref]int{}}
 	for _, controller := range o.Plan.Controllers {
@@ -54,8 +49,7 @@ func checkUp(ctx context.Context, o Outcome, service ServiceState) (checkup fact
 			checkup.Controllers[controller.Instance] = inside
 		}
 	}
-	checkup.Masquerades, err = localLXD.Masquerades(ctx, o.Facts.LXD.Networks)
-	return checkup, err
+	return checkup
 }
 
 // hasJujuDatabase looks for MongoDB's folder, and Dqlite's.

@@ -3,15 +3,12 @@ package facts
 import (
 	"net/netip"
 
-	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
 // Checkup is what only a diagnosis reads.
 type Checkup struct {
 	Conntrack Conntrack
-	// Masquerades gives, for each of LXD's networks, the families in which it is set to do NAT.
-	Masquerades map[string][]rules.Family
 	// Fixed is each link's addresses that never expire, as opposed to leased and advertised ones.
 	Fixed map[string][]netip.Prefix
 	// Controllers is the inside of each running controller that is a container.

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
@@ -51,11 +52,11 @@ type NetworkEdit struct {
 type LXDNetwork struct {
 	Name string `json:"name"`
 	// External is whether outside machines are on the bridge too.
-	External bool         `json:"external,omitempty"`
-	Address  netip.Prefix `json:"address,omitzero"`  // its ipv4.address
-	NAT      bool         `json:"nat,omitempty"`     // for IPv4
-	NoDHCP   bool         `json:"no-dhcp,omitempty"` // for IPv4
-	Fan      Fan          `json:"fan,omitzero"`
+	External bool           `json:"external,omitempty"`
+	Address  netip.Prefix   `json:"address,omitzero"`  // its ipv4.address
+	NAT      []rules.Family `json:"nat,omitempty"`     // those that it masquerades
+	NoDHCP   bool           `json:"no-dhcp,omitempty"` // for IPv4
+	Fan      Fan            `json:"fan,omitzero"`
 	// Unfinished means that its creation has not succeeded on every member.
 	Unfinished bool         `json:"unfinished,omitempty"`
 	Edit       *NetworkEdit `json:"edit,omitempty"`

@@ -1,6 +1,7 @@
 package facts
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -128,4 +129,14 @@ func ForwardingSysctl(family rules.Family) string {
 		return "net.ipv4.ip_forward"
 	}
 	return "net.ipv6.conf.all.forwarding"
+}
+
+// LinkToward is the link that a client's packets are likely to arrive on.
+func (n Network) LinkToward(client netip.Addr) string {
+	for _, link := range n.Links {
+		if slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Contains(client) }) {
+			return link.Name
+		}
+	}
+	return cmp.Or(n.DefaultLink, "eth0")
 }

@@ -77,13 +77,13 @@ func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Se
 func (p *planner) checkMasquerading(others *trace.Firewall) {
 	served := p.servedBridges()
 	for _, network := range p.inventory.Networks {
-		own, outside := p.ipv4Of(network.Name), netip.AddrPortFrom(strangers[0], dnsPort)
-		if !network.NAT || !own.IsValid() || !slices.Contains(served, network.Name) || len(p.host.Firewall.Unread) > 0 {
+		own, outside := p.ipv4Of(network.Name), netip.AddrPortFrom(trace.Stranger(rules.IPv4), dnsPort)
+		if !slices.Contains(network.NAT, rules.IPv4) || !own.IsValid() || !slices.Contains(served, network.Name) || len(p.host.Firewall.Unread) > 0 {
 			continue
 		}
 		t := others.Translate(trace.Postrouting, trace.Connection{
 			Protocol: spec.UDP, Client: netip.AddrPortFrom(own.Next(), trace.AnyClientPort), Dialled: outside, Server: outside,
-			From: trace.Side{Link: network.Name}, To: trace.Side{Link: p.linkOn(outside.Addr())},
+			From: trace.Side{Link: network.Name}, To: trace.Side{Link: p.host.LinkToward(outside.Addr())},
 		})
 		if t.Rule == nil && t.Doubt == nil {
 			p.report(Warning, spec.Error{
@@ -94,18 +94,13 @@ func (p *planner) checkMasquerading(others *trace.Firewall) {
 	}
 }
 
-// strangers stand for any machine beyond the gateway.
-var strangers = []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("3fff::1")}
-
 // sampleClients picks a few admitted addresses of a family.
 func sampleClients(sources spec.Sources, family rules.Family) []netip.Addr {
 	const most = 8
-	var clients []netip.Addr
-	for _, addr := range strangers {
-		if family.Has(addr) && !sources.Restricted() {
-			clients = append(clients, addr)
-		}
+	if !sources.Restricted() {
+		return []netip.Addr{trace.Stranger(family)}
 	}
+	var clients []netip.Addr
 	for _, prefix := range sources.Prefixes() {
 		if addr := prefix.Addr(); family.Has(addr) && prefix.IsSingleIP() {
 			clients = append(clients, addr)
@@ -117,16 +112,6 @@ func sampleClients(sources spec.Sources, family rules.Family) []netip.Addr {
 		}
 	}
 	return clients
-}
-
-// linkOn is the link that a client's packets are likely to arrive on.
-func (p *planner) linkOn(client netip.Addr) string {
-	for _, link := range p.host.Links {
-		if slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Contains(client) }) {
-			return link.Name
-		}
-	}
-	return cmp.Or(p.host.DefaultLink, "eth0")
 }
 
 func (p *planner) forwardPassages() []passage {
@@ -142,7 +127,7 @@ func (p *planner) forwardPassages() []passage {
 		for _, client := range clients {
 			way.samples = append(way.samples, trace.Connection{
 				Protocol: forward.Listen.Protocol, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: dialled, Server: server,
-				From: trace.Side{Link: p.linkOn(client)}, To: to,
+				From: trace.Side{Link: p.host.LinkToward(client)}, To: to,
 			})
 		}
 		passages = append(passages, way)
@@ -167,7 +152,7 @@ func (p *planner) forwardPassages() []passage {
 		}
 		for _, addr := range p.directTargets(forward) {
 			target := netip.AddrPortFrom(addr, forward.TargetPorts.First)
-			add(forward, target, target, trace.Side{Link: p.linkOn(addr)})
+			add(forward, target, target, trace.Side{Link: p.host.LinkToward(addr)})
 		}
 	}
 	return passages
@@ -190,7 +175,7 @@ func (p *planner) networkPassages() []passage {
 		// Turning the filter on would cut these instances off, so that is refused.
 		own := cmp.Or(p.ipv4Of(bridge), p.ipv4Of(p.Attachment.NIC))
 		outside, inside := trace.Side{Link: bridge, Port: cmp.Or(p.Attachment.NIC, "uplink")}, trace.Side{Link: bridge, Port: "veth00000000"}
-		add(Blocking, "the frames of the instances on "+bridge, spec.TCP, own.Next(), strangers[0], anyService, inside, outside)
+		add(Blocking, "the frames of the instances on "+bridge, spec.TCP, own.Next(), trace.Stranger(rules.IPv4), anyService, inside, outside)
 	}
 	for _, bridge := range p.servedBridges() {
 		own := p.ipv4Of(bridge)
@@ -202,12 +187,12 @@ func (p *planner) networkPassages() []passage {
 		what := "the connections of the controller " + caller.controller.String()
 		add(Obstructed, what+" to LXD", spec.TCP, caller.address, p.ipv4Of(caller.link), lxdAPIPort, on(caller.link), host)
 		if p.host.DefaultLink != "" && p.host.DefaultLink != caller.link {
-			add(Warning, what+" to the outside", spec.TCP, caller.address, strangers[0], https, on(caller.link), on(p.host.DefaultLink))
+			add(Warning, what+" to the outside", spec.TCP, caller.address, trace.Stranger(rules.IPv4), https, on(caller.link), on(p.host.DefaultLink))
 		}
 	}
 	bridge := p.meshBridge()
 	for _, peer := range p.Peers {
-		link := cmp.Or(peer.Link, p.linkOn(peer.Address))
+		link := cmp.Or(peer.Link, p.host.LinkToward(peer.Address))
 		if peer.Tunneled {
 			add(Obstructed, "the tunnel from "+peer.name(), spec.UDP, peer.Address, p.Address, spec.TunnelPort, on(link), host)
 			link = spec.TunnelLink
@@ -218,7 +203,7 @@ func (p *planner) networkPassages() []passage {
 		}
 	}
 	for _, member := range p.inventory.Members {
-		if link := p.linkOn(member.Address); p.Attachment.Mode == spec.Fan && !member.Self {
+		if link := p.host.LinkToward(member.Address); p.Attachment.Mode == spec.Fan && !member.Self {
 			add(Obstructed, "the Fan's tunnel from "+member.Name, spec.UDP, member.Address, p.ipv4Of(link), fanPort, on(link), host)
 		}
 	}

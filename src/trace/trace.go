@@ -150,3 +150,11 @@ func (f *Firewall) Translate(hook Hook, c Connection) (t Translation) {
 
 // AnyClientPort stands for whichever a client picks.
 const AnyClientPort = 49152
+
+// Stranger stands for any machine beyond the gateway.
+func Stranger(family rules.Family) netip.Addr {
+	if family == rules.IPv4 {
+		return netip.MustParseAddr("192.0.2.1")
+	}
+	return netip.MustParseAddr("3fff::1")
+}

@@ -99,3 +99,9 @@ func matters(event api.Event) bool {
 var irrelevant = regexp.MustCompile(`^(image|storage|warning|operation|certificate|instance-(exec|file|console|log|snapshot|backup|metadata))`)
 
 func isGone(err error) bool { return api.StatusErrorCheck(err, http.StatusNotFound) }
+
+// IsSnap reports whether this host's LXD is the snap.
+func IsSnap() bool {
+	_, err := os.Stat("/snap/lxd/current")
+	return err == nil
+}

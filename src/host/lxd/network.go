@@ -14,6 +14,7 @@ import (
 	"github.com/canonical/lxd/shared/api"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
@@ -27,7 +28,11 @@ func toNetworks(networks []api.Network, instances []api.Instance) []facts.LXDNet
 			Name: network.Name, External: network.Config["bridge.external_interfaces"] != "",
 			Unfinished: network.Status != api.NetworkStatusCreated, Edit: readNote[*facts.NetworkEdit](network.Config, networkKey),
 		}
-		bridge.NAT = shared.IsTrue(network.Config["ipv4.nat"])
+		for _, family := range rules.Families {
+			if shared.IsTrue(network.Config[strings.ToLower(string(family))+".nat"]) {
+				bridge.NAT = append(bridge.NAT, family)
+			}
+		}
 		bridge.NoDHCP = shared.IsFalse(network.Config["ipv4.dhcp"])
 		bridge.Address, _ = netip.ParsePrefix(network.Config["ipv4.address"])
 		if network.Config["bridge.mode"] == "fan" {
