@@ -43,17 +43,7 @@ func (c *charm) readPeers(ctx context.Context, options *spec.Spec) error {
 	if err != nil {
 		return err
 	}
-	p.orders.Departed = c.departed
-	if options != nil {
-		p.orders.Config = peer.HashOf(*options)
-		if options.EffectiveMode() == spec.Routed {
-			p.orders.Pool = options.RoutedPool
-			for _, outsider := range options.Peers {
-				p.orders.Reserved = append(p.orders.Reserved, outsider.Subnet)
-			}
-		}
-	}
-	c.peers = p
+	p.orders, c.peers = peer.OrdersFor(options, c.departed), p
 	return nil
 }
 
@@ -157,8 +147,5 @@ func (p *peers) warnings() []string {
 	if p == nil {
 		return nil
 	}
-	if p.Ledger.Exhausted && p.Own.Address.IsValid() && !p.Mesh(state.Mesh{}).Allocated.IsValid() {
-		return append(slices.Clone(p.Warnings), "routed-pool has no /24 left for this host; widen it")
-	}
-	return p.Warnings
+	return p.AllWarnings()
 }

@@ -46,17 +46,9 @@ func (c *charm) applyInTurn(ctx context.Context, current state.State, options sp
 		return s
 	})
 	_, rolledBack := errors.AsType[*engine.RolledBack](err)
-	switch {
-	case err == nil:
-		p.Own.Progress = p.Own.Rest()
-	case postponed:
-	case rolledBack || after.HoldsBack(c.unit, options):
-		p.Own.Progress = p.Own.Fail(config)
-	case asked || p.Own.Failed == config:
-		// A unit that can't use its turn keeps it. Were it to give it up, it would ask again at once, without end.
-	default:
-		p.Own.Progress = p.Own.Rest()
-	}
+	p.Own.Progress = p.Own.After(peer.Attempt{
+		Config: config, Failed: err != nil, Postponed: postponed, RolledBack: rolledBack || after.HoldsBack(c.unit, options), Asked: asked,
+	})
 	if amendErr != nil {
 		err = errors.Join(err, amendErr)
 	}
@@ -64,27 +56,17 @@ func (c *charm) applyInTurn(ctx context.Context, current state.State, options sp
 }
 
 // takeTurn asks for a turn, and succeeds if it is granted.
-func (c *charm) takeTurn(config peer.Hash, retrying, settled bool) error {
+func (c *charm) takeTurn(config peer.Hash, retrying, settled bool) (err error) {
 	p := c.peers
-	switch {
-	case retrying:
-		p.Own.Progress = p.Retry(config)
-	case p.Own.Failed == config: // the host has lost its own note of that
-		return &spec.Error{Cause: "this config was rolled back", Fix: "change the config, or run the retry action"}
-	default:
-		p.Own.Progress = p.Own.Ask(config)
+	if p.Own.Progress, err = p.Request(config, retrying); err != nil {
+		return err
 	}
-	view := p.View
-	// A grant counts once Juju has stored it: a leader that cut itself off would be replaced by one that
-	// knew nothing of its turn. The only unit need not wait for that, once it is past the
-	// first hooks, which see no other unit whether or not there is one.
-	if p.leads && (settled || c.juju.Kind == juju.Action) && len(p.Others) == 0 {
-		view.Ledger = p.Lead(p.orders)
+	// The first hooks see no other unit whether or not there is one.
+	seesAll := settled || c.juju.Kind == juju.Action
+	if p.MayChange(config) || p.leads && seesAll && p.MayChangeAlone(p.orders) {
+		return nil
 	}
-	if !view.MayChange(config) {
-		return errNoTurn
-	}
-	return nil
+	return errNoTurn
 }
 
 // awaited says whom a unit without a turn waits for.

@@ -20,6 +20,7 @@ import (
 	"lxd-hostnet/src/mapping"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/stored"
 )
 
 const formatVersion = 1
@@ -151,10 +152,7 @@ func load(path string) (Connection, error) {
 	if err != nil {
 		return c, err
 	}
-	if err = json.Unmarshal(data, &c); err == nil && c.Version != formatVersion {
-		err = fmt.Errorf("it has version %d, and this hostnet reads %d", c.Version, formatVersion)
-	}
-	if err != nil {
+	if err := stored.Decode(data, formatVersion, &c); err != nil {
 		return c, fmt.Errorf("can't read %s: %w", path, err)
 	}
 	return c, nil

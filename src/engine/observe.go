@@ -23,7 +23,7 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 		firewallRead <- err
 	}()
 	if f.LXDError = need.Silence; need.LXD {
-		f.LXD, f.LXDError = localLXD.Observe(ctx)
+		f.LXD, f.LXDError = localLXD.Observe(ctx, link.Kernel{})
 	}
 	// Links are read after LXD, so that every port and bridge that it named is among them.
 	var errs [9]error

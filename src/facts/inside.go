@@ -27,3 +27,9 @@ type Way struct {
 	Source  netip.Addr
 	Local   bool
 }
+
+// GuestLink is a link inside a container.
+type GuestLink struct {
+	MAC       string
+	Addresses []netip.Addr
+}

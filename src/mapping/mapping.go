@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/stored"
 )
 
 // Key is the instance's config key that holds the mapping.
@@ -46,12 +47,10 @@ func (m Mapping) Encode() string {
 func Decode(text string) (Mapping, error) {
 	const most = 64
 	var m Mapping
-	if err := json.Unmarshal([]byte(text), &m); err != nil {
+	if err := stored.Decode([]byte(text), version, &m); err != nil {
 		return Mapping{}, fmt.Errorf("read %s: %w", Key, err)
 	}
 	switch {
-	case m.Version != version:
-		return Mapping{}, fmt.Errorf("%s has version %d, and this hostnet reads %d: upgrade it", Key, m.Version, version)
 	case len(m.Addresses) > most || len(m.Ports) > most:
 		return Mapping{}, fmt.Errorf("%s has more than %d addresses or ports", Key, most)
 	case slices.ContainsFunc(slices.Concat(m.Addresses, m.Hosts, m.Advertised), func(a netip.Addr) bool { return !Dialable(a) }):

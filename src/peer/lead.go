@@ -1,6 +1,12 @@
 package peer
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
 
 // Orders is what the leader knows beside its view.
 type Orders struct {
@@ -22,4 +28,27 @@ func (v View) Lead(o Orders) Ledger {
 	next.Turn = v.turn(o, next.Halts)
 	next.Allocations, next.Exhausted = v.allocations(o)
 	return next
+}
+
+// OrdersFor gives the orders of a config, which is nil if it is not valid.
+func OrdersFor(options *spec.Spec, departed func(unit string) bool) Orders {
+	o := Orders{Departed: departed}
+	if options == nil {
+		return o
+	}
+	if o.Config = HashOf(*options); options.EffectiveMode() == spec.Routed {
+		o.Pool = options.RoutedPool
+		for _, outsider := range options.Peers {
+			o.Reserved = append(o.Reserved, outsider.Subnet)
+		}
+	}
+	return o
+}
+
+// AllWarnings is what a status should say of the relation.
+func (v View) AllWarnings() []string {
+	if v.Ledger.Exhausted && v.Own.Address.IsValid() && !v.Mesh(state.Mesh{}).Allocated.IsValid() {
+		return append(slices.Clone(v.Warnings), "routed-pool has no /24 left for this host; widen it")
+	}
+	return v.Warnings
 }

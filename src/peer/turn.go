@@ -3,6 +3,8 @@ package peer
 import (
 	"fmt"
 	"slices"
+
+	"lxd-hostnet/src/spec"
 )
 
 // Ask requests a turn for a config. A request that stands is left as it is.
@@ -109,4 +111,45 @@ func (v View) turn(o Orders, halts []Halt) Ticket {
 		}
 	}
 	return next
+}
+
+// Attempt is how an apply of a config ended.
+type Attempt struct {
+	Config                        Hash
+	Failed, Postponed, RolledBack bool
+	// Asked means that it needed a turn.
+	Asked bool
+}
+
+// After is the progress that follows an attempt.
+func (p Progress) After(a Attempt) Progress {
+	switch {
+	case !a.Failed:
+		return p.Rest()
+	case a.Postponed:
+		return p
+	case a.RolledBack:
+		return p.Fail(a.Config)
+	case a.Asked || p.Failed == a.Config:
+		return p // a unit that can't use its turn keeps it, or it would ask again at once, without end
+	}
+	return p.Rest()
+}
+
+// Request is Retry or Ask. A config that this unit rolled back takes a retry, even if the host has lost its own note of that.
+func (v View) Request(config Hash, retrying bool) (Progress, error) {
+	switch {
+	case retrying:
+		return v.Retry(config), nil
+	case v.Own.Failed == config:
+		return v.Own.Progress, &spec.Error{Cause: "this config was rolled back", Fix: "change the config, or run the retry action"}
+	}
+	return v.Own.Ask(config), nil
+}
+
+// MayChangeAlone is MayChange for the leader, with no other unit. Elsewhere a grant counts once Juju has
+// stored it: a leader that cut itself off would be replaced by one that knew nothing of its turn.
+func (v View) MayChangeAlone(o Orders) bool {
+	v.Ledger = v.Lead(o)
+	return len(v.Others) == 0 && v.MayChange(o.Config)
 }

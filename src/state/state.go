@@ -3,7 +3,6 @@ package state
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/stored"
 )
 
 // Version is that of the stored format.
@@ -101,15 +101,8 @@ func (s State) Encode() ([]byte, error) {
 
 // Decode reads the stored form.
 func Decode(data []byte) (State, error) {
-	var header struct{ Version int }
-	if err := json.Unmarshal(data, &header); err != nil {
-		return State{}, err
-	}
-	if header.Version != Version {
-		return State{}, fmt.Errorf("it has version %d, and this hostnet reads %d", header.Version, Version)
-	}
 	s := New()
-	err := json.Unmarshal(data, &s)
+	err := stored.Decode(data, Version, &s)
 	return s, err
 }
 

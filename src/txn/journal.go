@@ -12,6 +12,7 @@ import (
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/stored"
 )
 
 // A change is a folder whose name is its phase. Commit and undo both start by
@@ -139,10 +140,7 @@ func (s Store) readJournal(p phase) (*Journal, error) {
 		return nil, err
 	}
 	var journal Journal
-	if err = json.Unmarshal(data, &journal); err == nil && journal.Version != journalVersion {
-		err = fmt.Errorf("it has version %d, and this hostnet reads %d", journal.Version, journalVersion)
-	}
-	if err != nil {
+	if err := stored.Decode(data, journalVersion, &journal); err != nil {
 		return nil, fmt.Errorf("can't read %s: %w; use the hostnet that wrote it", path, err)
 	}
 	return &journal, nil

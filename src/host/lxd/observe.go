@@ -8,7 +8,6 @@ import (
 
 	client "github.com/canonical/lxd/client"
 	"github.com/canonical/lxd/shared/api"
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sync/errgroup"
 
 	"lxd-hostnet/src/facts"
@@ -18,7 +17,7 @@ import (
 const parallelRequests = 8
 
 // Observe reads this member's networks and instances.
-func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
+func (dial Dialer) Observe(ctx context.Context, kernel Kernel) (*facts.LXD, error) {
 	var observed facts.LXD
 	err := dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
 		info, err := server.GetConnectionInfo()
@@ -37,7 +36,7 @@ func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
 			if all, err = allInstances(server); err != nil {
 				return err
 			}
-			if networks, err = relevantNetworks(server, all); err == nil {
+			if networks, err = relevantNetworks(kernel, server, all); err == nil {
 				observed.Forwards, err = networkForwards(server, toNetworks(networks, nil), info.Target)
 			}
 			return err
@@ -50,7 +49,7 @@ func (dial Dialer) Observe(ctx context.Context) (*facts.LXD, error) {
 			return err
 		}
 		instances := slices.DeleteFunc(slices.Clone(all), func(i api.Instance) bool { return !isOn(server, i.Location, info.Target) })
-		states := instanceStates(server, instances) // last, so that an address that has just come is among them
+		states := instanceStates(kernel, server, instances) // last, so that an address that has just come is among them
 		observed.Networks = toNetworks(networks, all)
 		observed.AliasesElsewhere = aliasesOf(slices.DeleteFunc(slices.Clone(all), func(i api.Instance) bool { return isOn(server, i.Location, info.Target) }))
 		for i, instance := range instances {
@@ -84,13 +83,13 @@ func allInstances(server client.InstanceServer) ([]api.Instance, error) {
 
 // relevantNetworks leaves out the host's plain interfaces, which LXD lists too, and runs a program to describe each.
 // One of its own networks can have such a name, but is then no bridge, and matters only to the NICs that name it.
-func relevantNetworks(server client.InstanceServer, instances []api.Instance) ([]api.Network, error) {
+func relevantNetworks(kernel Kernel, server client.InstanceServer, instances []api.Instance) ([]api.Network, error) {
 	names, err := server.GetNetworkNames()
 	if err != nil {
 		return nil, fmt.Errorf("list networks: %w", err)
 	}
 	names = slices.DeleteFunc(names, func(name string) bool {
-		return isPlainInterface(name) && !slices.ContainsFunc(instances, func(i api.Instance) bool { return namesNetwork(i, name) })
+		return kernel.IsPlain(name) && !slices.ContainsFunc(instances, func(i api.Instance) bool { return namesNetwork(i, name) })
 	})
 	networks := make([]api.Network, len(names))
 	var group errgroup.Group
@@ -110,11 +109,6 @@ func relevantNetworks(server client.InstanceServer, instances []api.Instance) ([
 	return slices.DeleteFunc(networks, func(network api.Network) bool { return network.Name == "" }), err
 }
 
-func isPlainInterface(name string) bool {
-	link, err := netlink.LinkByName(name)
-	return err == nil && slices.Contains([]string{"device", "veth", "vlan", "bond", "macvlan", "vxlan"}, link.Type())
-}
-
 func namesNetwork(instance api.Instance, network string) bool {
 	for _, device := range instance.ExpandedDevices {
 		if device["network"] == network {
@@ -126,7 +120,7 @@ func namesNetwork(instance api.Instance, network string) bool {
 
 // instanceStates has nil for each instance that is stopped, or whose state LXD fails to give:
 // one sick instance must not hide the others.
-func instanceStates(server client.InstanceServer, instances []api.Instance) []*api.InstanceState {
+func instanceStates(kernel Kernel, server client.InstanceServer, instances []api.Instance) []*api.InstanceState {
 	states := make([]*api.InstanceState, len(instances))
 	var group errgroup.Group
 	group.SetLimit(parallelRequests)
@@ -134,7 +128,7 @@ func instanceStates(server client.InstanceServer, instances []api.Instance) []*a
 		if instance.StatusCode == api.Stopped {
 			continue
 		}
-		if states[i] = containerState(instance); states[i] != nil {
+		if states[i] = containerState(kernel, instance); states[i] != nil {
 			continue
 		}
 		group.Go(func() error {

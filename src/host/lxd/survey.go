@@ -37,7 +37,7 @@ func (dial Dialer) Survey(ctx context.Context) (attachments []Attachment, err er
 		}
 		slices.SortFunc(instances, func(a, b api.Instance) int { return refOf(a).Compare(refOf(b)) })
 		// States come first, so that each address that DHCP gave has its lease by the time we ask.
-		states := instanceStates(server, instances)
+		states := instanceStates(nil, server, instances)
 		s := surveyor{server: server, networks: map[string][]api.Network{}, links: map[[3]string][]netip.Prefix{}, leases: map[[2]string][]api.NetworkLease{}}
 		for i, instance := range instances {
 			attachments = append(attachments, s.attachments(instance, states[i])...)

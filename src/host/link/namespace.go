@@ -1,0 +1,85 @@
+package link
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"lxd-hostnet/src/facts"
+)
+
+// Kernel answers questions that are cheaper to put to the kernel than to LXD.
+type Kernel struct{}
+
+// LinksBehind lists the links, by name, of the namespace that a veth leads to.
+func (Kernel) LinksBehind(veth string) (map[string]facts.GuestLink, error) {
+	port, err := netlink.LinkByName(veth)
+	if err != nil {
+		return nil, err
+	} else if port.Type() != "veth" || port.Attrs().NetNsID < 0 {
+		return nil, errors.ErrUnsupported
+	}
+	return linksIn(uint32(port.Attrs().NetNsID))
+}
+
+// IsPlain reports whether a link exists, and is of a kind that no network of LXD's is.
+func (Kernel) IsPlain(name string) bool {
+	link, err := netlink.LinkByName(name)
+	return err == nil && slices.Contains([]string{"device", "veth", "vlan", "bond", "macvlan", "vxlan"}, link.Type())
+}
+
+// linksIn lists the links of the network namespace that has this id, by name, with their MACs and addresses.
+func linksIn(namespace uint32) (map[string]facts.GuestLink, error) {
+	socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	// Without this, the kernel would ignore the id, and list the host's own addresses.
+	if err := unix.SetsockoptInt(socket.GetFd(), unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1); err != nil {
+		return nil, err
+	}
+	dump := func(command int, header nl.NetlinkRequestData, idAttribute int, each func(message []byte, attributes map[uint16][]byte)) error {
+		request := nl.NewNetlinkRequest(command, unix.NLM_F_DUMP)
+		request.Sockets = map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: {Socket: socket}}
+		request.AddData(header)
+		request.AddData(nl.NewRtAttr(idAttribute, nl.Uint32Attr(namespace)))
+		messages, err := request.Execute(unix.NETLINK_ROUTE, 0)
+		for _, message := range messages {
+			parsed, parseErr := nl.ParseRouteAttr(message[header.Len():])
+			attributes := make(map[uint16][]byte, len(parsed))
+			for _, attribute := range parsed {
+				attributes[attribute.Attr.Type] = attribute.Value
+			}
+			each(message, attributes)
+			err = errors.Join(err, parseErr)
+		}
+		return err
+	}
+
+	links, names := map[string]facts.GuestLink{}, map[uint32]string{}
+	linksErr := dump(unix.RTM_GETLINK, nl.NewIfInfomsg(unix.AF_UNSPEC), unix.IFLA_TARGET_NETNSID, func(message []byte, attributes map[uint16][]byte) {
+		name := unix.ByteSliceToString(attributes[unix.IFLA_IFNAME])
+		names[uint32(nl.DeserializeIfInfomsg(message).Index)] = name
+		links[name] = facts.GuestLink{MAC: net.HardwareAddr(attributes[unix.IFLA_ADDRESS]).String()}
+	})
+	addressesErr := dump(unix.RTM_GETADDR, nl.NewIfAddrmsg(unix.AF_UNSPEC), unix.IFA_TARGET_NETNSID, func(message []byte, attributes map[uint16][]byte) {
+		// LXD lists an address that has a label, such as eth0:1, apart from its link.
+		name := cmp.Or(unix.ByteSliceToString(attributes[unix.IFA_LABEL]), names[nl.DeserializeIfAddrmsg(message).Index])
+		addr, ok := netip.AddrFromSlice(attributes[unix.IFA_LOCAL]) // beside it, IFA_ADDRESS is a peer's
+		if !ok {
+			addr, _ = netip.AddrFromSlice(attributes[unix.IFA_ADDRESS])
+		}
+		link := links[name]
+		link.Addresses = append(link.Addresses, addr)
+		links[name] = link
+	})
+	return links, errors.Join(linksErr, addressesErr)
+}

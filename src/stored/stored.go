@@ -1,0 +1,19 @@
+// Package stored reads our versioned JSON.
+package stored
+
+import (
+	"encoding/json"
+	"fmt"
+)
+
+// Decode looks at the version first, since another version may have another shape.
+func Decode(data []byte, version int, into any) error {
+	var header struct{ Version int }
+	if err := json.Unmarshal(data, &header); err != nil {
+		return err
+	}
+	if header.Version != version {
+		return fmt.Errorf("it has version %d, and this hostnet reads %d: upgrade it", header.Version, version)
+	}
+	return json.Unmarshal(data, into)
+}
