@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"strings"
 
+	"go4.org/netipx"
+
 	"lxd-hostnet/src/spec"
 )
 
@@ -74,7 +76,7 @@ func hasProtocol(name string) condition {
 }
 
 func portIn(end endpoint, ports spec.Ports) condition {
-	return func(p *packet) truth { return truthOf(ports.Contains(end(p).Port())) }
+	return func(p *packet) truth { return p.portIn(end(p), ports) }
 }
 
 func addressIn(end endpoint, text string) condition {
@@ -82,7 +84,8 @@ func addressIn(end endpoint, text string) condition {
 	if err != nil {
 		return addressBetween(end, text, text)
 	}
-	return func(p *packet) truth { return truthOf(network.Contains(end(p).Addr())) }
+	addresses := netipx.RangeOfPrefix(network)
+	return func(p *packet) truth { return p.addressIn(end(p).Addr(), addresses) }
 }
 
 func addressBetween(end endpoint, firstText, lastText string) condition {
@@ -91,5 +94,5 @@ func addressBetween(end endpoint, firstText, lastText string) condition {
 	if firstErr != nil || lastErr != nil {
 		return always(maybe)
 	}
-	return func(p *packet) truth { return truthOf(!end(p).Addr().Less(first) && !last.Less(end(p).Addr())) }
+	return func(p *packet) truth { return p.addressIn(end(p).Addr(), netipx.IPRangeFrom(first, last)) }
 }

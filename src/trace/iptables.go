@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"go4.org/netipx"
+
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
@@ -211,6 +213,8 @@ func inSet(values []string) condition {
 		if !listed {
 			return maybe
 		}
-		return truthOf(slices.ContainsFunc(set.Members, func(member netip.Prefix) bool { return member.Contains(end(p).Addr()) }))
+		return truthOf(slices.ContainsFunc(set.Members, func(member netip.Prefix) bool {
+			return p.addressIn(end(p).Addr(), netipx.RangeOfPrefix(member)) == yes
+		}))
 	}
 }

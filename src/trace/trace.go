@@ -55,6 +55,7 @@ type Firewall struct {
 	bases []base
 	local []netip.Addr
 	sets  map[string]rules.Set
+	span  *Span // nil unless someone measures it
 }
 
 // New joins iptables' tables, of both backends, to native ones. Local is the host's addresses; a set that is not among sets is a doubt.

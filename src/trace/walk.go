@@ -3,6 +3,7 @@ package trace
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -20,6 +21,19 @@ type Table struct {
 
 // Holds reports whether the table has a chain of this name, with a rule in it.
 func (t *Table) Holds(chain string) bool { return len(t.chains[chain]) > 0 }
+
+// Translations lists the rules that translate an address, of either end.
+func (t *Table) Translations() []Place {
+	var places []Place
+	for _, chain := range slices.Sorted(maps.Keys(t.chains)) {
+		for _, r := range t.chains[chain] {
+			if r.kind == translate {
+				places = append(places, Place{t.Name, chain, r.text})
+			}
+		}
+	}
+	return places
+}
 
 func (t *Table) has(kind actionKind) bool {
 	for _, chain := range t.chains {
