@@ -65,7 +65,7 @@ func (p *planner) foreignTranslations(id rules.TableID) []holder {
 			if comment, _ := rule.Option("--comment"); strings.HasPrefix(comment, "generated for LXD") && strings.Contains(comment, "("+facts.ProxyPrefix) {
 				continue // a device of ours, under LXD's xtables driver
 			}
-			for _, listen := range translatedPorts(family, rule) {
+			for _, listen := range TranslatedPorts(family, rule) {
 				if !listen.Specific() || slices.Contains(p.inventory.local, listen.Address) {
 					holders = append(holders, holder{listen: listen, name: fmt.Sprintf("the %s rule `-t nat -A %s %s`", id.Command(), chain, rule.Text)})
 				}
@@ -75,7 +75,8 @@ func (p *planner) foreignTranslations(id rules.TableID) []holder {
 	return holders
 }
 
-func translatedPorts(family rules.Family, rule rules.Rule) []spec.Listen {
+// TranslatedPorts lists the ports that a DNAT or REDIRECT rule takes, if it names them and at most one address.
+func TranslatedPorts(family rules.Family, rule rules.Rule) []spec.Listen {
 	if target := rule.Target(); target != "DNAT" && target != "REDIRECT" {
 		return nil
 	}
