@@ -88,8 +88,7 @@ Exit codes: 0 done, 1 failed, 2 bad input or refusal, 3 changes pending, finding
 		SilenceUsage:     true,
 		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
 	}
-	root.PersistentFlags().Var(&a.format, "format", "print as text or json")
-	_ = root.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	a.offerFormats(root)
 
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})

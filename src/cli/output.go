@@ -4,7 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/spf13/cobra"
 
 	"lxd-hostnet/src/plan"
 )
@@ -17,16 +20,44 @@ const (
 	formatJSON format = "json"
 )
 
-func (f *format) String() string { return string(*f) }
-func (*format) Type() string     { return "FORMAT" }
+// formatFlag is --format, for a command that takes these choices.
+type formatFlag struct {
+	chosen  *format
+	choices []format
+}
 
-func (f *format) Set(text string) error {
-	chosen := format(strings.ToLower(text))
-	if chosen != formatText && chosen != formatJSON {
-		return errors.New("write text or json")
+// everyCommand is the formats that all commands take.
+var everyCommand = []format{formatText, formatJSON}
+
+func (f formatFlag) String() string { return string(*f.chosen) }
+func (formatFlag) Type() string     { return "FORMAT" }
+
+func (f formatFlag) Set(text string) error {
+	chosen := format(strings.ToLower(strings.TrimSpace(text)))
+	if !slices.Contains(f.choices, chosen) {
+		return errors.New("write " + f.inWords())
 	}
-	*f = chosen
+	*f.chosen = chosen
 	return nil
+}
+
+func (f formatFlag) names() (names []string) {
+	for _, choice := range f.choices {
+		names = append(names, string(choice))
+	}
+	return names
+}
+
+func (f formatFlag) inWords() string {
+	names := f.names()
+	return strings.Join(names[:len(names)-1], ", ") + " or " + names[len(names)-1]
+}
+
+// offerFormats gives --format to a command and to those below it that have none of their own.
+func (a *app) offerFormats(command *cobra.Command, more ...format) {
+	flag := formatFlag{&a.format, slices.Concat(everyCommand, more)}
+	command.PersistentFlags().Var(flag, "format", "print as "+flag.inWords())
+	_ = command.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(flag.names(), cobra.ShellCompDirectiveNoFileComp))
 }
 
 // print writes a result in the chosen format.

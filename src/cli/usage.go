@@ -60,14 +60,15 @@ func usageError(command *cobra.Command, err error) error {
 // formatIn finds --format in a command line that cobra gave up on, perhaps before reading it.
 func formatIn(args []string) format {
 	chosen := formatText
+	flag := formatFlag{&chosen, everyCommand}
 	for i, arg := range args {
 		if arg == "--" {
 			break
 		}
 		if value, joined := strings.CutPrefix(arg, "--format="); joined {
-			_ = chosen.Set(value) // a bad one leaves text
+			_ = flag.Set(value) // a bad one leaves text
 		} else if arg == "--format" && i+1 < len(args) {
-			_ = chosen.Set(args[i+1])
+			_ = flag.Set(args[i+1])
 		}
 	}
 	return chosen
