@@ -1,0 +1,25 @@
+package facts
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Has reports whether the NIC has an address, or gets it from LXD when it starts.
+func (n NIC) Has(addr netip.Addr) bool {
+	return slices.Contains(n.Addresses, addr) || slices.Contains(n.Static, addr)
+}
+
+// WithAddress lists the instances with a NIC that has an address.
+func (l LXD) WithAddress(addr netip.Addr) []Instance {
+	return slices.DeleteFunc(slices.Clone(l.Instances), func(i Instance) bool {
+		return !slices.ContainsFunc(i.NICs, func(nic NIC) bool { return nic.Has(addr) })
+	})
+}
+
+// HasPort reports whether a link is the host's end of an instance's NIC.
+func (l LXD) HasPort(link string) bool {
+	return slices.ContainsFunc(l.Instances, func(i Instance) bool {
+		return slices.ContainsFunc(i.NICs, func(nic NIC) bool { return nic.Port == link })
+	})
+}
