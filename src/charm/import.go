@@ -2,9 +2,21 @@ package charm
 
 import (
 	"context"
-	"errors"
+	"strings"
 )
 
-func (c *charm) importSetup(context.Context, params) (results, error) {
-	return nil, errors.ErrUnsupported
+func (c *charm) importSetup(ctx context.Context, _ params) (results, error) {
+	proposal, err := c.engine.Import(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found := newResults(proposal.Headline(), proposal)
+	found["report"] = proposal.String()
+	if len(proposal.Retire) > 0 {
+		found["retire"] = strings.Join(proposal.Retire, "\n")
+	}
+	if proposal.JujuConfig != "" {
+		found["juju-config"] = proposal.JujuConfig
+	}
+	return found, nil
 }

@@ -1,5 +1,27 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
 
-func (a *app) importCommand() *cobra.Command { return &cobra.Command{Use: "import"} }
+	"github.com/spf13/cobra"
+)
+
+func (a *app) importCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "import",
+		Short: "Turn a hand-made set-up into a config",
+		Long: `Print a config file that takes over hand-made DNAT rules, proxy devices, LXD
+network forwards and bridges, on top of the config in force. Its comments say
+what could not be expressed, what will differ, and which commands retire the
+originals. Nothing is changed.`,
+		Example: "  sudo hostnet import > imported.yaml",
+		Args:    cobra.NoArgs,
+		RunE: asRoot(func(ctx context.Context, _ []string) error {
+			proposal, err := a.engine.Import(ctx)
+			if err != nil {
+				return err
+			}
+			return a.print(proposal)
+		}),
+	}
+}

@@ -1,0 +1,39 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/firewall"
+	"lxd-hostnet/src/host/socket"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/survey"
+)
+
+// Import works out the config that takes over what was set up by hand.
+func (e *Engine) Import(ctx context.Context) (survey.Proposal, error) {
+	o, err := e.Examine(ctx, facts.Need{Programs: true, Words: true})
+	if err != nil {
+		return survey.Proposal{}, err
+	}
+	if o.Facts.LXD == nil {
+		return survey.Proposal{}, fmt.Errorf("can't tell which instance has which address: %w", o.Facts.LXDError)
+	}
+	handmade := facts.Handmade{BootFiles: firewall.BootFiles(), Listeners: map[spec.Ref][]facts.Listener{}}
+	if handmade.Devices, err = localLXD.ProxyDevices(ctx, o.Facts.LXD.Instances); err != nil {
+		return survey.Proposal{}, err
+	}
+	for _, device := range handmade.Devices {
+		if _, read := handmade.Listeners[device.Instance]; read {
+			continue
+		}
+		// One that is stopped, or a virtual machine, stays unread, and the proposal says so.
+		if pid, err := localLXD.ContainerPID(ctx, device.Instance); err == nil && pid > 0 {
+			if listeners, err := socket.ListenersOf(pid); err == nil {
+				handmade.Listeners[device.Instance] = listeners
+			}
+		}
+	}
+	return survey.Propose(o.State, o.Facts, o.Plan, handmade), nil
+}
