@@ -2,7 +2,20 @@ package charm
 
 import (
 	"context"
-	"errors"
+
+	"lxd-hostnet/src/graph"
 )
 
-func (c *charm) graph(context.Context, params) (results, error) { return nil, errors.ErrUnsupported }
+func (c *charm) graph(ctx context.Context, p params) (results, error) {
+	notation, err := graph.ParseNotation(p.Format)
+	if err != nil {
+		return nil, err
+	}
+	network, err := c.engine.Graph(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found := newResults(network.Headline(), network)
+	found["report"] = network.Draw(notation)
+	return found, nil
+}

@@ -1,0 +1,19 @@
+package engine
+
+import (
+	"context"
+	"os"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/graph"
+)
+
+// Graph maps the host's network.
+func (e *Engine) Graph(ctx context.Context) (graph.Graph, error) {
+	o, err := e.Examine(ctx, facts.Need{Words: true})
+	if err != nil {
+		return graph.Graph{}, err
+	}
+	name, err := os.Hostname()
+	return graph.Of(name, o.State.Config.Spec, o.Facts, o.Plan), err
+}

@@ -1,0 +1,75 @@
+// Package graph is a host's network as nodes and edges, and the ways to draw them. It is pure.
+package graph
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"lxd-hostnet/src/plan"
+)
+
+// Kind is what a node stands for.
+type Kind string
+
+// The kinds.
+const (
+	Host       Kind = "host"
+	Uplink     Kind = "uplink"
+	Bridge     Kind = "bridge"
+	Instance   Kind = "instance"
+	Controller Kind = "controller"
+	Forward    Kind = "forward"
+	Peer       Kind = "peer"
+)
+
+// Graph has the host as its first node. Its JSON is an interface that scripts depend on.
+type Graph struct {
+	Nodes []Node `json:"nodes"`
+	Edges []Edge `json:"edges"`
+}
+
+// Node is one thing. Its ID holds no name, and is good for this graph only.
+type Node struct {
+	ID        string       `json:"id"`
+	Kind      Kind         `json:"kind"`
+	Name      string       `json:"name"`
+	Addresses []netip.Addr `json:"addresses"`
+	Details   []string     `json:"details"`
+	// Idle means that it carries no traffic now.
+	Idle bool `json:"idle"`
+}
+
+// Edge attaches To to From or, if Leads is set, goes from a forward to its instance.
+type Edge struct {
+	From  string `json:"from"`
+	To    string `json:"to"`
+	Leads bool   `json:"leads"`
+}
+
+// add attaches a node to others, and returns its ID.
+func (g *Graph) add(node Node, to ...string) string {
+	node.ID = fmt.Sprint("n", len(g.Nodes))
+	node.Addresses, node.Details = append([]netip.Addr{}, node.Addresses...), append([]string{}, node.Details...)
+	g.Nodes = append(g.Nodes, node)
+	for _, from := range to {
+		g.Edges = append(g.Edges, Edge{From: from, To: node.ID})
+	}
+	return node.ID
+}
+
+// Headline counts what there is.
+func (g Graph) Headline() string {
+	counts := map[Kind]int{}
+	for _, node := range g.Nodes {
+		counts[node.Kind]++
+	}
+	counts[Instance] += counts[Controller]
+	var parts []string
+	for _, kind := range []Kind{Uplink, Bridge, Instance, Forward, Peer} {
+		parts = append(parts, plan.Count(counts[kind], string(kind)))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (g Graph) String() string { return g.Draw(Tree) }
