@@ -43,6 +43,9 @@ func anyOf(conditions []condition) condition {
 
 func allOf(conditions []condition) condition {
 	return func(p *packet) truth {
+		if span := p.firewall.span; span != nil {
+			return span.allOf(conditions, p)
+		}
 		t := yes
 		for i := 0; i < len(conditions) && t != no; i++ {
 			t = min(t, conditions[i](p))

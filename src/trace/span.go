@@ -15,6 +15,8 @@ type Span struct {
 	NextClient netip.Addr
 	// Ports counts the ports, from the dialled one and the server's upwards, that no rule tells apart.
 	Ports int
+
+	clientTests int
 }
 
 // Measuring returns the same firewall, with a Span that narrows with each question put to it.
@@ -35,8 +37,24 @@ func (s *Span) Split(client netip.Addr, addresses netipx.IPRange) {
 	}
 }
 
+// allOf forgets the sources of a rule that fails for every client, such as one for another port.
+func (s *Span) allOf(conditions []condition, p *packet) truth {
+	t, next := yes, s.NextClient
+	for _, c := range conditions {
+		tests := s.clientTests
+		one := c(p)
+		if one == no && s.clientTests == tests {
+			s.NextClient = next
+			return no
+		}
+		t = min(t, one)
+	}
+	return t
+}
+
 func (p *packet) addressIn(addr netip.Addr, addresses netipx.IPRange) truth {
 	if span := p.firewall.span; span != nil && addr == p.Client.Addr() {
+		span.clientTests++
 		span.Split(addr, addresses)
 	}
 	return truthOf(addresses.Contains(addr))
