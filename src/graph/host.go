@@ -29,11 +29,12 @@ type builder struct {
 func Of(name string, config spec.Spec, host facts.Facts, planned plan.Plan) Graph {
 	b := builder{Graph: Graph{Edges: []Edge{}}, config: config, host: host, planned: planned, links: map[string]string{}, instances: map[spec.Ref]string{}}
 	details := []string{planned.Attachment.String()}
-	if host.LXD != nil {
+	switch {
+	case host.LXD != nil:
 		b.lxd = *host.LXD
-	} else if errors.Is(host.LXDError, facts.ErrNoLXD) {
-		details = append(details, host.LXDError.Error())
-	} else {
+	case errors.Is(host.LXDError, facts.ErrNoLXD):
+		details = append(details, facts.ErrNoLXD.Error())
+	default:
 		details = append(details, "LXD does not answer, so its instances are missing")
 	}
 	b.root = b.add(Node{Kind: Host, Name: name, Details: details})

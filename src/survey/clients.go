@@ -217,15 +217,16 @@ func (q inquiry) follow(firewall *trace.Firewall, c trace.Connection) (v verdict
 	if t.Doubt != nil {
 		return v, beyondUs(t.Doubt)
 	}
-	if q.of.rule == nil {
-		v.targetPort, v.manyToOne = q.entrance.targetPort(c.Dialled.Port()), q.targetPorts.Len() == 1
+	switch {
+	case q.of.rule == nil:
+		v.targetPort, v.manyToOne = q.targetPort(c.Dialled.Port()), q.targetPorts.Len() == 1
 		// LXD's own rule is missing while the instance is stopped. Any other comes first.
 		if t.Rule != nil && (t.To != q.target || t.Port != v.targetPort) {
 			return verdict{}, nil
 		}
-	} else if t.Rule == nil || *t.Rule != q.of.rule.place() {
+	case t.Rule == nil || *t.Rule != q.of.rule.place():
 		return v, nil
-	} else {
+	default:
 		v.targetPort, v.manyToOne = t.Port, !q.of.rule.keepsOrder()
 	}
 	if nic := q.instance.NICs[0]; q.target.IsValid() {

@@ -71,7 +71,8 @@ func printedCommands(t *testing.T, file, heading string) string {
 	_, rest, found := strings.Cut(file, heading)
 	require.True(t, found, file)
 	section, _, _ := strings.Cut(rest, "\n\n")
-	return strings.ReplaceAll(section[strings.Index(section, "\n"):], "\n#   ", "\n")
+	_, commands, _ := strings.Cut(section, "\n#   ")
+	return strings.ReplaceAll(commands, "\n#   ", "\n")
 }
 
 func TestImportLetsTheSameClientsReachTheSameServices(t *testing.T) {
@@ -122,7 +123,7 @@ func TestImportLetsTheSameClientsReachTheSameServices(t *testing.T) {
 	require.Equal(t, 2, refused.Code, "the originals hold the ports: %s", refused)
 	host.Sh("%s", printedCommands(t, file, "retire the originals"))
 	rig.CannotReach(t, remote, host.At(8000), host.At(8001), host.At(8004), host.At(8020), host.At(8021), host.At(8022), rig.At(host.IPv6, 8030))
-	host.Sh("hostnet install && hostnet apply -c /root/imported.yaml")
+	host.Sh("%s", strings.Replace(printedCommands(t, strings.Replace(file, "\n# Or,", "\n\n", 1), "Apply this file"), "FILE", "/root/imported.yaml", 1))
 	require.Equal(t, want, whoAnswers(t, clients, addresses), "imported")
 	rig.Reaches(t, host, host.At(8000), "web")
 	rig.Reaches(t, db, host.At(8000), "web")
