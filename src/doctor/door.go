@@ -147,7 +147,7 @@ func (e *exam) directDoors(instance facts.Instance, port uint16) (doors []door) 
 			case own || nic.Type == facts.Routed:
 				direct.open = e.delivers(c, instance, nic, c.Server)
 			case nic.Type == facts.Bridged && (e.BridgeNetfilter || e.Switches[facts.FilterSwitches(nic.Parent)[slices.Index(rules.Families, family)]]):
-				c.From, c.To, c.Bridged = trace.Side{Link: nic.Parent, Port: e.uplinkOf(nic.Parent)}, trace.Side{Link: nic.Parent, Port: nic.Port}, true
+				c.From, c.To, c.Bridged = trace.Side{Link: nic.Parent, Port: cmp.Or(e.UplinkOf(nic.Parent), "uplink")}, trace.Side{Link: nic.Parent, Port: nic.Port}, true
 				direct.open = e.passes(c) && e.admitsInside(instance, trace.Stranger(family), addr, port)
 			default:
 				direct.open = e.admitsInside(instance, trace.Stranger(family), addr, port)
@@ -157,10 +157,6 @@ func (e *exam) directDoors(instance facts.Instance, port uint16) (doors []door) 
 		}
 	}
 	return doors
-}
-
-func (e *exam) uplinkOf(bridge string) string {
-	return cmp.Or(append(slices.DeleteFunc(e.Ports(bridge), e.isInstancePort), "uplink")...)
 }
 
 func (e *exam) outwardAddresses() (addresses []netip.Addr) {

@@ -12,31 +12,7 @@ import (
 	"lxd-hostnet/src/trace"
 )
 
-// inspects reports whether a bridge shows its frames to iptables and nftables.
-func (w *walk) inspects(bridge string) bool {
-	link, _ := w.host.Link(bridge)
-	own := facts.FilterSwitches(bridge)[slices.Index(rules.Families, w.conn.Family())]
-	return link.Kind == facts.Bridge && (w.host.BridgeNetfilter || w.host.Switches[own])
-}
-
-func (w *walk) side(link, port string) trace.Side {
-	if !w.inspects(link) {
-		port = ""
-	}
-	return trace.Side{Link: link, Port: port}
-}
-
-// uplinkOf is a port of a bridge that is no instance's.
-func (w *walk) uplinkOf(bridge string) string {
-	for _, port := range w.host.Ports(bridge) {
-		if !slices.ContainsFunc(w.lxd.Instances, func(i facts.Instance) bool {
-			return slices.ContainsFunc(i.NICs, func(nic facts.NIC) bool { return nic.Port == port })
-		}) {
-			return port
-		}
-	}
-	return ""
-}
+func (w *walk) side(link, port string) trace.Side { return w.host.Side(link, port, w.conn.Family()) }
 
 // switchFrom follows a frame that an instance sends to another machine on its link.
 func (w *walk) switchFrom(nic facts.NIC, nextHop netip.Addr) {
@@ -52,7 +28,7 @@ func (w *walk) switchFrom(nic facts.NIC, nextHop netip.Addr) {
 		w.stop(fmt.Sprintf("no running instance on %s has the address %s", nic.Parent, to), "")
 		return
 	}
-	w.conn.From, w.conn.To, w.conn.Bridged = from, w.side(nic.Parent, w.uplinkOf(nic.Parent)), true
+	w.conn.From, w.conn.To, w.conn.Bridged = from, w.side(nic.Parent, w.host.UplinkOf(nic.Parent)), true
 	w.hop(Route, "it goes out on %s, without being routed by this host", nic.Parent)
 	if from.Port == "" || w.filter() {
 		w.leaveHost()
@@ -142,7 +118,7 @@ func (w *walk) route() {
 		return
 	}
 	instance, nic, isInstance := w.plan.OwnerOf(server)
-	c.To = w.side(way.Link, cmp.Or(nic.Port, w.uplinkOf(way.Link)))
+	c.To = w.side(way.Link, cmp.Or(nic.Port, w.host.UplinkOf(way.Link)))
 	w.hop(Route, "this host reaches %s %s", server, describe(way))
 	port, _ := w.host.Link(nic.Port)
 	switch {
@@ -193,7 +169,7 @@ func (w *walk) answersReturn(instance facts.Instance, nic facts.NIC, source neti
 		return true
 	}
 	back, err := w.probe.Route(instance.Ref, facts.Lookup{To: source})
-	byHost := nic.Type == facts.Routed || w.isHostsOn(nic, cmp.Or(back.Gateway, source)) || nic.Type == facts.Bridged && w.inspects(nic.Parent)
+	byHost := nic.Type == facts.Routed || w.isHostsOn(nic, cmp.Or(back.Gateway, source)) || nic.Type == facts.Bridged && w.host.Inspects(nic.Parent, w.conn.Family())
 	if err != nil || byHost && !back.Local {
 		return true
 	}

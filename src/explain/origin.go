@@ -128,7 +128,7 @@ func (w *walk) fromOutside(client netip.Addr) {
 		return
 	}
 	w.hop(Route, "%s is %s", client, map[bool]string{true: "beyond a router, ", false: "a neighbour "}[back.Gateway.IsValid()]+describe(back))
-	uplink := w.side(back.Link, w.uplinkOf(back.Link))
+	uplink := w.side(back.Link, w.host.UplinkOf(back.Link))
 	instance, nic, isInstance := w.plan.OwnerOf(to)
 	onward, _ := w.probe.Route(spec.Ref{}, facts.Lookup{To: to})
 	switch {

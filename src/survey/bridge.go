@@ -38,7 +38,7 @@ func (s *survey) findBridges() {
 
 func (s *survey) whyNotAdopt(link facts.Link, profiles []spec.Ref) string {
 	switch mode := s.config.EffectiveMode(); {
-	case link.Kind == facts.Bridge && s.uplinkOf(link.Name) == "":
+	case link.Kind == facts.Bridge && s.host.UplinkOf(link.Name) == "":
 		return "it holds no uplink, and its instances need no mode to be forwarded to"
 	case len(profiles) == 0:
 		return "no profile has its first NIC on it, and a mode sets the network of profiles"
@@ -48,7 +48,7 @@ func (s *survey) whyNotAdopt(link facts.Link, profiles []spec.Ref) string {
 		return "a host has one mode, and that takes " + s.bridge.name
 	}
 	for _, id := range s.host.Firewall.Rules.IDs() {
-		if id.Name == rules.Filter && s.inspects(link.Name, id.Family) && s.host.Firewall.Rules.DropsTheRest(id, "FORWARD") {
+		if id.Name == rules.Filter && s.host.Inspects(link.Name, id.Family) && s.host.Firewall.Rules.DropsTheRest(id, "FORWARD") {
 			return fmt.Sprintf("%s judges its frames and drops by default, and mode=bridge would accept them all; set it by hand, with a firewall-allowlist", id.Command())
 		}
 	}
@@ -66,20 +66,4 @@ func (s *survey) profilesOn(bridge string) (refs []spec.Ref) {
 
 func (s *survey) hasInstances(bridge string) bool {
 	return slices.ContainsFunc(s.host.Ports(bridge), s.host.LXD.HasPort)
-}
-
-// uplinkOf is a port of a bridge that is no instance's.
-func (s *survey) uplinkOf(bridge string) string {
-	for _, port := range s.host.Ports(bridge) {
-		if !s.host.LXD.HasPort(port) {
-			return port
-		}
-	}
-	return ""
-}
-
-// inspects reports whether a link is a bridge that shows its frames to the firewalls.
-func (s *survey) inspects(name string, family rules.Family) bool {
-	link, _ := s.host.Link(name)
-	return link.Kind == facts.Bridge && (s.host.BridgeNetfilter || s.host.Switches[facts.FilterSwitches(name)[slices.Index(rules.Families, family)]])
 }

@@ -29,7 +29,7 @@ const (
 )
 
 // clientPorts stand for any. Filters that look at them tell privileged ports from the rest.
-var clientPorts = []uint16{49152, 1021}
+var clientPorts = []uint16{trace.AnyClientPort, 1021}
 
 // inquiry asks the firewalls who gets through one entrance, so that a restriction counts wherever it is enforced.
 type inquiry struct {
@@ -195,7 +195,7 @@ func (q inquiry) judge(firewall *trace.Firewall, client netip.Addr, links []stri
 			}
 			dialled := netip.AddrPortFrom(q.dialled, port)
 			v, err = q.follow(firewall, trace.Connection{
-				Protocol: q.listen.Protocol, Client: netip.AddrPortFrom(client, clientPort), Dialled: dialled, Server: dialled, From: q.side(link, q.uplinkOf(link)),
+				Protocol: q.listen.Protocol, Client: netip.AddrPortFrom(client, clientPort), Dialled: dialled, Server: dialled, From: q.side(link, q.host.UplinkOf(link)),
 			})
 			if err == nil && !v.admitted && i > 0 {
 				err = errors.New("a filter tells its clients apart by their port, and a forward can't")
@@ -244,10 +244,6 @@ func (q inquiry) follow(firewall *trace.Firewall, c trace.Connection) (v verdict
 	return v, nil
 }
 
-// side has the port only where the bridge shows its frames to the firewalls.
 func (q inquiry) side(link, port string) trace.Side {
-	if !q.inspects(link, rules.FamilyOf(q.dialled)) {
-		port = ""
-	}
-	return trace.Side{Link: link, Port: port}
+	return q.host.Side(link, port, rules.FamilyOf(q.dialled))
 }
