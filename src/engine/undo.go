@@ -74,6 +74,7 @@ func (e *Engine) undo(ctx context.Context, why state.Undone, asks asksLXD) error
 		// The next boot is built from these files, so their undo stays until it works.
 		journal.Undo = slices.DeleteFunc(journal.Undo, func(step plan.Step) bool { _, is := step.(plan.WriteFile); return !is })
 		if e.undoPass(ctx, journal.Undo) != nil {
+			why.Unfinished = true
 			return errors.Join(err, e.record(why), e.Store.Postpone(*journal))
 		}
 	}

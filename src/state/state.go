@@ -24,6 +24,8 @@ type State struct {
 	Undone   *Undone      `json:"undone,omitempty"`
 	Charm    Charm        `json:"charm,omitzero"`
 	Memory   Memory       `json:"memory,omitzero"`
+	// Rollbacks counts the changes that were undone.
+	Rollbacks uint64 `json:"rollbacks,omitempty"`
 	// Sweep belongs to a request, and is not stored: it also asks for unused networks of ours to be removed.
 	Sweep bool `json:"-"`
 }
@@ -35,6 +37,17 @@ type Undone struct {
 	At     time.Time   `json:"at"`
 	// Hold keeps the charm from trying the same config again unasked.
 	Hold bool `json:"hold,omitempty"`
+	// Unfinished means that some of the undo failed, and will be tried again.
+	Unfinished bool `json:"unfinished,omitempty"`
+}
+
+// WithUndone records a rollback. Further attempts at an unfinished one are not counted.
+func (s State) WithUndone(undone Undone) State {
+	if s.Undone == nil || !s.Undone.Unfinished {
+		s.Rollbacks++
+	}
+	s.Undone = &undone
+	return s
 }
 
 // Memory is what one plan leaves for the next.

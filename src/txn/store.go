@@ -33,8 +33,8 @@ func (s Store) notePath() string { return s.LockPath + ".undone" }
 
 // NoteUndone records that a change was rolled back.
 func (s Store) NoteUndone(undone state.Undone) error {
-	current, err := s.load()
-	if current.Undone = &undone; err != nil || s.Save(current) == nil {
+	current, err := s.Load()
+	if err != nil || s.Save(current.WithUndone(undone)) == nil {
 		return err
 	}
 	data, err := json.Marshal(undone)
@@ -49,7 +49,7 @@ func (s Store) Load() (state.State, error) {
 	loaded, err := s.load()
 	var undone state.Undone
 	if note, readErr := os.ReadFile(s.notePath()); readErr == nil && json.Unmarshal(note, &undone) == nil {
-		loaded.Undone = &undone
+		loaded = loaded.WithUndone(undone)
 	}
 	return loaded, err
 }
