@@ -129,3 +129,9 @@ options:
       What to do when something else changes a rule, link, file or LXD key of
       ours: "repair" or "report". Both restore at boot, follow instances, and
       keep the allowlist in force.
+  metrics-port:
+    type: int
+    default: 0
+    description: |
+      The port on 127.0.0.1 at which Prometheus metrics are served. 0 serves
+      none, unless the cos-agent relation exists, which then uses 19070.

@@ -33,6 +33,7 @@ const (
 	ExposeMethod      Name = "expose-method"
 	FirewallAllowlist Name = "firewall-allowlist"
 	Drift             Name = "drift"
+	MetricsPort       Name = "metrics-port"
 )
 
 // Type is an option's type, as Juju names it.
@@ -175,6 +176,11 @@ var Options = []Option{
 		},
 		format: func(s Spec) string { return string(s.Drift) },
 	},
+	{
+		Name: MetricsPort, Type: Int, Default: "0",
+		parse:  func(s *Spec, text string) (err *Error) { s.MetricsPort, err = parsePortOrNone(text, "metrics"); return },
+		format: func(s Spec) string { return strconv.Itoa(int(s.MetricsPort)) },
+	},
 }
 
 func known(name Name) bool {
@@ -219,13 +225,18 @@ func parseBool(text string) (bool, *Error) {
 	return false, &Error{Entry: text, Cause: "not a boolean", Fix: "write true or false"}
 }
 
-func parseSSHPort(text string) (uint16, *Error) {
+func parsePortOrNone(text, service string) (uint16, *Error) {
 	port, err := strconv.ParseUint(text, 10, 16)
 	if err != nil {
-		return 0, &Error{Entry: text, Cause: "not a port", Fix: "write a number from 1 to 65535, or 0 for no SSH"}
+		return 0, &Error{Entry: text, Cause: "not a port", Fix: "write a number from 1 to 65535, or 0 for no " + service}
 	}
+	return uint16(port), nil
+}
+
+func parseSSHPort(text string) (uint16, *Error) {
+	port, err := parsePortOrNone(text, "SSH")
 	if port == ControllerAPIPort {
 		return 0, &Error{Entry: text, Cause: "the controller's API has that port", Fix: "choose another, such as 2222"}
 	}
-	return uint16(port), nil
+	return port, err
 }

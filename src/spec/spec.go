@@ -31,6 +31,7 @@ type Spec struct {
 	FanUnderlay     Underlay
 	FanOverlay      netip.Prefix
 	Drift           DriftPolicy
+	MetricsPort     uint16 // 0 serves none
 
 	ExposeController  bool
 	ControllerSSHPort uint16 // 0 forwards no SSH

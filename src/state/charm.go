@@ -24,6 +24,8 @@ type Charm struct {
 	Inherited string `json:"inherited,omitempty"`
 	// FoundService means that the service was installed before the charm came.
 	FoundService bool `json:"found-service,omitempty"`
+	// Scraped names the units that are related to a collector of metrics.
+	Scraped []string `json:"scraped,omitempty"`
 }
 
 // Unit is a unit of the charm on this machine.
