@@ -124,7 +124,7 @@ func (a *Application) Refresh(ctx context.Context, charmPath string) error {
 			return fmt.Errorf("a refresh can't change whether %s is a subordinate", a.name)
 		}
 		for _, r := range a.model.relations {
-			if r.app == a && charm.Endpoints[r.endpoint] != a.charm.Endpoints[r.endpoint] {
+			if r.app == a && !r.removed && charm.Endpoints[r.endpoint] != a.charm.Endpoints[r.endpoint] {
 				return fmt.Errorf("the refresh would break relation %s", r)
 			}
 		}

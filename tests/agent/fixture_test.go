@@ -51,7 +51,7 @@ func (*localHost) Listen(network, address string) (net.Listener, error) {
 
 const (
 	metadata = `{name: tiny, summary: s, description: d, subordinate: true,
-  requires: {juju-info: {interface: juju-info, scope: container}}, peers: {peers: tiny}}`
+  requires: {juju-info: {interface: juju-info, scope: container}}, peers: {peers: tiny}, provides: {watched: tiny_watch}}`
 	manifest = `bases: [{name: ubuntu, channel: "24.04", architectures: [amd64, arm64]}]`
 	config   = `options:
   word: {type: string, default: "off"}

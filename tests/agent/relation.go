@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"lxd-hostnet/tests/agent/charmfile"
 )
@@ -31,7 +32,7 @@ func (b *bag) write(changes map[string]string) {
 	}
 }
 
-// relation joins an application to itself or to a principal application.
+// relation joins an application to itself, to a principal application, or to another subordinate.
 type relation struct {
 	id        int
 	app       *Application
@@ -41,6 +42,10 @@ type relation struct {
 	bags map[string]*bag
 	// present holds the units that others can see.
 	present map[string]bool
+	// beside means that the other end is a subordinate of the same principals.
+	beside bool
+	// removed relations are left by each unit, and entered by none.
+	removed bool
 }
 
 func (r *relation) String() string { return fmt.Sprintf("%s:%d", r.endpoint, r.id) }
@@ -50,13 +55,22 @@ func (r *relation) isPeer() bool { return r.remoteApp == r.app.name }
 // involves reports whether the unit takes part in the relation.
 func (r *relation) involves(u *Unit) bool {
 	_, declared := u.charm.Endpoints[r.endpoint]
-	return r.app == u.app && declared && (r.isPeer() || u.principal.app == r.remoteApp)
+	return r.app == u.app && declared && !r.removed && (r.isPeer() || r.beside || u.principal.app == r.remoteApp)
 }
 
-// remotes lists the units that u can see: its peers, or only its own principal.
+// counterpart names the one unit that u sees in a relation of container scope.
+func (r *relation) counterpart(u *Unit) string {
+	_, number, _ := strings.Cut(u.principal.name, "/")
+	return r.remoteApp + "/" + number
+}
+
+// remotes lists the units that u can see: its peers, or only its counterpart.
 func (r *relation) remotes(u *Unit) []string {
-	if !r.isPeer() {
-		return []string{u.principal.name}
+	switch {
+	case r.removed:
+		return nil
+	case !r.isPeer():
+		return []string{r.counterpart(u)}
 	}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(r.present)), func(name string) bool { return name == u.name })
 }
@@ -83,11 +97,18 @@ type view struct {
 // unseen marks a unit that has joined and awaits its first changed hook.
 const unseen = -1
 
+func (a *Application) relationLocked(endpoint, remoteApp string) *relation {
+	for _, r := range a.model.relations {
+		if r.app == a && r.endpoint == endpoint && r.remoteApp == remoteApp && !r.removed {
+			return r
+		}
+	}
+	return nil
+}
+
 func (a *Application) relateLocked(endpoint, remoteApp string) {
 	m := a.model
-	if slices.ContainsFunc(m.relations, func(r *relation) bool {
-		return r.app == a && r.endpoint == endpoint && r.remoteApp == remoteApp
-	}) {
+	if a.relationLocked(endpoint, remoteApp) != nil {
 		return
 	}
 	m.relations = append(m.relations, &relation{
@@ -118,7 +139,7 @@ func (a *Application) relationData(endpoint, owner string) map[string]string {
 	a.model.mu.Lock()
 	defer a.model.mu.Unlock()
 	for _, r := range a.model.relations {
-		if r.app == a && r.endpoint == endpoint && r.bags[owner] != nil {
+		if r.app == a && r.endpoint == endpoint && r.bags[owner] != nil && !r.removed {
 			return r.bags[owner].merged(nil)
 		}
 	}

@@ -77,3 +77,19 @@ func TestLeadershipMovesBetweenHooksUntilPinned(t *testing.T) {
 	require.NoError(t, f.app.Elect(t.Context(), units[1]))
 	assert.Equal(t, 1, leaders())
 }
+
+func TestARelationWithAnotherSubordinateShowsOneUnitAndCanBeRemoved(t *testing.T) {
+	f := deploy(t, calm, "")
+	unit := f.addUnits(2)[1]
+	require.Error(t, f.app.Integrate(t.Context(), "peers", "collector"))
+	for range 2 {
+		assert.Equal(t, []string{"watched-relation-created", "watched-relation-joined", "watched-relation-changed"},
+			hooksDuring(unit, func() { require.NoError(t, f.app.Integrate(t.Context(), "watched", "collector")) }))
+		assert.NotContains(t, unit.RelationData("watched"), "a")
+		assert.Equal(t, "collector/1", f.output(unit, "r=$(relation-ids watched); relation-set -r $r a=b; relation-list -r $r"))
+		assert.Equal(t, "b", unit.RelationData("watched")["a"])
+		assert.Equal(t, []string{"watched-relation-departed", "watched-relation-broken"},
+			hooksDuring(unit, func() { require.NoError(t, f.app.RemoveRelation(t.Context(), "watched", "collector")) }))
+		assert.Empty(t, f.output(unit, "relation-ids watched"))
+	}
+}

@@ -140,7 +140,9 @@ func (u *Unit) relationChangesLocked() (due []hook) {
 				due = append(due, departure(r, remote, remote))
 			}
 		}
-		if view.seenApp != r.bags[r.remoteApp].revision {
+		if r.removed && len(view.seen) == 0 {
+			due = append(due, relationHook(r, broken, ""))
+		} else if !r.removed && view.seenApp != r.bags[r.remoteApp].revision {
 			due = append(due, relationHook(r, changed, ""))
 		}
 	}
@@ -225,7 +227,7 @@ func (u *Unit) beginRelationLocked(h hook) (record func()) {
 			r.enter(u.name, u.address)
 		}
 		if !r.isPeer() {
-			r.enter(u.principal.name, u.address)
+			r.enter(r.counterpart(u), u.address)
 		}
 	case joined:
 		u.views[r].seen[h.remoteUnit] = unseen

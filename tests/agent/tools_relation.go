@@ -103,7 +103,7 @@ func relationGet(c *call) (any, error) {
 
 func (c *call) mayRead(r *relation, owner string) bool {
 	u := c.unit
-	return r.isPeer() || owner == u.name || owner == u.principal.name || owner == r.remoteApp || owner == u.app.name && c.leads()
+	return r.isPeer() || owner == u.name || owner == r.counterpart(u) || owner == r.remoteApp || owner == u.app.name && c.leads()
 }
 
 func relationSet(c *call) (any, error) {

@@ -140,7 +140,7 @@ func goalState(c *call) (any, error) {
 	relations := object{}
 	for _, r := range c.unit.model.relations {
 		if r.involves(c.unit) && !r.isPeer() {
-			relations[r.endpoint] = object{r.remoteApp: goal("joined"), c.unit.principal.name: goal("active")}
+			relations[r.endpoint] = object{r.remoteApp: goal("joined"), r.counterpart(c.unit): goal("active")}
 		}
 	}
 	return object{"units": units, "relations": relations}, nil
