@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/metrics"
 	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/plan"
 )
@@ -19,14 +20,17 @@ const (
 	// gets its address a moment after it starts, and nothing need announce it.
 	firstInterval = 150 * time.Millisecond
 	idleInterval  = 10 * time.Second
+	// quietInterval is reached once events have stopped, when a collection delays nothing.
+	quietInterval = time.Second
 	// pollInterval is for the state file.
 	pollInterval = time.Second
 )
 
 type daemon struct {
-	engine *engine.Engine
-	log    *slog.Logger
-	wake   news.Bell
+	engine  *engine.Engine
+	log     *slog.Logger
+	wake    news.Bell
+	metrics metrics.Endpoint
 	// said holds what the last reconcile logged, so that a lasting condition is logged once.
 	said map[string]bool
 }
@@ -35,6 +39,7 @@ type daemon struct {
 func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	d := &daemon{engine: e, log: log, wake: news.NewBell()}
 	e.Progress = func(step plan.Step, undoing bool) { log.Info(step.String(), "undo", undoing) }
+	defer d.metrics.Close()
 
 	// Watchers hold nothing that must be put away, so a stop does not wait for them.
 	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchLeases, engine.WatchNeighbours, engine.WatchRoutes, d.watchLXD, d.watchState} {
@@ -47,8 +52,8 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	for interval := firstInterval; ctx.Err() == nil; {
 		started := time.Now()
 		d.reconcile(ctx)
-		if interval > time.Second {
-			debug.FreeOSMemory() // the host is calm, and the runtime would keep a look's garbage for minutes
+		if interval >= quietInterval {
+			debug.FreeOSMemory() // nearly all that a reconcile allocates is garbage until the next
 		}
 		news.Sleep(ctx, pace.after(started, time.Now()))
 		select {
@@ -65,17 +70,19 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 }
 
 func (d *daemon) reconcile(ctx context.Context) {
+	started := time.Now()
 	outcome, err := d.engine.Reconcile(ctx)
 	if ctx.Err() != nil {
 		return
 	}
+	unserved := d.metrics.Record(outcome, err, started, time.Now())
 	saying := map[string]bool{}
 	say := func(level slog.Level, text string) {
 		if saying[text] = true; !d.said[text] {
 			d.log.Log(ctx, level, text)
 		}
 	}
-	for _, failure := range append(outcome.Failures, err) {
+	for _, failure := range append(outcome.Failures, err, unserved) {
 		if failure != nil {
 			say(slog.LevelError, failure.Error())
 		}

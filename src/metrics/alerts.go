@@ -1,0 +1,47 @@
+package metrics
+
+import "strings"
+
+// alert is a rule. A selector that ends in {} or ,} gets the matchers of an application's series there.
+type alert struct{ name, expression, lasting, severity, summary, advice string }
+
+var alerts = []alert{
+	{
+		"HostnetDown", "up{} == 0", "5m", "critical", "hostnet's daemon does not answer",
+		"Nothing follows instances or repairs rules. See `journalctl -u hostnet`.",
+	},
+	{
+		"HostnetStalled", "time() - hostnet_reconcile_success_timestamp_seconds{} > 300", "5m", "critical", "hostnet's daemon keeps failing",
+		"The other metrics are stale. See `journalctl -u hostnet`.",
+	},
+	{
+		"HostnetBlocked", `hostnet_health{health="blocked",} == 1`, "5m", "critical", "Part of hostnet's config can't be carried out",
+		"`hostnet status` names the cause and the fix.",
+	},
+	{
+		"HostnetWaitingForLXD", `hostnet_health{health="waiting",} == 1`, "15m", "warning", "LXD does not answer hostnet",
+		"The rules stay as they were, and follow no instance.",
+	},
+	{
+		"HostnetDrift", "hostnet_drift_changes{} > 0", "15m", "warning", "The host differs from hostnet's config",
+		"`hostnet status` lists the differences, and `hostnet apply` mends them.",
+	},
+	{
+		"HostnetKeepsRepairing", "increase(hostnet_drift_repairs_total{}[15m]) > 5", "15m", "warning", "Something keeps undoing hostnet's work",
+		"`journalctl -u hostnet` shows what is repaired. Stop the program that changes it.",
+	},
+	{
+		"HostnetRolledBack", "increase(hostnet_rollbacks_total{}[30m]) > 0", "0m", "warning", "hostnet rolled a change back",
+		"`hostnet status` gives the reason.",
+	},
+	{
+		"HostnetForwardDown", "hostnet_forward_up{} == 0", "15m", "warning", "The forward {{ $labels.listen }} to {{ $labels.target }} is not in force",
+		"Its instance is stopped or has no address, or it was withdrawn. See `hostnet status`.",
+	},
+}
+
+// selecting fills the end of each selector with matchers.
+func (a alert) selecting(matchers labels) string {
+	rest := strings.TrimPrefix(string(matchers), "{")
+	return strings.NewReplacer("{}", "{"+rest, ",}", ","+rest).Replace(a.expression)
+}
