@@ -11,6 +11,11 @@ requires:
   juju-info:
     interface: juju-info
     scope: container
+provides:
+  cos-agent:
+    interface: cos_agent
+    limit: 1
+    optional: true
 peers:
   peers:
     interface: lxd_hostnet_peers

@@ -20,6 +20,8 @@ type charm struct {
 	unit   state.Unit
 	steps  []string
 	peers  *peers // nil until it is read
+	// collectors is the cos-agent relations, once the unit has joined.
+	collectors []juju.Relation
 }
 
 // Dispatch runs one hook or action. It fails only when Juju's own tools do:
@@ -73,7 +75,12 @@ func (c *charm) config(ctx context.Context) (spec.Values, error) {
 
 // join records the unit, and returns the one that acts on this machine.
 func (c *charm) join(ctx context.Context) (acting state.Unit, err error) {
-	joined, err := c.engine.Amend(ctx, func(s state.State) state.State { return s.Join(c.unit, engine.Installed()) })
+	if c.collectors, err = c.readCollectors(ctx); err != nil {
+		return acting, err
+	}
+	joined, err := c.engine.Amend(ctx, func(s state.State) state.State {
+		return s.Join(c.unit, engine.Installed()).WithScraped(c.unit, len(c.collectors) > 0)
+	})
 	if err != nil {
 		return acting, err
 	}

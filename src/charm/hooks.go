@@ -29,6 +29,8 @@ func (c *charm) runHook(ctx context.Context) error {
 			return err
 		}
 		return nil // the status says what went wrong
+	case "cos-agent-relation-created", "cos-agent-relation-joined", "cos-agent-relation-broken":
+		return c.followCollectors(ctx)
 	case "remove":
 		c.remove(ctx)
 	}
@@ -70,6 +72,9 @@ func (c *charm) reconcile(ctx context.Context, insistence state.Insistence) (rep
 	}
 	acting, err := c.join(ctx)
 	if err == nil && acting != c.unit {
+		if err := c.offerMetrics(ctx); err != nil {
+			return report.Applied{}, err
+		}
 		if optionsErr != nil {
 			return report.Applied{}, errors.Join(optionsErr, c.abstain(ctx), c.block(ctx, optionsErr))
 		}
@@ -85,7 +90,7 @@ func (c *charm) reconcile(ctx context.Context, insistence state.Insistence) (rep
 	if err := c.offerSubnet(ctx, outcome, err); err != nil {
 		c.log(ctx, slog.LevelWarn, err.Error())
 	}
-	if err := c.publish(ctx); err != nil {
+	if err := errors.Join(c.publish(ctx), c.offerMetrics(ctx)); err != nil {
 		return report.Applied{}, err
 	}
 	return c.announce(ctx, outcome, err)
@@ -166,13 +171,13 @@ func (c *charm) remove(ctx context.Context) {
 	if c.inContainer() {
 		return
 	}
-	var uninstall bool
+	var last, foundService bool
 	outcome, err := c.engine.Remove(ctx, func(s state.State) (state.State, error) {
-		uninstall = s.Charm.IsLast(c.unit) && !s.Charm.FoundService
+		last, foundService = s.Charm.IsLast(c.unit), s.Charm.FoundService
 		return state.Leave(c.unit)(s)
 	})
-	if err == nil && uninstall && !outcome.State.NeedsService() {
-		err = engine.Uninstall(ctx)
+	if err == nil && last {
+		_, err = engine.Vacate(ctx, foundService || outcome.State.NeedsService())
 	}
 	if remains := outcome.Remains(); err == nil && remains != "" {
 		c.log(ctx, slog.LevelWarn, remains)

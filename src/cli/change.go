@@ -165,27 +165,36 @@ func (a *app) resetCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "reset",
 		Short:   "Remove all that is ours",
-		Long:    "Remove all that is ours: rules, sets, keys in LXD, connections, the services and\ntheir binary, and the stored state. Your config file stays. So does a network that\ninstances still use, with its allowlist, until they are moved.",
+		Long:    "Remove all that is ours: rules, sets, keys in LXD, connections, the services and\ntheir binary, and the stored state. Your config file stays. So does a network that\ninstances still use, with its allowlist, until they are moved. Where the\npackage is installed, the services stay, idle, until it is removed.",
 		Example: "  sudo hostnet reset",
 		Args:    cobra.NoArgs,
 	}
 	force := addForce(command)
 	command.RunE = asRoot(func(ctx context.Context, _ []string) error {
-		a.showProgress()
-		outcome, err := a.engine.Remove(ctx, state.ByHand(state.Reset, *force))
+		remains, err := a.reset(ctx, *force)
 		if err != nil {
 			return err
 		}
-		if _, err := connect.Close(ctx, func(connect.Connection) bool { return true }); err != nil {
-			return err
-		}
-		if remains := outcome.Remains(); remains != "" {
+		if remains != "" {
 			return a.print(message{remains})
 		}
-		if err := engine.Uninstall(ctx); err != nil {
+		if packaged, err := engine.Vacate(ctx, false); err != nil {
 			return err
+		} else if packaged {
+			return a.print(message{"Only the package and its idle services are left. `apt purge lxd-hostnet` removes them."})
 		}
 		return a.print(message{"Nothing of hostnet's is left on this machine."})
 	})
 	return command
+}
+
+// reset removes all but the services, and says what had to stay.
+func (a *app) reset(ctx context.Context, force bool) (remains string, err error) {
+	a.showProgress()
+	outcome, err := a.engine.Remove(ctx, state.ByHand(state.Reset, force))
+	if err != nil {
+		return "", err
+	}
+	_, err = connect.Close(ctx, func(connect.Connection) bool { return true })
+	return outcome.Remains(), err
 }

@@ -104,7 +104,7 @@ Exit codes: 0 done, 1 failed, 2 bad input or refusal, 3 changes pending, finding
 		a.moveCommand(), a.netplanCommand(), a.daemonCommand())
 	group("To find out why, on any LXD host", a.doctorCommand(), a.explainCommand(), a.graphCommand(), a.importCommand())
 	group("On a client", a.connectCommand(), a.disconnectCommand())
-	root.AddCommand(a.versionCommand(), a.bootCommand(), a.guardCommand(), a.followCommand(), a.dispatchCommand())
+	root.AddCommand(a.versionCommand(), a.bootCommand(), a.guardCommand(), a.followCommand(), a.dispatchCommand(), a.packageCommand())
 	return root
 }
 

@@ -22,10 +22,11 @@ After=hostnet-filter.service network.target
 StartLimitIntervalSec=0
 
 [Service]
+Type=exec
 ExecStart=` + string(installedBinary) + ` daemon
 Restart=always
 RestartSec=1
-
+` + sandbox + `
 [Install]
 WantedBy=multi-user.target
 `}
@@ -39,7 +40,7 @@ Before=lxd.service lxd-containers.service snap.lxd.daemon.service snap.lxd.activ
 Type=oneshot
 RemainAfterExit=yes
 ExecStart=` + string(installedBinary) + ` boot
-
+` + sandbox + `
 [Install]
 WantedBy=multi-user.target
 `}
@@ -57,7 +58,7 @@ Type=oneshot
 RemainAfterExit=yes
 TimeoutStartSec=60
 ExecStart=` + string(installedBinary) + ` boot --before-network
-
+` + sandbox + `
 [Install]
 WantedBy=multi-user.target
 `}
@@ -74,6 +75,10 @@ func observeUnits() (observed facts.Units) {
 		if observed.Text += unit.Text; !unit.Intact() {
 			observed.Damaged = append(observed.Damaged, unit.Name)
 		}
+	}
+	// During an upgrade the old daemon must not take the new units for damage.
+	if len(observed.Damaged) > 0 && installedBinary.IsAnother() {
+		return facts.Units{}
 	}
 	return observed
 }
@@ -121,6 +126,17 @@ func Install(ctx context.Context) error {
 		return err
 	}
 	return daemonUnit.Start(ctx, newBinary || newUnits)
+}
+
+// Vacate is for a front end that is done with the services. They pass to the package, if that is installed. Otherwise they go, unless needed.
+func Vacate(ctx context.Context, needed bool) (packaged bool, err error) {
+	switch {
+	case debianPackage.Installed(ctx):
+		return true, debianPackage.Configure(ctx)
+	case needed:
+		return false, nil
+	}
+	return false, Uninstall(ctx)
 }
 
 // Uninstall takes back Install.

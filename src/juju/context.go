@@ -37,6 +37,7 @@ type Context struct {
 	Principal string
 	// MachineID is "3" on a machine and "3/lxd/0" in a container.
 	MachineID string
+	ModelName string
 	ModelUUID string
 	// CharmDir is rewritten by a refresh and deleted on removal.
 	CharmDir string
@@ -73,6 +74,7 @@ func FromEnvironment(getenv func(string) string) (*Context, error) {
 		Unit:          unit,
 		Principal:     getenv("JUJU_PRINCIPAL_UNIT"),
 		MachineID:     getenv("JUJU_MACHINE_ID"),
+		ModelName:     getenv("JUJU_MODEL_NAME"),
 		ModelUUID:     getenv("JUJU_MODEL_UUID"),
 		CharmDir:      getenv("JUJU_CHARM_DIR"),
 		APIAddresses:  strings.Fields(getenv("JUJU_API_ADDRESSES")),

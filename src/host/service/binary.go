@@ -26,9 +26,19 @@ func (b Binary) Install() (changed bool, err error) {
 
 // IsThis reports whether the copy is of the running program.
 func (b Binary) IsThis() bool {
+	running, _ := os.Stat("/proc/self/exe")
+	if stored, err := os.Stat(string(b)); err == nil && os.SameFile(running, stored) {
+		return true // the daemon is spared reading both
+	}
 	self, selfErr := os.ReadFile("/proc/self/exe")
 	copied, copyErr := os.ReadFile(string(b))
 	return selfErr == nil && copyErr == nil && bytes.Equal(self, copied)
+}
+
+// IsAnother reports whether the copy exists, and is of another program.
+func (b Binary) IsAnother() bool {
+	_, err := os.Stat(string(b))
+	return err == nil && !b.IsThis()
 }
 
 // Remove deletes the copy, and its folder if that is then empty.

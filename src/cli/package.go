@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"lxd-hostnet/src/engine"
+)
+
+func (a *app) packageCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "package configure|remove", Short: "Do what the Debian package's scripts ask for", Hidden: true,
+		ValidArgs: []string{"configure", "remove"}, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
+		RunE: asRoot(func(ctx context.Context, args []string) error {
+			run := a.engine.ConfigurePackage
+			if args[0] == "remove" {
+				run = a.removePackage
+			}
+			left, err := run(ctx)
+			if err != nil || left == "" {
+				return err
+			}
+			return a.print(message{"hostnet's services are left as they are: " + left + "."})
+		}),
+	}
+}
+
+func (a *app) removePackage(ctx context.Context) (left string, err error) {
+	if left, err = a.engine.PreparePackageRemoval(ctx); err != nil || left != "" {
+		return left, err
+	}
+	if remains, err := a.reset(ctx, false); err != nil {
+		return "", err
+	} else if remains != "" {
+		return "", errors.New(remains) // an instance was made meanwhile
+	}
+	return "", engine.Uninstall(ctx)
+}
