@@ -5,6 +5,7 @@ PACKAGES     ?= ./...
 TEST_FLAGS   ?=
 TEST_TIMEOUT ?= 40m
 BENCH        ?= .
+ARCH         ?=
 
 LINTER_VERSION := v2.15.0
 
@@ -18,7 +19,7 @@ GO      := .cache/go/bin/go
 BUILD   := CGO_ENABLED=0 $(GO) build -trimpath
 AS_ROOT := scripts/as-root
 
-.PHONY: build lab test test-faults test-chaos bench demo charm lint clean toolchain lab-tools
+.PHONY: build lab test test-faults test-chaos bench demo charm dist lint clean toolchain lab-tools
 
 build: toolchain
 	$(BUILD) -ldflags '-s -w -X lxd-hostnet/src/version.Version=$(VERSION)' -o bin/hostnet ./src/cmd/hostnet
@@ -26,6 +27,7 @@ build: toolchain
 lab: build lab-tools
 
 test: lab-tools
+	@scripts/setup promtool
 	$(AS_ROOT) scripts/heartbeat $(GO) test -count=1 -timeout $(TEST_TIMEOUT) $(TEST_FLAGS) $(PACKAGES)
 
 test-faults: lab-tools
@@ -43,6 +45,9 @@ demo: lab charm
 charm: toolchain
 	@mkdir -p dist
 	$(GO) run ./tools/packcharm -version $(VERSION) -o dist/lxd-hostnet.charm
+
+dist: toolchain
+	$(GO) run ./tools/dist -version $(VERSION) -arch '$(ARCH)' -o dist
 
 lint: toolchain
 	@bin/golangci-lint version 2>/dev/null | grep -qF ' $(LINTER_VERSION:v%=%) ' || { \

@@ -2,11 +2,16 @@
 # actions.yaml. tools/packcharm also reads the platforms from here.
 type: charm
 
+# Juju has no armhf, and may refuse a charm that names it.
 platforms:
   ubuntu@22.04:amd64:
   ubuntu@22.04:arm64:
+  ubuntu@22.04:ppc64el:
+  ubuntu@22.04:s390x:
   ubuntu@24.04:amd64:
   ubuntu@24.04:arm64:
+  ubuntu@24.04:ppc64el:
+  ubuntu@24.04:s390x:
 
 parts:
   hostnet:

@@ -36,15 +36,16 @@ func runEntryPoint(t *testing.T, script, dispatchPath, machine string, binaries 
 }
 
 func TestDispatchRunsTheBinaryForTheMachine(t *testing.T) {
-	both := []string{"hostnet-amd64", "hostnet-arm64"}
-	assert.Equal(t, "hooks/start: hostnet-amd64 dispatch", runEntryPoint(t, "dispatch", "hooks/start", "x86_64", both...))
-	assert.Equal(t, "hooks/start: hostnet-arm64 dispatch", runEntryPoint(t, "dispatch", "hooks/start", "aarch64", both...))
+	all := []string{"hostnet-amd64", "hostnet-arm64", "hostnet-ppc64el", "hostnet-s390x"}
+	for i, machine := range []string{"x86_64", "aarch64", "ppc64le", "s390x"} {
+		assert.Equal(t, "hooks/start: "+all[i]+" dispatch", runEntryPoint(t, "dispatch", "hooks/start", machine, all...))
+	}
 	assert.Equal(t, "hooks/start: hostnet dispatch", runEntryPoint(t, "dispatch", "hooks/start", "aarch64", "hostnet"))
 }
 
 func TestDispatchWithoutABinaryExplainsAndSucceeds(t *testing.T) {
-	assert.Equal(t, "hooks/start: status-set blocked -- this charm has no binary for s390x",
-		runEntryPoint(t, "dispatch", "hooks/start", "s390x", "hostnet-amd64", "hostnet"))
+	assert.Equal(t, "hooks/start: status-set blocked -- this charm has no binary for riscv64",
+		runEntryPoint(t, "dispatch", "hooks/start", "riscv64", "hostnet-amd64", "hostnet"))
 	assert.Equal(t, "actions/plan: action-fail -- this charm has no binary for aarch64",
 		runEntryPoint(t, "dispatch", "actions/plan", "aarch64", "hostnet-amd64"))
 }

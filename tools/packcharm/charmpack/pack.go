@@ -10,7 +10,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
+
+	"lxd-hostnet/tools/binary"
 )
 
 // Options says what to pack.
@@ -21,19 +22,21 @@ type Options struct {
 	Version string
 	// Output is the file to write. Its folder is created.
 	Output string
-	// Architectures are GOARCH names; empty means all in charmcraft.yaml.
+	// Architectures are Juju's names; empty means all in charmcraft.yaml.
 	Architectures []string
+	// Built holds the binaries that need not be built again, by architecture.
+	Built map[string][]byte
 }
 
-// The version goes into -ldflags, which splits on spaces and quotes.
-var versionPattern = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z.+_~-]*$`)
+// Architectures lists those that the charm runs on.
+func Architectures(root string) ([]string, error) {
+	bases, err := readBases(root, nil)
+	return bases.architectures(), err
+}
 
 // Pack builds the binaries and writes the charm. A failure leaves any earlier
 // output as it was.
 func Pack(ctx context.Context, options Options) error {
-	if !versionPattern.MatchString(options.Version) {
-		return fmt.Errorf("version %q: use letters, digits and .+_~- as in 1.2.0", options.Version)
-	}
 	if options.Output == "" {
 		return errors.New("no output file was named")
 	}
@@ -54,11 +57,13 @@ func Pack(ctx context.Context, options Options) error {
 		member{"manifest.yaml", plain, manifest},
 		member{"version", plain, []byte(options.Version + "\n")})
 	for _, arch := range bases.architectures() {
-		binary, err := build(ctx, root, arch, options.Version)
-		if err != nil {
-			return err
+		program := options.Built[arch]
+		if program == nil {
+			if program, err = binary.Build(ctx, root, arch, options.Version); err != nil {
+				return err
+			}
 		}
-		members = append(members, member{"bin/hostnet-" + arch, executable, binary})
+		members = append(members, member{"bin/hostnet-" + arch, executable, program})
 	}
 	return writeArchive(options.Output, members)
 }
