@@ -1,7 +1,6 @@
 package state_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"testing"
@@ -11,25 +10,8 @@ import (
 
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
+	"lxd-hostnet/tests/fixture"
 )
-
-// assertKept checks that got has all of want. It may have more, as the format grows.
-func assertKept(t *testing.T, path string, want, got any) {
-	switch want := want.(type) {
-	case map[string]any:
-		require.IsType(t, want, got, path)
-		for key := range want {
-			assertKept(t, path+"."+key, want[key], got.(map[string]any)[key])
-		}
-	case []any:
-		require.Len(t, got, len(want), path)
-		for i := range want {
-			assertKept(t, fmt.Sprint(path, ".", i), want[i], got.([]any)[i])
-		}
-	default:
-		assert.Equal(t, want, got, path)
-	}
-}
 
 // Hosts hold such files, so the fixture never changes.
 func TestStateOfVersion1OpensWithNothingLost(t *testing.T) {
@@ -42,11 +24,17 @@ func TestStateOfVersion1OpensWithNothingLost(t *testing.T) {
 
 	again, err := s.Encode()
 	require.NoError(t, err)
-	var want, got map[string]any
-	require.NoError(t, json.Unmarshal(stored, &want))
-	require.NoError(t, json.Unmarshal(again, &got))
-	delete(want, "version")
-	assertKept(t, "state", want, got)
+	fixture.AssertKept(t, stored, again)
+}
+
+func TestFullStateOfTheFirstReleaseOpensWithNothingLost(t *testing.T) {
+	stored := fixture.Read(t, "release-0.1.0.json")
+	s, err := state.Decode(stored)
+	require.NoError(t, err)
+	assert.Contains(t, string(s.Memory.Bridge.Files[0].Original.Data), "eno1: {dhcp4: true}")
+	again, err := s.Encode()
+	require.NoError(t, err)
+	fixture.AssertKept(t, stored, again)
 }
 
 func TestStateOfANewerVersionIsRefused(t *testing.T) {

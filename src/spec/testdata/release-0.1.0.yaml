@@ -1,0 +1,21 @@
+mode: "routed"
+bridge-nic: "eno1,auto"
+bridge-name: "br7"
+bridge-type: "ovs"
+fan-underlay: "198.51.100.0/24"
+fan-overlay: "241.0.0.0/8"
+routed-pool: "10.64.0.0/16"
+routed-tunnel: "vxlan"
+peers: "198.51.100.11=10.65.1.0/24"
+profile: "default,shop/web"
+expose-controller: true
+controller-ssh-port: 2200
+controller-address: "198.51.100.50@198.51.100.10"
+expose: "8080/tcp -> web:80; 5514/udp -> shop/logs:514 from 192.0.2.0/24"
+expose-method: "proxy"
+expose-address: "eno1"
+advertise-address: "192.0.2.10@198.51.100.10"
+firewall-allowlist: "203.0.113.0/24,2001:db8:113::/64"
+rollback-timeout: 90
+drift: "report"
+metrics-port: 9100
