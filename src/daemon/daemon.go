@@ -40,6 +40,7 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	d := &daemon{engine: e, log: log, wake: news.NewBell()}
 	e.Progress = func(step plan.Step, undoing bool) { log.Info(step.String(), "undo", undoing) }
 	defer d.metrics.Close()
+	debug.SetGCPercent(40) // a daemon that mostly sleeps can spare some time for a lower peak
 
 	// Watchers hold nothing that must be put away, so a stop does not wait for them.
 	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchLeases, engine.WatchNeighbours, engine.WatchRoutes, d.watchLXD, d.watchState} {
