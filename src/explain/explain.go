@@ -98,7 +98,7 @@ func (w *walk) start(q Question, from, to party, port uint16) {
 	w.From, w.To = from.String(), fmt.Sprintf("%s port %d/%s", to, port, q.Protocol)
 	for _, p := range []party{from, to} {
 		if ref := p.instance.Ref; !ref.IsZero() && !p.instance.Running {
-			w.stop(fmt.Sprintf("the instance %s is not running", ref), "lxc start "+lxcName(ref))
+			w.stop(fmt.Sprintf("the instance %s is not running", ref), ref.LXC("start %s"))
 			return
 		}
 	}
@@ -183,13 +183,6 @@ func (w *walk) doubtUnread(firewall facts.Firewall, whose string) {
 func (w *walk) divert(doubt string) {
 	w.astray = true
 	w.unsure(doubt, "")
-}
-
-func lxcName(ref spec.Ref) string {
-	if ref.Project == spec.DefaultProject {
-		return spec.ShellWord(ref.Name)
-	}
-	return spec.ShellWord(ref.Name) + " --project " + spec.ShellWord(ref.Project)
 }
 
 func (w *walk) hop(stage Stage, format string, args ...any) {

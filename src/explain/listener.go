@@ -100,7 +100,7 @@ func (w *walk) inside(instance facts.Instance, conn trace.Connection, hook trace
 		return inside.Listeners, true
 	}
 	verdict := firewall.Filter(conn)
-	verdict.Remedy = fmt.Sprintf("lxc exec %s -- %s", lxcName(instance.Ref), verdict.Remedy)
+	verdict.Remedy = instance.Ref.LXC("exec %s -- sh -c %s", verdict.Remedy)
 	return inside.Listeners, w.judge(verdict, instance.Ref.String())
 }
 

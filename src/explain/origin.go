@@ -20,7 +20,7 @@ func describe(way facts.Way) string {
 }
 
 func seeRoutes(instance facts.Instance) string {
-	return "see whether it has a lease and a gateway: lxc exec " + lxcName(instance.Ref) + " -- ip route"
+	return "see whether it has a lease and a gateway: " + instance.Ref.LXC("exec %s -- ip route")
 }
 
 func (w *walk) fromHost(source netip.Addr) {

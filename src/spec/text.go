@@ -68,3 +68,31 @@ func Join[T fmt.Stringer](items []T, separator string) string {
 	}
 	return strings.Join(texts, separator)
 }
+
+// Shell spells a command. Each argument takes a %s, and stays one word, whatever is in it.
+func Shell(format string, args ...any) string {
+	words := make([]any, len(args))
+	for i, arg := range args {
+		words[i] = ShellWord(fmt.Sprint(arg))
+	}
+	return fmt.Sprintf(format, words...)
+}
+
+// LXC spells an lxc command about an instance or a profile, whose name takes the place of the first %s.
+func (r Ref) LXC(format string, args ...any) string {
+	command := "lxc "
+	if r.Project != DefaultProject {
+		command += Shell("--project %s ", r.Project)
+	}
+	return command + Shell(format, append([]any{r.Name}, args...)...)
+}
+
+// Printable makes text safe for one line of a terminal, a comment or a label.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}

@@ -152,10 +152,11 @@ func (f *Firewall) Translate(hook Hook, c Connection) (t Translation) {
 // AnyClientPort stands for whichever a client picks.
 const AnyClientPort = 49152
 
-// Stranger stands for any machine beyond the gateway.
+// Stranger stands for any machine beyond the gateway. No packet is ever sent to it. It is
+// an ordinary global address, since many firewalls drop those kept for documentation.
 func Stranger(family rules.Family) netip.Addr {
 	if family == rules.IPv4 {
-		return netip.MustParseAddr("192.0.2.1")
+		return netip.MustParseAddr("11.22.33.44")
 	}
-	return netip.MustParseAddr("3fff::1")
+	return netip.MustParseAddr("2a00:1122:3344::1")
 }

@@ -15,7 +15,6 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
-	"lxd-hostnet/src/trace"
 )
 
 // Observe reads the host's links and addresses.
@@ -117,8 +116,8 @@ func toPrefix(network *net.IPNet) netip.Prefix {
 // defaultRoutes asks how the kernel would reach somewhere far away, in each family. No packet is sent.
 func defaultRoutes() []netlink.Route {
 	var found []netlink.Route
-	for _, family := range rules.Families {
-		if routes, err := netlink.RouteGet(trace.Stranger(family).AsSlice()); err == nil && len(routes) > 0 && toAddr(routes[0].Src).IsGlobalUnicast() {
+	for _, far := range []string{"192.0.2.1", "3fff::1"} { // kept for documentation, so only a default route leads there
+		if routes, err := netlink.RouteGet(net.ParseIP(far)); err == nil && len(routes) > 0 && toAddr(routes[0].Src).IsGlobalUnicast() {
 			found = append(found, routes[0])
 		}
 	}
