@@ -7,6 +7,9 @@ import (
 	"log/slog"
 	"strings"
 
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/juju"
 	"lxd-hostnet/src/report"
@@ -80,7 +83,7 @@ func (c *charm) reconcile(ctx context.Context, insistence state.Insistence) (rep
 		}
 		return report.Applied{}, errors.Join(standingBy(acting), c.abstain(ctx), c.standBy(ctx, acting, parsed))
 	}
-	var outcome engine.Outcome
+	var outcome plan.Outcome
 	if err == nil {
 		outcome, err = c.apply(ctx, options, insistence)
 	}
@@ -97,21 +100,21 @@ func (c *charm) reconcile(ctx context.Context, insistence state.Insistence) (rep
 }
 
 // apply stores the mesh and then applies the options, unless they are nil for being invalid.
-func (c *charm) apply(ctx context.Context, options *spec.Spec, insistence state.Insistence) (engine.Outcome, error) {
+func (c *charm) apply(ctx context.Context, options *spec.Spec, insistence state.Insistence) (plan.Outcome, error) {
 	current, err := c.storeMesh(ctx)
 	if err != nil || options == nil {
-		return engine.Outcome{}, err
+		return plan.Outcome{}, err
 	}
-	if engine.Service(ctx) != engine.ServiceRunning {
+	if engine.Service(ctx) != facts.ServiceRunning {
 		if err := engine.Install(ctx); err != nil {
-			return engine.Outcome{}, err
+			return plan.Outcome{}, err
 		}
 	}
 	return c.applyInTurn(ctx, current, *options, insistence)
 }
 
 // announce tells Juju how an apply ended.
-func (c *charm) announce(ctx context.Context, outcome engine.Outcome, failure error) (report.Applied, error) {
+func (c *charm) announce(ctx context.Context, outcome plan.Outcome, failure error) (report.Applied, error) {
 	if errors.Is(failure, errNoTurn) {
 		awaited := c.peers.awaited()
 		if err := c.setStatus(ctx, juju.Waiting, awaited.Error()); err != nil {
@@ -122,7 +125,7 @@ func (c *charm) announce(ctx context.Context, outcome engine.Outcome, failure er
 	if failure != nil {
 		return report.Applied{}, errors.Join(failure, c.block(ctx, failure))
 	}
-	applied := report.NewApplied(outcome, engine.ServiceRunning)
+	applied := report.NewApplied(outcome, facts.ServiceRunning)
 	for _, note := range applied.Notes {
 		c.log(ctx, slog.LevelInfo, note)
 	}

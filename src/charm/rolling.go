@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"lxd-hostnet/src/plan"
+
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/juju"
 	"lxd-hostnet/src/peer"
@@ -15,7 +17,7 @@ import (
 // errNoTurn ends an apply that would change links without the leader's grant.
 var errNoTurn = errors.New("this host's links must change first, and it has no turn for that yet")
 
-func denyTurn(engine.Outcome) error { return errNoTurn }
+func denyTurn(plan.Outcome) error { return errNoTurn }
 
 // waiting is errNoTurn, with what the unit waits for.
 type waiting string
@@ -24,10 +26,10 @@ func (w waiting) Error() string { return string(w) }
 func (waiting) Unwrap() error   { return errNoTurn }
 
 // applyInTurn applies Juju's config, changing links only under a grant, and notes in the unit's data how that went.
-func (c *charm) applyInTurn(ctx context.Context, current state.State, options spec.Spec, insistence state.Insistence) (engine.Outcome, error) {
+func (c *charm) applyInTurn(ctx context.Context, current state.State, options spec.Spec, insistence state.Insistence) (plan.Outcome, error) {
 	p, config := c.peers, peer.HashOf(options)
 	asked, retrying := false, insistence != state.Routine
-	c.engine.Permit = func(engine.Outcome) error {
+	c.engine.Permit = func(plan.Outcome) error {
 		asked = true
 		return c.takeTurn(config, retrying, current.Charm.Manages())
 	}
@@ -79,7 +81,7 @@ func (p *peers) awaited() waiting {
 }
 
 // offerSubnet puts in the unit's data the subnet of the config that is, or is about to be, in force.
-func (c *charm) offerSubnet(ctx context.Context, outcome engine.Outcome, failure error) error {
+func (c *charm) offerSubnet(ctx context.Context, outcome plan.Outcome, failure error) error {
 	if _, refused := errors.AsType[*engine.Refused](failure); failure != nil && !refused && !errors.Is(failure, errNoTurn) {
 		var err error
 		if outcome, err = c.engine.Preview(ctx, state.Keep); err != nil {

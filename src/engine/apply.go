@@ -18,18 +18,18 @@ import (
 const rounds = 5
 
 // Apply makes an edit. New config takes effect whole or not at all.
-func (e *Engine) Apply(ctx context.Context, edit state.Edit) (Outcome, error) {
-	return e.locked(ctx, always, func(unfinished error) (Outcome, error) { return e.apply(ctx, edit, e.Permit, unfinished) })
+func (e *Engine) Apply(ctx context.Context, edit state.Edit) (plan.Outcome, error) {
+	return e.locked(ctx, always, func(unfinished error) (plan.Outcome, error) { return e.apply(ctx, edit, e.Permit, unfinished) })
 }
 
-func (e *Engine) apply(ctx context.Context, edit state.Edit, permit func(Outcome) error, unfinished error) (Outcome, error) {
+func (e *Engine) apply(ctx context.Context, edit state.Edit, permit func(plan.Outcome) error, unfinished error) (plan.Outcome, error) {
 	o, err := e.Preview(ctx, edit)
 	switch {
 	case err != nil:
 	case len(o.Refusals) > 0:
 		err = &Refused{o.Refusals}
 	case !o.Reconfigures && !o.Plan.Relinks:
-		o.repairing = true
+		o.Repairing = true
 		err = errors.Join(e.repair(ctx, &o), unfinished)
 	case unfinished != nil:
 		err = unfinished
@@ -45,19 +45,19 @@ func (e *Engine) apply(ctx context.Context, edit state.Edit, permit func(Outcome
 }
 
 // Reconcile brings the host back to the committed config, as far as that takes no change to the uplink.
-func (e *Engine) Reconcile(ctx context.Context) (Outcome, error) {
+func (e *Engine) Reconcile(ctx context.Context) (plan.Outcome, error) {
 	return e.reconcile(ctx, state.State.NeedsLXD)
 }
 
 // Restore is Reconcile from LXD's last answer, without calling it. After a reboot, that loads the filter and no forward.
-func (e *Engine) Restore(ctx context.Context) (Outcome, error) { return e.reconcile(ctx, never) }
+func (e *Engine) Restore(ctx context.Context) (plan.Outcome, error) { return e.reconcile(ctx, never) }
 
-func (e *Engine) reconcile(ctx context.Context, asks asksLXD) (Outcome, error) {
-	return e.locked(ctx, asks, func(unfinished error) (o Outcome, err error) {
-		if o.committed, err = e.State(); err != nil {
+func (e *Engine) reconcile(ctx context.Context, asks asksLXD) (plan.Outcome, error) {
+	return e.locked(ctx, asks, func(unfinished error) (o plan.Outcome, err error) {
+		if o.Committed, err = e.State(); err != nil {
 			return o, err
 		}
-		o.State, o.repairing = o.committed, true
+		o.State, o.Repairing = o.Committed, true
 		if err = e.observe(ctx, &o, facts.Need{LXD: asks(o.State)}); err == nil {
 			err = e.repair(ctx, &o)
 		}
@@ -66,10 +66,10 @@ func (e *Engine) reconcile(ctx context.Context, asks asksLXD) (Outcome, error) {
 }
 
 // locked runs work under the lock, once any change whose process died has been finished or undone. Work hears if that failed.
-func (e *Engine) locked(ctx context.Context, asks asksLXD, work func(unfinished error) (Outcome, error)) (Outcome, error) {
+func (e *Engine) locked(ctx context.Context, asks asksLXD, work func(unfinished error) (plan.Outcome, error)) (plan.Outcome, error) {
 	unlock, err := e.Store.Lock(ctx)
 	if err != nil {
-		return Outcome{}, err
+		return plan.Outcome{}, err
 	}
 	defer unlock()
 	defer syscall.Umask(syscall.Umask(0o022)) // networkd is not root, and must be able to read what we write
@@ -84,8 +84,8 @@ type runner interface {
 }
 
 // repair undoes nothing when a step fails: what it had mended is closer to the config than what it found.
-func (e *Engine) repair(ctx context.Context, o *Outcome) error {
-	earlier := o.committed.Memory.Failures
+func (e *Engine) repair(ctx context.Context, o *plan.Outcome) error {
+	earlier := o.Committed.Memory.Failures
 	err := e.converge(ctx, o, repairer{e, o})
 	if o.State.Memory.Failures = nil; len(o.Failures) == 0 && (o.Facts.LXD == nil || len(o.Plan.Held) > 0) && !o.State.Config.Idle() {
 		o.State.Memory.Failures = earlier // they were not tried this time
@@ -100,7 +100,7 @@ func (e *Engine) repair(ctx context.Context, o *Outcome) error {
 
 type repairer struct {
 	*Engine
-	outcome *Outcome
+	outcome *plan.Outcome
 }
 
 func (repairer) skips(plan.Step) bool { return false }
@@ -118,9 +118,9 @@ func (r repairer) run(ctx context.Context, step plan.Step) error {
 }
 
 // converge runs the plan and reads the host back, until nothing is left to do.
-func (e *Engine) converge(ctx context.Context, o *Outcome, r runner) error {
+func (e *Engine) converge(ctx context.Context, o *plan.Outcome, r runner) error {
 	for range rounds {
-		steps := slices.DeleteFunc(slices.Clone(o.Plan.Steps), func(step plan.Step) bool { return r.skips(step) || includes(o.failed, step) })
+		steps := slices.DeleteFunc(slices.Clone(o.Plan.Steps), func(step plan.Step) bool { return r.skips(step) || includes(o.Failed, step) })
 		if len(steps) == 0 {
 			o.State.Memory = o.Plan.Memory
 			return nil
@@ -133,7 +133,7 @@ func (e *Engine) converge(ctx context.Context, o *Outcome, r runner) error {
 			case err == nil:
 				o.Done = append(o.Done, step)
 			case plan.Optional(step):
-				o.failed, o.Failures = append(o.failed, step), append(o.Failures, err)
+				o.Failed, o.Failures = append(o.Failed, step), append(o.Failures, err)
 			default:
 				return err
 			}
@@ -150,7 +150,7 @@ func (e *Engine) converge(ctx context.Context, o *Outcome, r runner) error {
 	return nil
 }
 
-func (e *Engine) readBack(ctx context.Context, o *Outcome) error {
+func (e *Engine) readBack(ctx context.Context, o *plan.Outcome) error {
 	before, silence := o.Plan, o.Facts.LXDError // an LXD that did not answer is not waited for a second time
 	o.State.Memory = before.Memory
 	if err := e.observe(ctx, o, facts.Need{LXD: o.Facts.LXD != nil, Silence: silence}); err != nil {

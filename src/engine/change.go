@@ -29,7 +29,7 @@ type Witnesses struct {
 // change is one journalled apply.
 type change struct {
 	*Engine
-	outcome *Outcome
+	outcome *plan.Outcome
 	journal txn.Journal
 	begun   bool
 	// baseline is the probes that answered before the present round.
@@ -40,7 +40,7 @@ type change struct {
 }
 
 // applyChange applies new config, or changes links, whole or not at all.
-func (e *Engine) applyChange(ctx context.Context, o *Outcome) error {
+func (e *Engine) applyChange(ctx context.Context, o *plan.Outcome) error {
 	c := &change{Engine: e, outcome: o, journal: txn.Journal{BootID: o.Facts.BootID, Config: o.State.Config}}
 	err := e.converge(ctx, o, c)
 	if err == nil && !c.begun {
@@ -58,8 +58,8 @@ func (e *Engine) applyChange(ctx context.Context, o *Outcome) error {
 	if err := errors.Join(e.Store.Tidy(), e.Store.Save(o.State)); err != nil {
 		return err
 	}
-	o.repairing, o.Changing = true, false
-	o.plan()
+	o.Repairing, o.Changing = true, false
+	o.Replan()
 	return e.repair(ctx, o) // what was deferred until the commit
 }
 

@@ -6,6 +6,8 @@ import (
 	"os/exec"
 	"time"
 
+	"lxd-hostnet/src/plan"
+
 	"lxd-hostnet/src/doctor"
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/firewall"
@@ -23,7 +25,7 @@ func (e *Engine) Doctor(ctx context.Context, file spec.Values) (doctor.Diagnosis
 	need := facts.Need{Setup: true, Mesh: true, Programs: true, Words: true}
 	service := Service(ctx)
 	o, err := e.Examine(ctx, need)
-	if err == nil && service == ServiceRunning && len(o.Plan.Steps) > 0 && o.Facts.LXD != nil {
+	if err == nil && service == facts.ServiceRunning && len(o.Plan.Steps) > 0 && o.Facts.LXD != nil {
 		news.Sleep(ctx, repairPatience)
 		o, err = e.Examine(ctx, need)
 	}
@@ -33,11 +35,11 @@ func (e *Engine) Doctor(ctx context.Context, file spec.Values) (doctor.Diagnosis
 	return doctor.Diagnose(doctor.Host{Facts: o.Facts, Checkup: checkUp(ctx, o, service), State: o.State, Plan: o.Plan, File: file, Changing: o.Changing}), nil
 }
 
-func checkUp(ctx context.Context, o Outcome, service ServiceState) facts.Checkup {
+func checkUp(ctx context.Context, o plan.Outcome, service facts.ServiceState) facts.Checkup {
 	checkup := facts.Checkup{
 		Conntrack: firewall.Capacity(), Fixed: link.Fixed(o.Facts.Setup.Layer3), Controllers: map[spec.Ref]facts.Inside{},
 		JujuDatabase: hasJujuDatabase(), SnapLXD: lxd.IsSnap(), Command: ownCommand(),
-		ServiceInstalled: service != ServiceMissing, ServiceRunning: service == ServiceRunning,
+		ServiceInstalled: service != facts.ServiceMissing, ServiceRunning: service == facts.ServiceRunning,
 	}
 	if o.Facts.LXD == nil {
 		return checkup

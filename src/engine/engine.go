@@ -29,38 +29,13 @@ type Engine struct {
 	Progress  func(step plan.Step, undoing bool)
 	Witnesses Witnesses
 	// Permit, if set, is asked before links are changed. Its error ends the apply, with nothing changed. A removal does not ask.
-	Permit func(Outcome) error
+	Permit func(plan.Outcome) error
 
 	lastProbe time.Time
 }
 
 // New returns the engine of this machine.
 func New() *Engine { return &Engine{Host: Machine{}, Store: txn.System} }
-
-// Outcome is where a request stands: as it would be after Preview, and as it is after Apply.
-type Outcome struct {
-	State state.State
-	Facts facts.Facts
-	// Plan is what remains to be done.
-	Plan plan.Plan
-	// Reconfigures is whether the config differs from the one committed before.
-	Reconfigures bool
-	Refusals     []plan.Problem
-	Cuts         []facts.Flow
-	Notes        []string
-	// Changing means that another process is in the middle of a change.
-	Changing bool
-	Done     []plan.Step
-	// Failures is the errors of optional steps.
-	Failures []error
-
-	committed state.State
-	repairing bool
-	failed    []plan.Step
-}
-
-// Before is the options that were committed when the request began.
-func (o Outcome) Before() spec.Spec { return o.committed.Config.Spec }
 
 // Refused is a change that was not started, because of its problems.
 type Refused struct{ Problems []plan.Problem }
@@ -90,7 +65,7 @@ func (e *Engine) State() (state.State, error) {
 
 // Amend changes the state alone, and returns the result.
 func (e *Engine) Amend(ctx context.Context, amend func(state.State) state.State) (state.State, error) {
-	o, err := e.locked(ctx, never, func(error) (o Outcome, err error) {
+	o, err := e.locked(ctx, never, func(error) (o plan.Outcome, err error) {
 		if o.State, err = e.State(); err != nil {
 			return o, err
 		}
@@ -107,7 +82,7 @@ func always(state.State) bool { return true }
 func never(state.State) bool  { return false }
 
 // Preview plans an edit and changes nothing. It takes no lock, so it answers during a change too.
-func (e *Engine) Preview(ctx context.Context, edit state.Edit) (Outcome, error) {
+func (e *Engine) Preview(ctx context.Context, edit state.Edit) (plan.Outcome, error) {
 	o, err := e.request(edit)
 	if err != nil {
 		return o, err
@@ -119,14 +94,14 @@ func (e *Engine) Preview(ctx context.Context, edit state.Edit) (Outcome, error) 
 		o.Notes = o.Plan.Notes
 	}
 	if o.Reconfigures {
-		before := plan.Build(o.committed, o.committed.Config, o.Facts)
+		before := plan.Build(o.Committed, o.Committed.Config, o.Facts)
 		o.Refusals, o.Cuts = o.Plan.Refusals(before), o.Plan.Cuts(before, o.Facts.Flows)
 	}
 	return o, nil
 }
 
 // Examine reads as much as is asked of any host, managed or not, and plans for its committed config. It sends no packet, and takes no lock.
-func (e *Engine) Examine(ctx context.Context, need facts.Need) (Outcome, error) {
+func (e *Engine) Examine(ctx context.Context, need facts.Need) (plan.Outcome, error) {
 	o, err := e.request(state.Keep)
 	if err == nil {
 		need.LXD, need.Paths = true, []facts.Path{} // asked already, so that no peer is probed
@@ -135,24 +110,24 @@ func (e *Engine) Examine(ctx context.Context, need facts.Need) (Outcome, error) 
 	return o, err
 }
 
-func (e *Engine) request(edit state.Edit) (o Outcome, err error) {
-	if o.committed, err = e.State(); err != nil {
+func (e *Engine) request(edit state.Edit) (o plan.Outcome, err error) {
+	if o.Committed, err = e.State(); err != nil {
 		return o, err
 	}
-	if o.State, err = edit(o.committed); err == nil {
-		o.Reconfigures, o.Changing = !o.State.Config.Equal(o.committed.Config), e.Store.Changing()
+	if o.State, err = edit(o.Committed); err == nil {
+		o.Reconfigures, o.Changing = !o.State.Config.Equal(o.Committed.Config), e.Store.Changing()
 	}
 	return o, err
 }
 
 // observe reads the host and plans again.
-func (e *Engine) observe(ctx context.Context, o *Outcome, need facts.Need) (err error) {
+func (e *Engine) observe(ctx context.Context, o *plan.Outcome, need facts.Need) (err error) {
 	need.Mesh = need.Mesh || o.State.Memory.Routed || o.State.Config.Spec.EffectiveMode() == spec.Routed
 	need.Files, need.Programs = o.State.Memory.Bridge != nil, need.Programs || o.State.Config.Spec.ExposeMethod != spec.DNAT
 	if o.Facts, err = e.Host.Observe(ctx, need); err != nil {
 		return err
 	}
-	o.plan()
+	o.Replan()
 	// A problem should name the program that holds a port.
 	more := need
 	more.LXD, more.Silence, more.Setup, more.Detail = o.Facts.LXD != nil, o.Facts.LXDError, need.Setup || o.Plan.NeedsSetup, need.Detail || o.Plan.Blocked()
@@ -163,14 +138,6 @@ func (e *Engine) observe(ctx context.Context, o *Outcome, need facts.Need) (err 
 		return e.observe(ctx, o, more)
 	}
 	return nil
-}
-
-func (o *Outcome) plan() {
-	if o.repairing {
-		o.Plan = plan.Repair(o.State, o.Facts)
-	} else {
-		o.Plan = plan.Build(o.State, o.committed.Config, o.Facts)
-	}
 }
 
 // IsRefusal reports whether err is the operator's to mend: bad input, or a change that was not started.

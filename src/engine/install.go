@@ -83,28 +83,18 @@ func observeUnits() (observed facts.Units) {
 	return observed
 }
 
-// ServiceState is how far the daemon is in place.
-type ServiceState string
-
-// The states of the daemon.
-const (
-	ServiceRunning ServiceState = "running"
-	ServiceStopped ServiceState = "stopped"
-	ServiceMissing ServiceState = "not installed"
-)
-
 // Installed reports whether the services are in place.
 func Installed() bool { return daemonUnit.Installed() }
 
 // Service says whether the daemon runs.
-func Service(ctx context.Context) ServiceState {
+func Service(ctx context.Context) facts.ServiceState {
 	switch {
 	case !Installed():
-		return ServiceMissing
+		return facts.ServiceMissing
 	case daemonUnit.Running(ctx):
-		return ServiceRunning
+		return facts.ServiceRunning
 	}
-	return ServiceStopped
+	return facts.ServiceStopped
 }
 
 // Install puts this binary and its services in place, or upgrades them.

@@ -11,8 +11,8 @@ import (
 )
 
 // MoveInstances moves the named instances, or all, to the mode's network, and then removes a network that this leaves unused.
-func (e *Engine) MoveInstances(ctx context.Context, names []spec.Ref, force bool) (Outcome, error) {
-	return e.locked(ctx, always, func(unfinished error) (Outcome, error) {
+func (e *Engine) MoveInstances(ctx context.Context, names []spec.Ref, force bool) (plan.Outcome, error) {
+	return e.locked(ctx, always, func(unfinished error) (plan.Outcome, error) {
 		o, err := e.Preview(ctx, state.Keep)
 		if err == nil && o.Facts.LXD == nil {
 			err = fmt.Errorf("LXD does not answer: %w", o.Facts.LXDError)

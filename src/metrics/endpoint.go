@@ -9,9 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"lxd-hostnet/src/plan"
+
 	"golang.org/x/net/netutil"
 
-	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/spec"
 )
 
@@ -33,7 +34,7 @@ type Endpoint struct {
 }
 
 // Record takes in a reconcile, and starts, moves or stops the endpoint to suit its state.
-func (e *Endpoint) Record(o engine.Outcome, failure error, started, ended time.Time) error {
+func (e *Endpoint) Record(o plan.Outcome, failure error, started, ended time.Time) error {
 	e.reading.count(failure, started, ended)
 	if o.State.Version != 0 { // otherwise the state could not be read, and the port stays
 		if port := o.State.MetricsPort(); port != e.port {

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
@@ -33,8 +32,8 @@ func freePort(t *testing.T) uint16 {
 	return port
 }
 
-func outcomeAt(port uint16) engine.Outcome {
-	o := engine.Outcome{State: state.New()}
+func outcomeAt(port uint16) plan.Outcome {
+	o := plan.Outcome{State: state.New()}
 	o.State.Config.Spec.MetricsPort = port
 	return o
 }
@@ -62,7 +61,7 @@ func TestPageShowsTheLastGoodLookAndKeepsNamesAsText(t *testing.T) {
 	odd.Target = spec.Ref{Project: "a\"} 1\nb\\\xff", Name: "web"}
 	o.Plan.Forwards = []plan.Forward{odd, odd}
 	require.NoError(t, e.Record(o, nil, noon.Add(-200*time.Millisecond), noon))
-	require.NoError(t, e.Record(engine.Outcome{}, errors.New("unreadable"), noon, noon.Add(time.Minute)))
+	require.NoError(t, e.Record(plan.Outcome{}, errors.New("unreadable"), noon, noon.Add(time.Minute)))
 
 	page := scrape(t, port)
 	for _, line := range []string{

@@ -5,7 +5,9 @@ import (
 	"io"
 	"time"
 
-	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+
 	"lxd-hostnet/src/report"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/version"
@@ -54,8 +56,8 @@ func (r *reading) count(failure error, started, ended time.Time) {
 	}
 }
 
-func newHost(o engine.Outcome) *host {
-	status := report.NewStatus(o, engine.ServiceRunning)
+func newHost(o plan.Outcome) *host {
+	status := report.NewStatus(o, facts.ServiceRunning)
 	h := &host{health: status.Health, mode: status.Mode, drift: len(status.Drift), open: status.Allowlist.Open}
 	places := map[labels]int{}
 	for _, f := range status.Forwards {

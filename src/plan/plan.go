@@ -97,6 +97,7 @@ func planFor(p *planner, wanted state.State) Plan {
 	p.shared, p.trustedSources = p.sharedBridges(), p.trusted()
 	p.resolveForwards()
 	p.checkFilter()
+	p.checkMetricsPort()
 
 	p.planFirewall()
 	p.planLeaving()

@@ -107,3 +107,10 @@ func TestEveryStepKindSurvivesTheJournal(t *testing.T) {
 		}
 	}
 }
+
+func TestAMetricsPortThatIsTakenIsRefused(t *testing.T) {
+	h := host()
+	serve(&h, "exporter", "9100")
+	assert.Contains(t, build("metrics-port=9100", h).Problems[0].Cause, "in use by exporter")
+	assert.Empty(t, build("metrics-port=9101", h).Problems)
+}

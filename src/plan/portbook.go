@@ -165,3 +165,15 @@ func taken(option spec.Name, h holder) *spec.Error {
 	}
 	return &spec.Error{Cause: fmt.Sprintf("port %s/%s is in use by %s", h.listen.Ports, h.listen.Protocol, h.name), Fix: fixes[option]}
 }
+
+// checkMetricsPort judges only a new value: from then on the socket is the daemon's own.
+func (p *planner) checkMetricsPort() {
+	port := p.config.Spec.MetricsPort
+	listen := spec.Listen{Address: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Ports: spec.Port(port), Protocol: spec.TCP}
+	for _, l := range slices.Concat(p.host.Listeners, p.host.LoopbackListeners) {
+		if port != p.committed.Spec.MetricsPort && l.Overlaps(listen) && l.Program != "" && l.Program != "hostnet" {
+			p.report(Blocking, spec.Error{Option: spec.MetricsPort, Entry: listen.Ports.String(), Cause: "that port is in use by " + l.Program, Fix: "choose another"})
+			return
+		}
+	}
+}

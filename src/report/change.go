@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 
-	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
@@ -39,7 +38,7 @@ type OptionChange struct {
 	New    string    `json:"new"`
 }
 
-func optionChanges(o engine.Outcome) []OptionChange {
+func optionChanges(o plan.Outcome) []OptionChange {
 	before, after := o.Before().Values(), o.State.Config.Spec.ChangedFrom(o.Before())
 	changes := []OptionChange{}
 	for _, name := range names(after) {
@@ -71,7 +70,7 @@ type Plan struct {
 }
 
 // NewPlan describes a preview.
-func NewPlan(o engine.Outcome) Plan {
+func NewPlan(o plan.Outcome) Plan {
 	return Plan{
 		Pending: o.Reconfigures || len(o.Plan.Steps) > 0, Refused: len(o.Refusals) > 0, Waiting: o.Plan.Waiting,
 		Options: optionChanges(o), Changes: steps(o.Plan.Steps), Forwards: forwards(o), Cuts: listOf(o.Cuts), Notes: listOf(o.Notes), Problems: problems(o),
@@ -128,7 +127,7 @@ type Applied struct {
 }
 
 // NewApplied describes an apply.
-func NewApplied(o engine.Outcome, service engine.ServiceState) Applied {
+func NewApplied(o plan.Outcome, service facts.ServiceState) Applied {
 	return Applied{Options: optionChanges(o), Changes: steps(o.Done), Cuts: listOf(o.Cuts), Notes: listOf(o.Notes), Status: NewStatus(o, service)}
 }
 

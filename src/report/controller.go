@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/mapping"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
@@ -25,7 +24,7 @@ type Controller struct {
 	Redirects []mapping.Redirect `json:"redirects"`
 }
 
-func controllers(o engine.Outcome) []Controller {
+func controllers(o plan.Outcome) []Controller {
 	// Of a family with no default route, the host's addresses may all be internal.
 	hosts := o.Facts.Primary
 	if len(hosts) == 0 {

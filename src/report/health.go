@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 )
@@ -22,7 +21,7 @@ const (
 	Blocked     Health = "blocked"
 )
 
-func (s Status) judge(o engine.Outcome) (Health, string) {
+func (s Status) judge(o plan.Outcome) (Health, string) {
 	if s.Changing {
 		return Maintenance, "a change is under way, and not committed yet; if it waits for you, run `hostnet confirm`"
 	}

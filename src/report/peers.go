@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 
-	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 )
@@ -29,7 +28,7 @@ type Peer struct {
 	Way     Way          `json:"way"`
 }
 
-func peers(o engine.Outcome) []Peer {
+func peers(o plan.Outcome) []Peer {
 	described := []Peer{}
 	for _, peer := range o.Plan.Peers {
 		way := Direct
@@ -46,7 +45,7 @@ func peers(o engine.Outcome) []Peer {
 	return described
 }
 
-func routerRoutes(o engine.Outcome) []string {
+func routerRoutes(o plan.Outcome) []string {
 	routes := []string{}
 	add := func(subnet netip.Prefix, host netip.Addr) {
 		if subnet.IsValid() && host.IsValid() {

@@ -8,7 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/facts"
+
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
@@ -16,20 +17,20 @@ import (
 
 // Status is the host as it stands.
 type Status struct {
-	Health      Health              `json:"health"`
-	Summary     string              `json:"summary"`
-	Mode        spec.Mode           `json:"mode"`
-	Network     string              `json:"network"` // the mode with its links, in words
-	Changing    bool                `json:"changing"`
-	Service     engine.ServiceState `json:"service"`
-	ManagedBy   string              `json:"managed-by,omitempty"` // a Juju unit
-	Forced      spec.Values         `json:"forced,omitempty"`
-	Allowlist   Allowlist           `json:"allowlist"`
-	Firewall    Firewall            `json:"firewall"`
-	Controllers []Controller        `json:"controllers"`
-	Forwards    []Forward           `json:"forwards"`
-	Subnet      netip.Prefix        `json:"subnet,omitzero"`
-	Peers       []Peer              `json:"peers"`
+	Health      Health             `json:"health"`
+	Summary     string             `json:"summary"`
+	Mode        spec.Mode          `json:"mode"`
+	Network     string             `json:"network"` // the mode with its links, in words
+	Changing    bool               `json:"changing"`
+	Service     facts.ServiceState `json:"service"`
+	ManagedBy   string             `json:"managed-by,omitempty"` // a Juju unit
+	Forced      spec.Values        `json:"forced,omitempty"`
+	Allowlist   Allowlist          `json:"allowlist"`
+	Firewall    Firewall           `json:"firewall"`
+	Controllers []Controller       `json:"controllers"`
+	Forwards    []Forward          `json:"forwards"`
+	Subnet      netip.Prefix       `json:"subnet,omitzero"`
+	Peers       []Peer             `json:"peers"`
 	// RouterRoutes is the static routes that would let machines beyond a router reach the instances.
 	RouterRoutes []string       `json:"router-routes"`
 	Problems     []plan.Problem `json:"problems"`
@@ -85,7 +86,7 @@ type RolledBack struct {
 }
 
 // NewStatus describes an outcome for the committed config.
-func NewStatus(o engine.Outcome, service engine.ServiceState) Status {
+func NewStatus(o plan.Outcome, service facts.ServiceState) Status {
 	allowlist := o.State.Config.Spec.Allowlist
 	status := Status{
 		Mode: o.Plan.Attachment.Mode, Network: o.Plan.Attachment.String(), Changing: o.Changing, Service: service, Forced: o.State.Forced(),
@@ -109,7 +110,7 @@ func NewStatus(o engine.Outcome, service engine.ServiceState) Status {
 	if undone := o.State.Undone; undone != nil {
 		status.RolledBack = &RolledBack{undone.At, undone.Reason}
 	}
-	if service != engine.ServiceRunning && !o.State.Config.Idle() {
+	if service != facts.ServiceRunning && !o.State.Config.Idle() {
 		status.Problems = append(status.Problems, plan.Problem{Severity: plan.Warning, Error: spec.Error{
 			Cause: fmt.Sprintf("hostnet.service is %s, so nothing follows instances or restores this after a reboot", service),
 			Fix:   "run `hostnet install`",
@@ -122,7 +123,7 @@ func NewStatus(o engine.Outcome, service engine.ServiceState) Status {
 // listOf makes an empty list [] in JSON, not null.
 func listOf[T any](items []T) []T { return append([]T{}, items...) }
 
-func problems(o engine.Outcome) []plan.Problem {
+func problems(o plan.Outcome) []plan.Problem {
 	var failures []string
 	for _, failure := range o.Failures {
 		failures = append(failures, failure.Error())
@@ -137,7 +138,7 @@ func problems(o engine.Outcome) []plan.Problem {
 	return append(all, o.Plan.Problems...)
 }
 
-func forwards(o engine.Outcome) []Forward {
+func forwards(o plan.Outcome) []Forward {
 	counters := plan.ReadCounters(o.Facts.Firewall.Rules)
 	described := []Forward{}
 	for _, forward := range o.Plan.Forwards {

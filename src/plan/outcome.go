@@ -1,0 +1,71 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// Outcome is where a request stands: as it would be after Preview, and as it is after Apply.
+type Outcome struct {
+	State state.State
+	Facts facts.Facts
+	// Plan is what remains to be done.
+	Plan Plan
+	// Reconfigures is whether the config differs from the one committed before.
+	Reconfigures bool
+	Refusals     []Problem
+	Cuts         []facts.Flow
+	Notes        []string
+	// Changing means that another process is in the middle of a change.
+	Changing bool
+	Done     []Step
+	// Failures is the errors of optional steps.
+	Failures []error
+
+	// Committed is the state when the request began.
+	Committed state.State
+	// Repairing means that it is planned as by Repair.
+	Repairing bool
+	// Failed is the steps of the Failures.
+	Failed []Step
+}
+
+// Before is the options that were committed when the request began.
+func (o Outcome) Before() spec.Spec { return o.Committed.Config.Spec }
+
+// Replan plans from the present Facts.
+func (o *Outcome) Replan() {
+	if o.Repairing {
+		o.Plan = Repair(o.State, o.Facts)
+	} else {
+		o.Plan = Build(o.State, o.Committed.Config, o.Facts)
+	}
+}
+
+// Leftovers says what a removal should have taken away, and could not.
+func (o Outcome) Leftovers() error {
+	if !o.State.Config.Idle() || !o.State.NeedsService() || len(o.Plan.Staying) > 0 {
+		return nil
+	}
+	causes := append([]error{o.Facts.LXDError}, o.Failures...)
+	for _, problem := range o.Plan.Problems {
+		causes = append(causes, errors.New(problem.String()))
+	}
+	cause := cmp.Or(errors.Join(causes...), errors.New("LXD does not answer"))
+	return fmt.Errorf("not all is removed: %w; run `hostnet reset` again once LXD answers and that is mended", cause)
+}
+
+// Remains says why hostnet stays on a host that it was removed from, and how to finish. It is empty if nothing stays.
+func (o Outcome) Remains() string {
+	if len(o.Plan.Staying) == 0 || o.State.Charm.Manages() || o.Plan.Attachment.Parent != "" {
+		return ""
+	}
+	return strings.Join(o.Plan.Staying, "; ") + ". That network stays, with its allowlist and `from` lines, and so does hostnet. " +
+		"To finish, run `hostnet move-instances`, and then `hostnet reset`."
+}
