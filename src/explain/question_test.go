@@ -11,7 +11,7 @@ import (
 func TestQuestionsAsPeopleTypeThem(t *testing.T) {
 	for to, want := range map[string]string{
 		"web":                     "web 0 tcp",
-		" shop/web:80 ":           "shop/web 80 tcp",
+		"shop/web: 80":            "shop/web 80 tcp",
 		"shop/udp":                "shop/udp 0 tcp",
 		"logs:5514/UDP":           "logs 5514 udp",
 		"198.51.100.10:17070/tcp": "198.51.100.10 17070 tcp",
