@@ -15,8 +15,12 @@ export GOTOOLCHAIN
 export PATH := $(CURDIR)/.cache/go/bin:$(PATH)
 unexport GOROOT
 
+# With the same settings everywhere, each package is compiled once for the product, the tests and the linter.
+export CGO_ENABLED := 0
+export GOFLAGS := $(GOFLAGS) -trimpath
+
 GO      := .cache/go/bin/go
-BUILD   := CGO_ENABLED=0 $(GO) build -trimpath
+BUILD   := $(GO) build
 AS_ROOT := scripts/as-root
 
 .PHONY: build lab test test-faults test-chaos bench demo charm dist lint clean toolchain lab-tools
@@ -52,7 +56,7 @@ dist: toolchain
 lint: toolchain
 	@bin/golangci-lint version 2>/dev/null | grep -qF ' $(LINTER_VERSION:v%=%) ' || { \
 		echo '==> building golangci-lint $(LINTER_VERSION)'; \
-		CGO_ENABLED=0 GOBIN='$(CURDIR)/bin' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION); }
+		GOBIN='$(CURDIR)/bin' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION); }
 	scripts/check-format
 	bin/golangci-lint run $(PACKAGES)
 	$(GO) vet $(PACKAGES)

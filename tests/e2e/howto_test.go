@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"lxd-hostnet/tests/agent"
+	"lxd-hostnet/tests/project"
 	"lxd-hostnet/tests/rig"
 )
 
@@ -26,7 +27,7 @@ type reader struct {
 var commandBlock = regexp.MustCompile("(?s)```sh\n\\s*# ([^\n]*)\n(.*?)```")
 
 func (r *reader) page(name string) string {
-	text, err := os.ReadFile(filepath.Join(rig.Root(), "docs/how-to", name))
+	text, err := os.ReadFile(filepath.Join(project.Root(), "docs/how-to", name))
 	require.NoError(r.t, err)
 	return r.examples.Replace(string(text))
 }

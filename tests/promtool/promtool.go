@@ -5,18 +5,18 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/tests/project"
 )
 
 // Run fails the test unless promtool succeeds. Without the tool it skips the test, or with CI=true fails it.
 func Run(t testing.TB, stdin string, args ...string) string {
 	t.Helper()
-	_, here, _, _ := runtime.Caller(0)
-	tool, err := exec.LookPath(filepath.Join(filepath.Dir(here), "../../.cache/bin/promtool"))
+	tool, err := exec.LookPath(filepath.Join(project.Root(), ".cache/bin/promtool"))
 	if err != nil {
 		tool, err = exec.LookPath("promtool")
 	}

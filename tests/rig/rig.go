@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"syscall"
 	"testing"
@@ -19,6 +18,7 @@ import (
 
 	"lxd-hostnet/tests/lab"
 	"lxd-hostnet/tests/lab/labtest"
+	"lxd-hostnet/tests/project"
 )
 
 // Patience bounds each wait. It is generous, since no test is about speed.
@@ -72,16 +72,10 @@ func Lab(t testing.TB) *lab.Lab {
 	return l
 }
 
-// Root is the project's folder.
-func Root() string {
-	_, here, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(here), "../..")
-}
-
 func build(pkg string) (string, error) {
 	binary := filepath.Join(scratch, filepath.Base(pkg))
 	command := exec.Command("go", "build", "-trimpath", "-ldflags", "-s -w", "-o", binary, pkg)
-	command.Dir, command.Env = Root(), append(os.Environ(), "CGO_ENABLED=0")
+	command.Dir, command.Env = project.Root(), append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := command.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", pkg, err, out)
 	}
