@@ -53,12 +53,7 @@ func (n Node) label() []string {
 	}
 	lines = append(lines, n.Details...)
 	for i, line := range lines {
-		lines[i] = strings.Map(func(r rune) rune {
-			if !unicode.IsPrint(r) {
-				return unicode.ReplacementChar
-			}
-			return r
-		}, line)
+		lines[i] = spec.Printable(line)
 	}
 	return lines
 }

@@ -10,7 +10,6 @@ import (
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
-	"lxd-hostnet/src/survey"
 )
 
 // builder holds the input of Of, and the IDs of the nodes so far.
@@ -177,10 +176,10 @@ func (b *builder) addLXDForwards() {
 // addRules shows other people's DNAT, once for each port and target.
 func (b *builder) addRules() {
 	seen := map[string]bool{}
-	for _, rule := range survey.Rules(b.host.Firewall.Rules, "DNAT") {
+	for _, rule := range b.host.Firewall.Rules.HandmadeNAT("DNAT") {
 		addr, ports := rule.To()
 		target, to := b.owner(addr)
-		for _, listen := range rule.Listens() {
+		for _, listen := range plan.TranslatedPorts(rule.Table.Family, rule.Rule) {
 			name := fmt.Sprintf("%s -> %s:%s", listen, to, cmp.Or(ports, listen.Ports.String()))
 			if addr.IsValid() && rule.Chain != "OUTPUT" && !seen[name] {
 				seen[name] = true
@@ -188,7 +187,7 @@ func (b *builder) addRules() {
 			}
 		}
 	}
-	for _, place := range survey.NativeRules(b.host.Firewall) {
+	for _, place := range b.host.Firewall.NativeDNAT() {
 		b.addForward(Node{Name: place.Rule, Details: []string{"nftables rule in " + place.Table}}, netip.Addr{}, spec.Ref{})
 	}
 }

@@ -224,10 +224,10 @@ func (q inquiry) follow(firewall *trace.Firewall, c trace.Connection) (v verdict
 		if t.Rule != nil && (t.To != q.target || t.Port != v.targetPort) {
 			return verdict{}, nil
 		}
-	case t.Rule == nil || *t.Rule != q.of.rule.place():
+	case t.Rule == nil || *t.Rule != placeOf(*q.of.rule):
 		return v, nil
 	default:
-		v.targetPort, v.manyToOne = t.Port, !q.of.rule.keepsOrder()
+		v.targetPort, v.manyToOne = t.Port, !keepsOrder(*q.of.rule)
 	}
 	if nic := q.instance.NICs[0]; q.target.IsValid() {
 		c.Server, c.To = netip.AddrPortFrom(q.target, v.targetPort), trace.Side{Link: nic.Port}

@@ -47,8 +47,8 @@ func adopt(lines []line, o *original, e entrance) bool {
 }
 
 // hairpins lists the rules that masquerade an instance's neighbours on their way to an imported port, as our own rules will.
-func (s *survey) hairpins(lines []line) (found []Rule) {
-	for _, rule := range Rules(s.host.Firewall.Rules, "MASQUERADE", "SNAT") {
+func (s *survey) hairpins(lines []line) (found []rules.NATRule) {
+	for _, rule := range s.host.Firewall.Rules.HandmadeNAT("MASQUERADE", "SNAT") {
 		from, to := prefixOf(rule, "-s"), prefixOf(rule, "-d")
 		protocol, _ := rule.Option("-p")
 		text, _ := rule.Option("--dport")
@@ -70,41 +70,41 @@ func (s *survey) hairpins(lines []line) (found []Rule) {
 }
 
 // leadsTo reports whether a rule may send connections to these ports of an address.
-func leadsTo(rule Rule, addr netip.Addr, ports spec.Ports) bool {
+func leadsTo(rule rules.NATRule, addr netip.Addr, ports spec.Ports) bool {
 	target, text := rule.To()
 	var theirs spec.Ports
 	return target == addr && (theirs.UnmarshalText([]byte(text)) != nil || theirs.Overlaps(ports))
 }
 
-func prefixOf(rule Rule, option string) netip.Prefix {
+func prefixOf(rule rules.NATRule, option string) netip.Prefix {
 	text, _ := rule.Option(option)
 	prefix, _ := netip.ParsePrefix(text) // unset if the rule has none
 	return prefix
 }
 
 // removeEmptied returns the commands that remove each custom chain that has no rule once these are gone.
-func (s *survey) removeEmptied(gone []Rule) (commands []string) {
+func (s *survey) removeEmptied(gone []rules.NATRule) (commands []string) {
 	after := without(s.host.Firewall.Rules, gone)
 	for _, id := range after.IDs() {
 		for _, chain := range slices.Sorted(maps.Keys(after[id].Chains)) {
 			if len(after[id].Chains[chain]) > 0 || len(s.host.Firewall.Rules[id].Chains[chain]) == 0 || after[id].Policies[chain] != "" {
 				continue
 			}
-			jumps := slices.DeleteFunc(Rules(after, chain), func(r Rule) bool { return r.Table != id })
+			jumps := after.JumpsToNAT(id, chain)
 			// Going to an empty chain still skips the rules that follow.
-			if slices.ContainsFunc(jumps, func(r Rule) bool { _, goes := r.Option("-g"); return goes }) {
+			if slices.ContainsFunc(jumps, func(r rules.NATRule) bool { _, goes := r.Option("-g"); return goes }) {
 				continue
 			}
 			for _, jump := range jumps {
-				commands = append(commands, jump.command("-D"))
+				commands = append(commands, jump.Deletion())
 			}
-			commands = append(commands, shell(id.Command(), "-t", "nat", "-X", chain))
+			commands = append(commands, spec.Shell("%s -t nat -X %s", id.Command(), chain))
 		}
 	}
 	return commands
 }
 
-func without(dump rules.Dump, gone []Rule) rules.Dump {
+func without(dump rules.Dump, gone []rules.NATRule) rules.Dump {
 	after := maps.Clone(dump)
 	for _, rule := range gone {
 		listing := rules.Listing{Chains: maps.Clone(after[rule.Table].Chains), Policies: dump[rule.Table].Policies}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"lxd-hostnet/src/spec"
 )
@@ -14,13 +13,7 @@ type file struct{ strings.Builder }
 
 // comment keeps other people's text on its line, where it can't become an option.
 func (f *file) comment(format string, args ...any) {
-	text := strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, fmt.Sprintf(format, args...))
-	f.WriteString("# " + text + "\n")
+	f.WriteString("# " + spec.Printable(fmt.Sprintf(format, args...)) + "\n")
 }
 
 func (f *file) heading(text string) {

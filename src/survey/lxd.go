@@ -11,13 +11,6 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-func lxc(of spec.Ref, words ...string) string {
-	if of.Project != spec.DefaultProject {
-		words = append(words, "--project", of.Project)
-	}
-	return "lxc " + shell(words...)
-}
-
 func (s *survey) findDevices() {
 	for _, device := range s.handmade.Devices {
 		o := &original{
@@ -42,19 +35,19 @@ func (s *survey) findDevices() {
 
 // retireDevice masks an inherited device, unless the profile serves this instance alone.
 func retireDevice(d facts.ProxyDevice) []string {
-	remove := lxc(d.Instance, "config", "device", "remove", d.Instance.Name, d.Name)
-	mask := lxc(d.Instance, "config", "device", "add", d.Instance.Name, d.Name, "none")
+	remove := d.Instance.LXC("config device remove %s %s", d.Name)
+	mask := d.Instance.LXC("config device add %s %s none", d.Name)
 	switch {
 	case d.Profile.IsZero():
 		return []string{remove}
 	case d.Own:
 		// In one write, or the profile's device would listen in between.
 		patch := fmt.Sprintf(`{"devices":{%q:{"type":"none"}}}`, d.Name)
-		return []string{shell("lxc", "query", "-X", "PATCH", "-d", patch, "/1.0/instances/"+d.Instance.Name+"?project="+d.Instance.Project)}
+		return []string{spec.Shell("lxc query -X PATCH -d %s %s", patch, "/1.0/instances/"+d.Instance.Name+"?project="+d.Instance.Project)}
 	case d.Shared:
 		return []string{mask}
 	}
-	return []string{lxc(d.Profile, "profile", "device", "remove", d.Profile.Name, d.Name)}
+	return []string{d.Profile.LXC("profile device remove %s %s", d.Name)}
 }
 
 func (s *survey) findNetworkForwards() {
@@ -66,12 +59,12 @@ func (s *survey) findNetworkForwards() {
 			continue
 		}
 		seen[name] = true
-		retire := []string{"lxc", "network", "forward", "delete", forward.Network, address.String()}
+		retire := spec.Shell("lxc network forward delete %s %s", forward.Network, address)
 		if at := slices.IndexFunc(s.host.LXD.Members, func(m facts.Member) bool { return m.Self }); at >= 0 {
-			retire = append(retire, "--target", s.host.LXD.Members[at].Name)
+			retire += spec.Shell(" --target %s", s.host.LXD.Members[at].Name)
 		}
 		s.addFromLXD(&original{
-			name: name, retire: []string{shell(retire...)},
+			name: name, retire: []string{retire},
 			is: func(f facts.LXDForward) bool { return f.Network == forward.Network && f.Listen.Address == address },
 		})
 	}

@@ -21,7 +21,7 @@ type original struct {
 	// routes is what its entrances do for outside clients.
 	routes []route
 
-	rule *Rule // nil for what LXD made
+	rule *rules.NATRule // nil for what LXD made
 	// is recognises it among LXD's forwards.
 	is func(facts.LXDForward) bool
 }

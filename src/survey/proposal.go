@@ -61,7 +61,7 @@ func (s *survey) proposal(d draft) Proposal {
 	}
 	hairpins := s.hairpins(d.lines)
 	for _, rule := range hairpins {
-		p.Retire = append(p.Retire, rule.command("-D"))
+		p.Retire = append(p.Retire, rule.Deletion())
 	}
 	p.Retire = append(p.Retire, s.removeEmptied(append(s.goingRules(), hairpins...))...)
 

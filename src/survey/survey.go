@@ -7,6 +7,7 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 	"lxd-hostnet/src/trace"
@@ -131,7 +132,7 @@ func (s *survey) leaveAll(why string) {
 	}
 }
 
-func (s *survey) goingRules() (found []Rule) {
+func (s *survey) goingRules() (found []rules.NATRule) {
 	for _, o := range s.going() {
 		if o.rule != nil {
 			found = append(found, *o.rule)
@@ -155,8 +156,8 @@ func (s *survey) hostAfterRetiring() facts.Facts {
 	host.Listeners = slices.DeleteFunc(slices.Clone(host.Listeners), func(l facts.Listener) bool {
 		return slices.ContainsFunc(freed, func(f facts.LXDForward) bool { return f.Userspace && !f.Stopped && f.Listen.Overlaps(l.Listen) })
 	})
-	for _, rule := range natRules(host.Firewall.Rules) {
-		if rule.byLXD() && slices.ContainsFunc(freed, func(f facts.LXDForward) bool { return slices.ContainsFunc(rule.Listens(), f.Listen.Overlaps) }) {
+	for _, rule := range host.Firewall.Rules.ForeignNAT() {
+		if rule.ByLXD() && slices.ContainsFunc(freed, func(f facts.LXDForward) bool { return slices.ContainsFunc(listensOf(rule), f.Listen.Overlaps) }) {
 			gone = append(gone, rule)
 		}
 	}
