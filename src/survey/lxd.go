@@ -84,7 +84,7 @@ func (s *survey) enterByLXD(o *original, f facts.LXDForward) (whyNot string) {
 	e.instance, _ = s.host.LXD.Find(f.Instance)
 	switch {
 	case f.TargetPorts.IsZero():
-		return "it leads to a Unix socket, or to ports that do not pair with its own"
+		return "it leads to a Unix socket, to another protocol, or to ports that do not pair with its own"
 	case f.Network != "" && f.Listen.Ports == spec.Ports{First: 1, Last: 65535}:
 		return "it takes every port of its address; name the ports that are needed in expose lines"
 	case len(e.instance.NICs) == 0 && f.Network == "":

@@ -165,6 +165,8 @@ func TestProxyDevices(t *testing.T) {
 	assert.Equal(t, []string{"lxc config device add web 'a b' none"}, try("0.0.0.0", facts.ProxyDevice{Profile: spec.DefaultProfile, Shared: true}).Retire)
 	assert.Contains(t, reasons(try("127.0.0.1", facts.ProxyDevice{Own: true})), "web listens on 127.0.0.1:80")
 	assert.Contains(t, reasons(try("0.0.0.0", facts.ProxyDevice{Own: true, ProxyProtocol: true})), "PROXY protocol")
+	h.LXD.Forwards[0].TargetPorts = spec.Ports{}
+	assert.Contains(t, reasons(try("0.0.0.0", facts.ProxyDevice{Own: true})), "another protocol")
 }
 
 func TestABridgeIsAdoptedUnlessThatWouldOpenIt(t *testing.T) {

@@ -66,12 +66,13 @@ func proxyForwards(instance api.Instance) []facts.LXDForward {
 	return taken
 }
 
-// paired gives a forward for each range of ports that other machines can reach, with its target if that is one range.
+// paired gives a forward for each range of ports that other machines can reach, with its target if that is one range of the same protocol.
 func paired(forward facts.LXDForward, listens, targets []spec.Listen) []facts.LXDForward {
 	var forwards []facts.LXDForward
 	for i, listen := range listens {
 		forward.Listen, forward.Target, forward.TargetPorts = listen, netip.Addr{}, spec.Ports{}
 		switch {
+		case len(targets) == 0 || targets[0].Protocol != listen.Protocol:
 		case len(targets) == len(listens) && targets[i].Ports.Len() == listen.Ports.Len():
 			forward.Target, forward.TargetPorts = targets[i].Address, targets[i].Ports
 		case len(targets) == 1 && targets[0].Ports.Len() == 1:
