@@ -47,6 +47,27 @@ func TestTreeOfAHost(t *testing.T) {
 	assert.Equal(t, "1 uplink, 1 bridge, 2 instances, 2 forwards, 1 peer", g.Headline())
 }
 
+func TestOnlyPortsThatLeadOffTheHostAreUplinks(t *testing.T) {
+	host := facts.Facts{LXD: &facts.LXD{}, Network: facts.Network{DefaultLink: "br0", Links: []facts.Link{
+		{Name: "eth0", Kind: facts.Physical, Master: "br0"}, {Name: "br0", Kind: facts.Bridge},
+		{Name: "vnet0", Kind: "tuntap", Master: "br0"}, {Name: "lxdfan0", Kind: facts.Bridge},
+		{Name: "lxdfan0-mtu", Kind: "dummy", Master: "lxdfan0"}, {Name: "lxdfan0-fan", Kind: "vxlan", Master: "lxdfan0"},
+		{Name: "veth7", Kind: facts.Veth, Master: "br0"},
+	}}}
+	drawn := func() string {
+		committed := state.New()
+		return Of("alpha", committed.Config.Spec, host, plan.Build(committed, committed.Config, host)).String()
+	}
+	const want = "\n├── uplink eth0\n│   └── bridge br0  default route\n└── bridge lxdfan0\n"
+	assert.Contains(t, drawn(), want)
+
+	host.Links[0].Kind, host.Setup = facts.Veth, &facts.Setup{Managers: map[string]facts.Manager{"eth0": {NetworkFile: "eth0.network"}}}
+	assert.Contains(t, drawn(), want, "a veth that networkd configures")
+
+	host.Links, host.Setup = host.Links[:len(host.Links)-1], nil
+	assert.Contains(t, drawn(), want, "a veth that is the only way out")
+}
+
 func TestNamesStayText(t *testing.T) {
 	var g Graph
 	g.add(Node{Kind: Host, Name: "a\"]\\N<b>&lt;`#1;%%\n\x1b"})

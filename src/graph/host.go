@@ -69,15 +69,14 @@ func (b *builder) addLinks() {
 	}
 }
 
-// isUplink leaves out instances' ports, our own tunnel and macvlan link, and whatever is unused.
+// isUplink leaves out guests' ports, our own tunnel and macvlan link, and whatever is unused.
 func (b *builder) isUplink(link facts.Link) bool {
 	master, _ := b.host.Link(link.Master)
 	switch {
 	case link.IsBridge() || b.lxd.HasPort(link.Name) || link.Name == spec.TunnelLink:
 		return false
 	case master.IsBridge():
-		// Other programs' containers are veth ports too, of bridges that lead nowhere.
-		return link.Kind != facts.Veth || master.Name == b.host.DefaultLink
+		return b.host.IsUplinkPort(link)
 	}
 	return len(link.Addresses) > 0 || slices.ContainsFunc(b.lxd.Instances, func(i facts.Instance) bool {
 		return slices.ContainsFunc(i.NICs, func(nic facts.NIC) bool { return nic.Parent == link.Name })

@@ -1,0 +1,19 @@
+package facts
+
+import "slices"
+
+// IsUplinkPort reports whether a bridge's port leads off the host. It passes over taps, veths and tunnels,
+// which may be any program's guests or LXD's own, unless networkd configures them.
+func (f Facts) IsUplinkPort(port Link) bool {
+	switch {
+	case port.isHardware():
+		return true
+	case f.Setup != nil:
+		return f.Setup.Managers[port.Name].NetworkFile != ""
+	}
+	// A host that is itself a container has only a veth to carry its default route.
+	return port.Kind == Veth && port.Master == f.DefaultLink && (f.LXD == nil || !f.LXD.HasPort(port.Name)) &&
+		!slices.ContainsFunc(f.Links, func(l Link) bool { return l.Master == port.Master && l.isHardware() })
+}
+
+func (l Link) isHardware() bool { return l.Kind == Physical || l.Kind == Bond || l.Kind == VLAN }
