@@ -28,9 +28,6 @@ const (
 	mostRoutes = 256
 )
 
-// clientPorts stand for any. Filters that look at them tell privileged ports from the rest.
-var clientPorts = []uint16{trace.AnyClientPort, 1021}
-
 // inquiry asks the firewalls who gets through one entrance, so that a restriction counts wherever it is enforced.
 type inquiry struct {
 	*survey
@@ -98,7 +95,7 @@ func (q inquiry) walkClients(port uint16, ports int) (route, error) {
 	for client := everyone.From(); client.IsValid(); {
 		firewall, span := q.firewall.Measuring()
 		links := q.linksOf(client, span)
-		v, err := q.judge(firewall, client, links, port)
+		v, err := q.judge(firewall, span, client, links, port)
 		if err != nil {
 			return route{}, err
 		}
@@ -186,23 +183,34 @@ type verdict struct {
 	manyToOne bool
 }
 
-// judge admits a client only if it gets through whichever way it comes.
-func (q inquiry) judge(firewall *trace.Firewall, client netip.Addr, links []string, port uint16) (v verdict, err error) {
+// judge asks from each of the client's ports that a rule tells apart. They must all fare alike.
+func (q inquiry) judge(firewall *trace.Firewall, span *trace.Span, client netip.Addr, links []string, port uint16) (verdict, error) {
+	v, err := q.judgeLinks(firewall, netip.AddrPortFrom(client, trace.AnyClientPort), links, port)
+	// A question may bring more ports to light.
+	for clientPort, asked := uint16(1), 0; err == nil; clientPort, asked = span.ClientPorts[asked], asked+1 {
+		var other verdict
+		if other, err = q.judgeLinks(firewall, netip.AddrPortFrom(client, clientPort), links, port); err == nil && other.admitted != v.admitted {
+			err = errors.New("a rule tells its clients apart by their port, and a forward can't")
+		}
+		if asked == len(span.ClientPorts) {
+			break
+		}
+	}
+	return v, err
+}
+
+// judgeLinks admits a client only if it gets through whichever way it comes.
+func (q inquiry) judgeLinks(firewall *trace.Firewall, client netip.AddrPort, links []string, port uint16) (v verdict, err error) {
 	for _, link := range links {
-		for i, clientPort := range clientPorts {
-			if *q.questions++; *q.questions > mostQuestions {
-				return v, errors.New("the firewall tells too many of its clients and ports apart")
-			}
-			dialled := netip.AddrPortFrom(q.dialled, port)
-			v, err = q.follow(firewall, trace.Connection{
-				Protocol: q.listen.Protocol, Client: netip.AddrPortFrom(client, clientPort), Dialled: dialled, Server: dialled, From: q.side(link, q.host.UplinkOf(link)),
-			})
-			if err == nil && !v.admitted && i > 0 {
-				err = errors.New("a filter tells its clients apart by their port, and a forward can't")
-			}
-			if err != nil || !v.admitted {
-				return v, err
-			}
+		if *q.questions++; *q.questions > mostQuestions {
+			return v, errors.New("the firewall tells too many of its clients and ports apart")
+		}
+		dialled := netip.AddrPortFrom(q.dialled, port)
+		v, err = q.follow(firewall, trace.Connection{
+			Protocol: q.listen.Protocol, Client: client, Dialled: dialled, Server: dialled, From: q.side(link, q.host.UplinkOf(link)),
+		})
+		if err != nil || !v.admitted {
+			return v, err
 		}
 	}
 	return v, nil

@@ -46,7 +46,6 @@ func (s *survey) findRules() {
 func (s *survey) enterByRule(o *original) (whyNot string) {
 	target, ports := o.rule.To()
 	listens := listensOf(*o.rule)
-	_, bySourcePort := o.rule.Option("--sport")
 	switch {
 	case o.rule.Keeper() != "":
 		return "it is " + o.rule.Keeper() + "'s, which makes and removes it"
@@ -54,8 +53,6 @@ func (s *survey) enterByRule(o *original) (whyNot string) {
 		return "it does not lead to one address of an instance"
 	case len(listens) == 0 || listens[0].Protocol != spec.TCP && listens[0].Protocol != spec.UDP:
 		return "a forward takes TCP or UDP ports that it names, on one of the host's addresses or all"
-	case bySourcePort:
-		return "a forward can't tell clients apart by their port"
 	case strings.Contains(ports, "-") && !strings.Contains(ports, "/") && (len(listens) > 1 || listens[0].Ports.String() != ports):
 		return "it lets the kernel pick any of the ports " + ports + ", and a forward goes port for port"
 	}

@@ -3,6 +3,7 @@ package trace
 import (
 	"math"
 	"net/netip"
+	"slices"
 
 	"go4.org/netipx"
 
@@ -15,6 +16,9 @@ type Span struct {
 	NextClient netip.Addr
 	// Ports counts the ports, from the dialled one and the server's upwards, that no rule tells apart.
 	Ports int
+	// ClientPorts is where a rule starts or stops matching the client's port, on the way to the server.
+	// With port 1, they stand for every port, once each has been asked about too.
+	ClientPorts []uint16
 
 	clientTests int
 }
@@ -37,14 +41,14 @@ func (s *Span) Split(client netip.Addr, addresses netipx.IPRange) {
 	}
 }
 
-// allOf forgets the sources of a rule that fails for every client, such as one for another port.
+// allOf forgets the sources and client ports of a rule that fails for every client, such as one for another port.
 func (s *Span) allOf(conditions []condition, p *packet) truth {
-	t, next := yes, s.NextClient
+	t, next, known := yes, s.NextClient, len(s.ClientPorts)
 	for _, c := range conditions {
 		tests := s.clientTests
 		one := c(p)
 		if one == no && s.clientTests == tests {
-			s.NextClient = next
+			s.NextClient, s.ClientPorts = next, s.ClientPorts[:known]
 			return no
 		}
 		t = min(t, one)
@@ -61,12 +65,26 @@ func (p *packet) addressIn(addr netip.Addr, addresses netipx.IPRange) truth {
 }
 
 func (p *packet) portIn(end netip.AddrPort, ports spec.Ports) truth {
-	if span, port := p.firewall.span, end.Port(); span != nil && end != p.Client {
-		if port < ports.First {
-			span.Ports = min(span.Ports, int(ports.First-port))
-		} else if port <= ports.Last {
-			span.Ports = min(span.Ports, int(ports.Last-port)+1)
+	switch span, port := p.firewall.span, end.Port(); {
+	case span == nil:
+	case end == p.Client:
+		span.clientTests++
+		// An answer meets the rules for the server's own outgoing connections, which are not about its clients.
+		if !p.reply {
+			span.splitClientPorts(ports)
 		}
+	case port < ports.First:
+		span.Ports = min(span.Ports, int(ports.First-port))
+	case port <= ports.Last:
+		span.Ports = min(span.Ports, int(ports.Last-port)+1)
 	}
 	return truthOf(ports.Contains(end.Port()))
+}
+
+func (s *Span) splitClientPorts(ports spec.Ports) {
+	for _, edge := range []uint16{ports.First, ports.Last + 1} { // past the last port comes 0, which no client has
+		if edge > 1 && !slices.Contains(s.ClientPorts, edge) {
+			s.ClientPorts = append(s.ClientPorts, edge)
+		}
+	}
 }

@@ -66,6 +66,21 @@ func TestIPTablesVerdicts(t *testing.T) {
 	}
 }
 
+func TestASpanHoldsTheClientPortsThatCouldDecide(t *testing.T) {
+	for match, want := range map[string][]uint16{
+		"-p tcp -m tcp --sport 1024:32767":      {1024, 32768},
+		"-p tcp -m multiport ! --sports 53,123": {53, 54, 123, 124},
+		"-p tcp -m tcp --sport 0:65535":         nil,
+		"-p tcp -m tcp --sport 67 --dport 68":   nil,
+		"-p udp -m udp --sport 53":              nil,
+		"-i lxdbr0 -p tcp -m tcp --dport 25":    nil,
+	} {
+		firewall, span := saved("*filter; :FORWARD ACCEPT; -A FORWARD " + match + " -j DROP").Measuring()
+		firewall.Filter(forwarded)
+		assert.ElementsMatch(t, want, span.ClientPorts, match)
+	}
+}
+
 func TestTheFirstTranslationDecides(t *testing.T) {
 	untranslated := forwarded
 	untranslated.Server = forwarded.Dialled
