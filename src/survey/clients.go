@@ -201,7 +201,7 @@ func (q inquiry) judge(firewall *trace.Firewall, span *trace.Span, client netip.
 
 // judgeLinks admits a client only if it gets through whichever way it comes.
 func (q inquiry) judgeLinks(firewall *trace.Firewall, client netip.AddrPort, links []string, port uint16) (v verdict, err error) {
-	for _, link := range links {
+	for i, link := range links {
 		if *q.questions++; *q.questions > mostQuestions {
 			return v, errors.New("the firewall tells too many of its clients and ports apart")
 		}
@@ -210,6 +210,9 @@ func (q inquiry) judgeLinks(firewall *trace.Firewall, client netip.AddrPort, lin
 			Protocol: q.listen.Protocol, Client: client, Dialled: dialled, Server: dialled, From: q.side(link, q.host.UplinkOf(link)),
 		})
 		if err != nil || !v.admitted {
+			if i > 0 {
+				q.of.note(fmt.Sprintf("Clients that get through only by coming over %s, from beyond its subnet, lose access unless a line lists their addresses.", q.link))
+			}
 			return v, err
 		}
 	}

@@ -8,17 +8,22 @@ import (
 
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/trace"
 )
 
-// adoptCompanions gives to the lines the rules that serve no outside client and only repeat them, as for the host itself. Others like those stay.
+// adoptCompanions gives to the lines the rules that only repeat them for the host or its instances. Other originals without routes stay.
 func (s *survey) adoptCompanions(lines []line) {
 	for _, o := range s.going() {
 		if len(o.routes) > 0 || len(o.entrances) == 0 {
 			continue
 		}
+		if o.rule == nil || !s.servesOnlyInsiders(*o.rule, nil) {
+			o.leave("no outside client is known to get through it; if some do, as over a VPN, write an expose line with their addresses")
+			continue
+		}
 		for _, e := range o.entrances {
 			if !adopt(lines, o, e) {
-				o.leave("no outside client gets through it, and a forward would let some, or all instances, in")
+				o.leave("no outside client gets through it, no line leads to the same place, and a forward would let some, or all instances, in")
 			} else if e.listen.Address.IsLoopback() {
 				o.note(notOnLoopback)
 			}
@@ -26,14 +31,39 @@ func (s *survey) adoptCompanions(lines []line) {
 	}
 }
 
+// servesOnlyInsiders reports whether a rule, or each way into its chain, is limited to the host and its instances, which can use every forward.
+func (s *survey) servesOnlyInsiders(rule rules.NATRule, seen []string) bool {
+	if link, _ := rule.Option("-i"); rule.Chain == "OUTPUT" || link == "lo" || s.planned.IsPrivate(link) || s.isInside(prefixOf(rule, "-s")) {
+		return true
+	}
+	jumps := s.host.Firewall.Rules.JumpsToNAT(rule.Table, rule.Chain)
+	return len(jumps) > 0 && !slices.Contains(seen, rule.Chain) &&
+		!slices.ContainsFunc(jumps, func(jump rules.NATRule) bool { return !s.servesOnlyInsiders(jump, append(seen, rule.Chain)) })
+}
+
+// isInside reports whether only the host or its instances have these addresses.
+func (s *survey) isInside(sources netip.Prefix) bool {
+	inside := slices.Clone(loopbacks)
+	for _, link := range s.host.Links {
+		for _, own := range link.Addresses {
+			if !s.planned.IsPrivate(link.Name) {
+				own = spec.Single(own.Addr())
+			}
+			inside = append(inside, own)
+		}
+	}
+	return slices.ContainsFunc(inside, func(p netip.Prefix) bool { return p.Contains(sources.Addr()) && p.Bits() <= sources.Bits() })
+}
+
 const notOnLoopback = "Forwards do not listen on loopback: on the host, dial another of its addresses."
 
-// adopt reports whether lines to the same instance cover each port of an entrance.
+// adopt reports whether lines take each port of a rule's entrance to the same port of the same instance.
 func adopt(lines []line, o *original, e entrance) bool {
 	next := int(e.listen.Ports.First)
 	for i, l := range lines { // by first port
-		sameAddress := !e.listen.Specific() || e.listen.Address.IsLoopback() || l.Listen.Covers(e.listen.Address)
-		if !sameAddress || l.Target != e.instance.Ref || l.Listen.Protocol != e.listen.Protocol || !l.Listen.Ports.Overlaps(e.listen.Ports) {
+		sameFamily := !l.Listen.Address.IsValid() || o.rule.Table.Family.Has(l.Listen.Address)
+		sameAddress := !e.listen.Specific() && sameFamily || e.listen.Address.IsLoopback() || l.Listen.Covers(e.listen.Address)
+		if !sameAddress || l.Target != e.instance.Ref || l.Listen.Protocol != e.listen.Protocol || !l.Listen.Ports.Overlaps(e.listen.Ports) || !samePorts(l, *o.rule, e.listen.Ports) {
 			continue
 		}
 		if !slices.Contains(l.replaces, o) {
@@ -44,6 +74,17 @@ func adopt(lines []line, o *original, e entrance) bool {
 		}
 	}
 	return next > int(e.listen.Ports.Last)
+}
+
+// samePorts reports whether a line and a rule agree on where those of these host ports that the line has lead.
+func samePorts(l line, rule rules.NATRule, ports spec.Ports) bool {
+	to, _ := rule.Option("--to-destination")
+	for port := int(max(ports.First, l.Listen.Ports.First)); port <= int(min(ports.Last, l.Listen.Ports.Last)); port++ {
+		if trace.TargetPort(to, uint16(port)) != l.TargetPorts.First+uint16(port)-l.Listen.Ports.First {
+			return false
+		}
+	}
+	return true
 }
 
 // hairpins lists the rules that masquerade an instance's neighbours on their way to an imported port, as our own rules will.

@@ -150,14 +150,63 @@ func TestTheConfigInForceStaysAndItsAllowlistCounts(t *testing.T) {
 	assert.Equal(t, spec.Values{spec.Expose: "22/tcp -> web:22; " + toWeb}, p.Changes)
 	assert.Equal(t, options[spec.FirewallAllowlist], p.Config[spec.FirewallAllowlist])
 
-	p = propose(t, options, host(with("-s 203.0.0.0/8"), with("-s 192.0.2.0/24")), facts.Handmade{})
+	p = propose(t, options, host(with("-s 203.0.0.0/8")), facts.Handmade{})
 	assert.Equal(t, "22/tcp -> web:22; "+toWeb, p.Config[spec.Expose], "`from` would replace the allowlist")
+
+	p = propose(t, options, host(with("-s 203.0.0.0/8"), with("-s 192.0.2.0/24")), facts.Handmade{})
+	assert.Empty(t, p.Changes, "a rule that the allowlist shuts is no copy, and holds the port")
+	assert.Contains(t, reasons(p), "no outside client")
 }
 
 func TestARuleForOneLinkOpensNoOther(t *testing.T) {
 	h := host(with("-i eno2"))
 	h.Links = append(h.Links, link("eno2", facts.Physical, "192.168.0.2/24"))
 	assert.Equal(t, "192.168.0.2:8080/tcp -> web:80 from 192.168.0.0/24", propose(t, nil, h, facts.Handmade{}).Config[spec.Expose])
+}
+
+func TestOnlyInsidersRulesToTheSamePortAreCopies(t *testing.T) {
+	in := func(chain, rule string) string { return strings.Replace(rule, "PREROUTING", chain, 1) }
+	for name, c := range map[string]struct {
+		rules []string
+		copy  bool
+	}{
+		"the host's":            {[]string{in("OUTPUT", dnat)}, true},
+		"a private link's":      {[]string{with("-i lxdbr0")}, true},
+		"private sources'":      {[]string{with("-s 10.20.0.0/25")}, true},
+		"behind private jumps":  {[]string{"nat OUTPUT -j X", "nat PREROUTING -i lxdbr0 -j X", in("X", dnat)}, true},
+		"a VPN's":               {[]string{with("-i tailscale0")}, false},
+		"a VPN's, by a jump":    {[]string{"nat OUTPUT -j X", "nat PREROUTING -i tailscale0 -j X", in("X", dnat)}, false},
+		"a VPN's wider sources": {[]string{with("-i tailscale0 -s 10.20.0.0/16")}, false},
+		"a link that is gone":   {[]string{with("-i wg0")}, false},
+		"to another port":       {[]string{in("OUTPUT", dnat) + "80"}, false},
+		"to the dialled port":   {[]string{strings.TrimSuffix(with("-i lxdbr0"), ":80")}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := host(append(c.rules, with("-i eno1 -s 203.0.113.5/32"))...)
+			h.Links = append(h.Links, link("tailscale0", "tuntap", "100.64.0.1/32"))
+			p := propose(t, nil, h, facts.Handmade{})
+			if c.copy {
+				assert.Len(t, p.Imported, 2, p)
+				assert.Equal(t, "198.51.100.10:8080/tcp -> web:80 from 203.0.113.5", p.Config[spec.Expose])
+				return
+			}
+			assert.Empty(t, p.Retire, p)
+			assert.Contains(t, reasons(p), "no outside client")
+			assert.Contains(t, reasons(p), "is in use by", "the other rule stays too")
+		})
+	}
+}
+
+func TestClientsThatOnlyTheirLinkAdmitsAreMentioned(t *testing.T) {
+	imported := func(rules ...string) string {
+		h := host(rules...)
+		h.Links = append(h.Links, link("tailscale0", "tuntap", "100.64.0.1/32"))
+		p := propose(t, nil, h, facts.Handmade{})
+		require.Len(t, p.Imported, 1, p)
+		return fmt.Sprint(p.Imported[0].Differences)
+	}
+	assert.Contains(t, imported(dnat, "filter FORWARD -i eno1 ! -s 203.0.113.5/32 -j DROP"), "over tailscale0")
+	assert.NotContains(t, imported(with("-s 203.0.113.5/32")), "tailscale0")
 }
 
 func TestProxyDevices(t *testing.T) {

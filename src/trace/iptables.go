@@ -122,6 +122,14 @@ func parseEndpoint(text string) func(*packet) (netip.Addr, uint16) {
 	return nil
 }
 
+// TargetPort is where DNAT with this --to-destination sends a dialled port. It is 0 if that can't be told.
+func TargetPort(destination string, dialled uint16) (port uint16) {
+	if to := parseEndpoint(destination); to != nil {
+		_, port = to(&packet{Connection: Connection{Dialled: netip.AddrPortFrom(netip.Addr{}, dialled)}})
+	}
+	return port
+}
+
 func parsePorts(text string) (spec.Ports, bool) {
 	firstText, lastText, isRange := strings.Cut(text, ":")
 	if !isRange {
