@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"os"
 
 	"lxd-hostnet/src/explain"
 	"lxd-hostnet/src/facts"
@@ -58,4 +59,9 @@ func (p *prober) Inside(instance spec.Ref) (inside facts.Inside, err error) {
 	inside.Firewall, errs[0] = firewall.Observe(program.InNetworkOf(p.ctx, pid), link.Families(), true)
 	inside.Listeners, errs[1] = socket.ListenersOf(pid)
 	return inside, errors.Join(errs[:]...)
+}
+
+func (*prober) Hostname() string {
+	name, _ := os.Hostname()
+	return name
 }

@@ -10,7 +10,7 @@ import (
 
 // Graph maps the host's network.
 func (e *Engine) Graph(ctx context.Context) (graph.Graph, error) {
-	o, err := e.Examine(ctx, facts.Need{Words: true})
+	o, err := e.Examine(ctx, facts.Need{Setup: true, Words: true})
 	if err != nil {
 		return graph.Graph{}, err
 	}

@@ -13,7 +13,7 @@ import (
 
 // Import works out the config that takes over what was set up by hand.
 func (e *Engine) Import(ctx context.Context) (survey.Proposal, error) {
-	o, err := e.Examine(ctx, facts.Need{Programs: true, Words: true})
+	o, err := e.Examine(ctx, facts.Need{Setup: true, Programs: true, Words: true})
 	if err != nil {
 		return survey.Proposal{}, err
 	}

@@ -20,6 +20,7 @@ import (
 // Probe reads what only a particular question needs. A zero instance means the host.
 type Probe interface {
 	Route(instance spec.Ref, lookup facts.Lookup) (facts.Way, error)
+	Hostname() string
 	Inside(instance spec.Ref) (facts.Inside, error)
 }
 
@@ -86,7 +87,7 @@ func (w *walk) resolve(which spec.Name, p Party) (party, error) {
 	switch {
 	case found:
 		return party{Party: p, instance: instance}, nil
-	case strings.EqualFold(p.Name.String(), hostName):
+	case strings.EqualFold(p.Name.String(), hostName) || strings.EqualFold(p.Name.String(), w.probe.Hostname()):
 		return party{Party: p, isHost: true}, nil
 	case w.host.LXD == nil:
 		return party{}, fmt.Errorf("can't look for the instance %s: %w", p, w.host.LXDError)

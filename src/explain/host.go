@@ -14,6 +14,8 @@ import (
 
 func (w *walk) side(link, port string) trace.Side { return w.host.Side(link, port, w.conn.Family()) }
 
+func (w *walk) uplinkOf(bridge string) string { return cmp.Or(w.host.UplinkOf(bridge), "uplink") }
+
 // switchFrom follows a frame that an instance sends to another machine on its link.
 func (w *walk) switchFrom(nic facts.NIC, nextHop netip.Addr) {
 	from := trace.Side{Link: nic.Parent}
@@ -28,7 +30,7 @@ func (w *walk) switchFrom(nic facts.NIC, nextHop netip.Addr) {
 		w.stop(fmt.Sprintf("no running instance on %s has the address %s", nic.Parent, to), "")
 		return
 	}
-	w.conn.From, w.conn.To, w.conn.Bridged = from, w.side(nic.Parent, w.host.UplinkOf(nic.Parent)), true
+	w.conn.From, w.conn.To, w.conn.Bridged = from, w.side(nic.Parent, w.uplinkOf(nic.Parent)), true
 	w.hop(Route, "it goes out on %s, without being routed by this host", nic.Parent)
 	if from.Port == "" || w.filter() {
 		w.leaveHost()
@@ -118,7 +120,7 @@ func (w *walk) route() {
 		return
 	}
 	instance, nic, isInstance := w.plan.OwnerOf(server)
-	c.To = w.side(way.Link, cmp.Or(nic.Port, w.host.UplinkOf(way.Link)))
+	c.To = w.side(way.Link, cmp.Or(nic.Port, w.uplinkOf(way.Link)))
 	w.hop(Route, "this host reaches %s %s", server, describe(way))
 	port, _ := w.host.Link(nic.Port)
 	switch {
@@ -195,7 +197,8 @@ func (w *walk) judge(verdict trace.Verdict, whose string) bool {
 		return true
 	}
 	what := map[bool]string{true: "the answer", false: "it"}[verdict.Reply]
-	reason, fix := fmt.Sprintf("on %s, %s drops %s", whose, verdict.Rule, what), verdict.Remedy
+	reason := fmt.Sprintf("on %s, %s drops %s", whose, verdict.Rule, what)
+	fix := verdict.Remedy + "   # for every source on that link; plain iptables and nft rules last until a reload"
 	w.hop(Filter, "%s", reason)
 	if verdict.Doubt != nil {
 		w.doubt, w.doubtFix = fmt.Sprintf("%s, unless %s lets it pass, which is beyond us", reason, verdict.Doubt), fix

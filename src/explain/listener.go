@@ -23,6 +23,8 @@ func (w *walk) listenOnHost() {
 	if !ok {
 		if forward, is := w.forward(); is && !w.conn.Translated() {
 			w.stop(w.whyNotForwarded(forward))
+		} else if !w.conn.Translated() {
+			w.noteNearMiss()
 		}
 		return
 	}
@@ -48,6 +50,22 @@ func (w *walk) listenOnHost() {
 	program := cmp.Or(listener.Program, "a program")
 	w.hop(Listener, "%s listens on %s", program, listener.Listen)
 	w.arrive(program + " on this host answers")
+}
+
+// noteNearMiss names what was probably meant to take a port on which nothing listens.
+func (w *walk) noteNearMiss() {
+	dialled := w.conn.Dialled
+	for _, rule := range w.host.Firewall.Rules.ForeignNAT() {
+		if slices.ContainsFunc(rule.Listens(), func(l spec.Listen) bool { return w.takes(l, dialled) }) {
+			w.stop(fmt.Sprintf("`%s` is for that port, but this connection does not match it or reach it", rule), "widen that rule, or let hostnet take it over: hostnet import")
+			return
+		}
+	}
+	for _, f := range w.plan.Forwards {
+		if !f.Direct() && f.Listen.Protocol != w.conn.Protocol && f.Listen.Ports.Contains(dialled.Port()) {
+			w.Fix = fmt.Sprintf("the forward `%s` is for the other protocol; ask with :%d/%s", f.Entry(), dialled.Port(), f.Listen.Protocol)
+		}
+	}
 }
 
 // proxies lists the userspace devices that run, ours and other people's.
@@ -160,16 +178,25 @@ func notAdmitted(client netip.Addr, f plan.Forward) (reason, fix string) {
 	if f.From.IsZero() {
 		return fmt.Sprintf("%s is not in firewall-allowlist", client), fmt.Sprintf("add %s to the option firewall-allowlist", client)
 	}
-	return fmt.Sprintf("%s is not among the sources of `%s`", client, spec.Shorten(f.String())), fmt.Sprintf("add %s to those sources", client)
+	reason = fmt.Sprintf("%s is not among the sources of `%s`, which replace firewall-allowlist", client, spec.Shorten(f.String()))
+	if f.Option == spec.Expose {
+		return reason, fmt.Sprintf("add %s to that line's `from`, in the option expose", client)
+	}
+	sources := append(slices.Clone(f.From.Prefixes()), spec.Single(client))
+	return reason, spec.Shell("hostnet expose-controller %s --allow %s", f.Target, spec.Join(sources, ","))
 }
 
 func (w *walk) whyNotForwarded(f plan.Forward) (reason, fix string) {
 	dialled := w.conn.Dialled.Addr()
 	for _, problem := range w.plan.Problems {
 		if len(f.Translations) == 0 && problem.Entry == f.Entry() {
+			if problem.Severity == plan.Warning {
+				return problem.Cause, f.Target.LXC("list %s")
+			}
 			return problem.Cause, problem.Fix
 		}
 	}
+	target, _ := w.lxd.Find(f.Target)
 	var listens bool
 	for _, t := range f.Translations {
 		listens = listens || t.Listen.Covers(dialled)
@@ -177,8 +204,12 @@ func (w *walk) whyNotForwarded(f plan.Forward) (reason, fix string) {
 	switch client := w.conn.Client.Addr(); {
 	case len(f.Translations) == 0:
 		return fmt.Sprintf("the forward `%s` waits for its instance", f.Entry()), "hostnet status"
-	case !listens || dialled.IsLoopback():
-		return fmt.Sprintf("the forward `%s` does not listen on %s, or its instance has no address of that IP version", f.Entry(), dialled), "hostnet status"
+	case dialled.IsLoopback():
+		return "forwards never listen on loopback", "dial one of the host's own addresses"
+	case !listens && !slices.ContainsFunc(w.plan.AddressesOf(target), w.conn.Family().Has):
+		return fmt.Sprintf("%s has no %s address", f.Target, w.conn.Family()), "dial with the other IP version"
+	case !listens:
+		return fmt.Sprintf("the forward `%s` does not listen on %s", f.Entry(), dialled), "add that address to the option expose-address"
 	case !w.plan.Admits(f, client):
 		return notAdmitted(client, f)
 	}

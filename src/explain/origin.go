@@ -128,7 +128,7 @@ func (w *walk) fromOutside(client netip.Addr) {
 		return
 	}
 	w.hop(Route, "%s is %s", client, map[bool]string{true: "beyond a router, ", false: "a neighbour "}[back.Gateway.IsValid()]+describe(back))
-	uplink := w.side(back.Link, w.host.UplinkOf(back.Link))
+	uplink := w.side(back.Link, w.uplinkOf(back.Link))
 	instance, nic, isInstance := w.plan.OwnerOf(to)
 	onward, _ := w.probe.Route(spec.Ref{}, facts.Lookup{To: to})
 	switch {
@@ -181,6 +181,10 @@ func (w *walk) wayIn(instance facts.Instance, host netip.Addr) string {
 		if len(f.Translations) > 0 && f.Target.EqualFold(instance.Ref) && f.Listen.Protocol == w.conn.Protocol && f.TargetPorts.Contains(port) {
 			if f.Listen.Specific() {
 				host = f.Listen.Address
+			}
+			if client := w.conn.Client.Addr(); !w.plan.Admits(f, client) {
+				_, admit := notAdmitted(client, f)
+				return admit + "; then ask again"
 			}
 			outside := netip.AddrPortFrom(host, f.Listen.Ports.First+port-f.TargetPorts.First)
 			return fmt.Sprintf("dial %s, or on the client: sudo hostnet connect --map %s", outside, spec.ShellWord(w.conn.Dialled.String()+"="+outside.String()))

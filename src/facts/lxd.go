@@ -34,7 +34,7 @@ type LXDForward struct {
 	Instance spec.Ref `json:"instance,omitzero"`
 	Device   string   `json:"device,omitempty"`
 	Network  string   `json:"network,omitempty"`
-	// Target is unset for a wildcard. It has no ports if it is neither TCP nor UDP, or they are not one range.
+	// Target is unset for a wildcard. It has no ports if its protocol is another, or they are not one range.
 	Target      netip.Addr `json:"target,omitzero"`
 	TargetPorts spec.Ports `json:"target-ports,omitzero"`
 }

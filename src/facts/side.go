@@ -21,11 +21,11 @@ func (n Network) Side(link, port string, family rules.Family) trace.Side {
 	return trace.Side{Link: link, Port: port}
 }
 
-// UplinkOf is a port of a bridge that is no instance's, if it has one.
+// UplinkOf is a port of a bridge that leads off the host, if it has one.
 func (f Facts) UplinkOf(bridge string) string {
-	for _, port := range f.Ports(bridge) {
-		if f.LXD == nil || !f.LXD.HasPort(port) {
-			return port
+	for _, port := range f.Links {
+		if port.Master == bridge && f.IsUplinkPort(port) {
+			return port.Name
 		}
 	}
 	return ""

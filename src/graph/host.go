@@ -178,7 +178,7 @@ func (b *builder) addRules() {
 	for _, rule := range b.host.Firewall.Rules.HandmadeNAT("DNAT") {
 		addr, ports := rule.To()
 		target, to := b.owner(addr)
-		for _, listen := range plan.TranslatedPorts(rule.Table.Family, rule.Rule) {
+		for _, listen := range rule.Listens() {
 			name := fmt.Sprintf("%s -> %s:%s", listen, to, cmp.Or(ports, listen.Ports.String()))
 			if addr.IsValid() && rule.Chain != "OUTPUT" && !seen[name] {
 				seen[name] = true

@@ -3,21 +3,20 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"lxd-hostnet/src/facts"
-	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
 // holder is something other than an expose line that takes host ports.
 type holder struct {
-	listen spec.Listen
-	name   string
-	socket bool
+	listen   spec.Listen
+	name     string
+	socket   bool
+	handmade bool
 }
 
 // portBook knows who has which host port.
@@ -34,70 +33,35 @@ func (p *planner) newPortBook() portBook {
 		book.committed[forward.Listen] = true
 	}
 	for _, forward := range p.inventory.Forwards {
-		book.holders = append(book.holders, holder{listen: forward.Listen, name: forward.Holder})
+		book.holders = append(book.holders, holder{listen: forward.Listen, name: forward.Holder, handmade: true})
 	}
 	for _, listener := range p.foreignListeners() {
-		book.holders = append(book.holders, holder{listener.Listen, cmp.Or(listener.Program, "a program on this host"), true})
+		book.holders = append(book.holders, holder{listen: listener.Listen, name: cmp.Or(listener.Program, "a program on this host"), socket: true})
 	}
-	for _, id := range p.host.Firewall.Rules.IDs() {
-		if id.Name == rules.NAT {
-			book.holders = append(book.holders, p.foreignTranslations(id)...)
-		}
-	}
+	book.holders = append(book.holders, p.foreignTranslations()...)
 	for _, listener := range p.host.LoopbackListeners {
 		// A proxy that listens on every address takes loopback too.
 		if p.config.Spec.ExposeMethod != spec.DNAT && listener.Protocol == spec.TCP {
-			book.holders = append(book.holders, holder{listener.Listen, cmp.Or(listener.Program, "a program on this host"), true})
+			book.holders = append(book.holders, holder{listen: listener.Listen, name: cmp.Or(listener.Program, "a program on this host"), socket: true})
 		}
 	}
 	return book
 }
 
 // foreignTranslations finds other people's DNAT of host ports, such as Docker's or hand-made rules.
-func (p *planner) foreignTranslations(id rules.TableID) []holder {
-	listing, family := p.host.Firewall.Rules[id], id.Family
+func (p *planner) foreignTranslations() []holder {
 	var holders []holder
-	for _, chain := range slices.Sorted(maps.Keys(listing.Chains)) {
-		if strings.HasPrefix(chain, string(rules.Host)) {
-			continue
+	for _, rule := range p.host.Firewall.Rules.ForeignNAT() {
+		if rule.ByLXD() && strings.Contains(rule.Text, "("+facts.ProxyPrefix) {
+			continue // a device of ours, under LXD's xtables driver
 		}
-		for _, rule := range listing.Chains[chain] {
-			if comment, _ := rule.Option("--comment"); strings.HasPrefix(comment, "generated for LXD") && strings.Contains(comment, "("+facts.ProxyPrefix) {
-				continue // a device of ours, under LXD's xtables driver
-			}
-			for _, listen := range TranslatedPorts(family, rule) {
-				if !listen.Specific() || slices.Contains(p.inventory.local, listen.Address) {
-					holders = append(holders, holder{listen: listen, name: fmt.Sprintf("the %s rule `-t nat -A %s %s`", id.Command(), chain, rule.Text)})
-				}
+		for _, listen := range rule.Listens() {
+			if !listen.Specific() || slices.Contains(p.inventory.local, listen.Address) {
+				holders = append(holders, holder{listen: listen, name: fmt.Sprintf("the %s rule `-t nat -A %s %s`", rule.Table.Command(), rule.Chain, rule.Text), handmade: rule.Keeper() == ""})
 			}
 		}
 	}
 	return holders
-}
-
-// TranslatedPorts lists the ports that a DNAT or REDIRECT rule takes, if it names them and at most one address.
-func TranslatedPorts(family rules.Family, rule rules.Rule) []spec.Listen {
-	if target := rule.Target(); target != "DNAT" && target != "REDIRECT" {
-		return nil
-	}
-	protocol, _ := rule.Option("-p")
-	listen := spec.Listen{Address: family.Wildcard(), Protocol: spec.Protocol(protocol)}
-	if destination, ok := rule.Option("-d"); ok {
-		prefix, err := netip.ParsePrefix(destination)
-		if err != nil || !prefix.IsSingleIP() {
-			return nil
-		}
-		listen.Address = prefix.Addr()
-	}
-	one, _ := rule.Option("--dport")
-	many, _ := rule.Option("--dports")
-	var listens []spec.Listen
-	for ports := range strings.SplitSeq(one+many, ",") {
-		if listen.Ports.UnmarshalText([]byte(strings.Replace(ports, ":", "-", 1))) == nil {
-			listens = append(listens, listen)
-		}
-	}
-	return listens
 }
 
 // holder returns who, other than our forwards, has one of these ports.
@@ -163,7 +127,11 @@ func taken(option spec.Name, h holder) *spec.Error {
 		spec.ControllerSSHPort: "set controller-ssh-port to a free port, or to 0",
 		spec.ExposeController:  "free the port, or pick other addresses with expose-address",
 	}
-	return &spec.Error{Cause: fmt.Sprintf("port %s/%s is in use by %s", h.listen.Ports, h.listen.Protocol, h.name), Fix: fixes[option]}
+	fix := fixes[option]
+	if h.handmade {
+		fix += ", or retire it as `hostnet import` shows"
+	}
+	return &spec.Error{Cause: fmt.Sprintf("port %s/%s is in use by %s", h.listen.Ports, h.listen.Protocol, h.name), Fix: fix}
 }
 
 // checkMetricsPort judges only a new value: from then on the socket is the daemon's own.

@@ -75,7 +75,7 @@ func (s Status) exceptions() string {
 		text += ", but " + plan.Count(open, "port") + " open to all"
 	}
 	if own > 0 {
-		text += ", but other sources for " + plan.Count(own, "port")
+		text += "; " + plan.Count(own, "port") + " under other lists"
 	}
 	return text
 }

@@ -87,3 +87,28 @@ func (r NATRule) Keeper() string {
 	}
 	return ""
 }
+
+// Listens lists the ports that a DNAT or REDIRECT rule takes, if it names them and at most one address.
+func (r NATRule) Listens() []spec.Listen {
+	if target := r.Target(); target != "DNAT" && target != "REDIRECT" {
+		return nil
+	}
+	protocol, _ := r.Option("-p")
+	listen := spec.Listen{Address: r.Table.Family.Wildcard(), Protocol: spec.Protocol(protocol)}
+	if destination, ok := r.Option("-d"); ok {
+		prefix, err := netip.ParsePrefix(destination)
+		if err != nil || !prefix.IsSingleIP() {
+			return nil
+		}
+		listen.Address = prefix.Addr()
+	}
+	one, _ := r.Option("--dport")
+	many, _ := r.Option("--dports")
+	var listens []spec.Listen
+	for ports := range strings.SplitSeq(one+many, ",") {
+		if listen.Ports.UnmarshalText([]byte(strings.Replace(ports, ":", "-", 1))) == nil {
+			listens = append(listens, listen)
+		}
+	}
+	return listens
+}

@@ -4,14 +4,10 @@ import (
 	"fmt"
 	"strings"
 
-	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/trace"
 )
-
-// listensOf is the ports that a rule takes. It is empty unless it names them, and at most one address.
-func listensOf(r rules.NATRule) []spec.Listen { return plan.TranslatedPorts(r.Table.Family, r.Rule) }
 
 // keepsOrder reports whether successive ports lead to successive ports. A shifted range that is too short starts over.
 func keepsOrder(r rules.NATRule) bool {
@@ -21,7 +17,7 @@ func keepsOrder(r rules.NATRule) bool {
 	if text == "" || ports.UnmarshalText([]byte(span)) != nil {
 		return text == ""
 	}
-	taken := listensOf(r)
+	taken := r.Listens()
 	return len(taken) == 1 && taken[0].Ports.Len() <= ports.Len() && (!shifted || base == spec.Port(taken[0].Ports.First).String())
 }
 
@@ -45,7 +41,7 @@ func (s *survey) findRules() {
 
 func (s *survey) enterByRule(o *original) (whyNot string) {
 	target, ports := o.rule.To()
-	listens := listensOf(*o.rule)
+	listens := o.rule.Listens()
 	switch {
 	case o.rule.Keeper() != "":
 		return "it is " + o.rule.Keeper() + "'s, which makes and removes it"

@@ -157,7 +157,7 @@ func (s *survey) hostAfterRetiring() facts.Facts {
 		return slices.ContainsFunc(freed, func(f facts.LXDForward) bool { return f.Userspace && !f.Stopped && f.Listen.Overlaps(l.Listen) })
 	})
 	for _, rule := range host.Firewall.Rules.ForeignNAT() {
-		if rule.ByLXD() && slices.ContainsFunc(freed, func(f facts.LXDForward) bool { return slices.ContainsFunc(listensOf(rule), f.Listen.Overlaps) }) {
+		if rule.ByLXD() && slices.ContainsFunc(freed, func(f facts.LXDForward) bool { return slices.ContainsFunc(rule.Listens(), f.Listen.Overlaps) }) {
 			gone = append(gone, rule)
 		}
 	}

@@ -232,7 +232,7 @@ func TestProxyDevices(t *testing.T) {
 func TestABridgeIsAdoptedUnlessThatWouldOpenIt(t *testing.T) {
 	h := host("filter FORWARD DROP")
 	h.Links[0].Name, h.Links[0].Kind, h.DefaultLink = "br0", facts.Bridge, "br0"
-	h.Links = append(h.Links, facts.Link{Name: "eno1", Master: "br0"})
+	h.Links = append(h.Links, facts.Link{Name: "eno1", Kind: facts.Physical, Master: "br0"})
 	h.LXD.Profiles = []facts.Profile{{Ref: spec.Ref{Project: "shop", Name: "lan"}, NICs: map[string]facts.Device{"eth0": {"type": "nic", "nictype": "bridged", "parent": "br0"}}}}
 	assert.Equal(t, "juju config lxd-hostnet mode=bridge bridge-nic=br0 profile=shop/lan", propose(t, nil, h, facts.Handmade{}).JujuConfig)
 	h.BridgeNetfilter = true

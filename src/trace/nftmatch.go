@@ -101,6 +101,9 @@ func equals(key string, item json.RawMessage) condition {
 	if ports, ok := nativePorts(item); ok && portKeys[key] != nil {
 		return portIn(portKeys[key], ports)
 	}
+	if key == "ip version" || key == "ip6 version" {
+		return always(yes) // as the header implies
+	}
 	if word == "" || strings.HasPrefix(word, "@") {
 		return always(maybe)
 	}

@@ -2,12 +2,16 @@ package trace
 
 import (
 	"fmt"
+	"strings"
 
 	"lxd-hostnet/src/spec"
 )
 
 // remedy spells an accept at the head of a chain, for the packet that it drops and no wider than that takes.
-func (b base) remedy(p *packet) string {
+func (b base) remedy(p *packet, by Place) string {
+	if command, is := b.ufwRemedy(p, by); is {
+		return command
+	}
 	pick := func(iptables, nft string) string {
 		if b.table.Native {
 			return nft
@@ -44,4 +48,20 @@ func (b base) remedy(p *packet) string {
 		match = fmt.Sprintf(pick("-o %s -p %s --dport %d", "oifname %s %s dport %d"), link(p.out.Link), p.Protocol, p.destination().Port())
 	}
 	return accepting(match)
+}
+
+// ufwRemedy is for what ufw drops by default. Its own commands last, and keep to its other rules.
+func (b base) ufwRemedy(p *packet, by Place) (command string, is bool) {
+	enabled := b.table.Holds("ufw-before-input") || b.table.Holds("ufw6-before-input")
+	byDefault := by.Rule == "" || strings.Contains(by.Chain, "-skip-to-policy-") || strings.Contains(by.Chain, "-reject-")
+	switch to := p.destination(); {
+	case !enabled || !byDefault || p.established:
+	case p.hook == Input:
+		return spec.Shell("ufw allow in on %s to any port %s proto %s", p.in.Link, to.Port(), p.Protocol), true
+	case p.hook == Forward && p.Translated():
+		return spec.Shell("ufw route allow out on %s to %s port %s proto %s", p.out.Link, to.Addr(), to.Port(), p.Protocol), true
+	case p.hook == Forward:
+		return spec.Shell("ufw route allow in on %s out on %s", p.in.Link, p.out.Link), true
+	}
+	return "", false
 }

@@ -103,9 +103,9 @@ func (f *Firewall) Filter(c Connection) Verdict {
 				end := b.walk(&p)
 				switch {
 				case end.kind == drop && end.doubt == nil:
-					return Verdict{Dropped: true, Rule: end.place, Reply: p.reply, Remedy: b.remedy(&p)}
+					return Verdict{Dropped: true, Rule: end.place, Reply: p.reply, Remedy: b.remedy(&p, end.place)}
 				case end.kind == drop && !verdict.Dropped:
-					verdict = Verdict{Dropped: true, Rule: end.place, Reply: p.reply, Remedy: b.remedy(&p), Doubt: end.doubt}
+					verdict = Verdict{Dropped: true, Rule: end.place, Reply: p.reply, Remedy: b.remedy(&p, end.place), Doubt: end.doubt}
 				case !verdict.Dropped:
 					if verdict.Doubt = cmp.Or(verdict.Doubt, end.doubt); !p.established && end.place.Rule != "" {
 						verdict.Accepted = append(verdict.Accepted, end.place)

@@ -66,6 +66,9 @@ func TestForwardsLiveBesideUFW(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, conn.Close())
 	rig.CannotReach(t, ctl, host.At(9000))
+	require.Contains(t, host.Status().String(), "`ufw route allow in on lxdbr0 out on eth0`")
+	host.Sh("ufw route allow in on lxdbr0 out on eth0")
+	require.Empty(t, host.Status().Problems)
 
 	refused := rig.NeverReaches(t, neighbour, host.At(8080), host.At(17070))
 	host.Sh("ufw reload; ufw route deny from %s", remoteLink)
