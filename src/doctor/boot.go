@@ -9,9 +9,12 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/netplan"
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
 )
 
 // fromFile is the origin of the routes that networkd reads from its files.
@@ -37,7 +40,7 @@ func (e *exam) checkNextBoot() {
 	if err != nil {
 		at := slices.IndexFunc(files, func(file netplan.File) bool { return strings.Contains(err.Error(), file.Name) })
 		e.find(BootDiffers, "netplan can't read its files, so the next boot may bring no network", []string{err.Error()},
-			onHost(shell("editor %s", paths[files[max(at, 0)].Name])).note("Only you know what the file was meant to say. `netplan get` checks it, and changes nothing."))
+			onHost(spec.Shell("editor %s", paths[files[max(at, 0)].Name])).note("Only you know what the file was meant to say. `netplan get` checks it, and changes nothing."))
 		return
 	}
 	if uplink, exists := e.Link(e.DefaultLink); exists && !e.isJudged(uplink, definitions[uplink.Name]) && !e.isHandMadeBridge(uplink, definitions) {
@@ -101,10 +104,10 @@ func (e *exam) checkMaster(link facts.Link, definition netplan.Definition) {
 		return
 	}
 	standing := func(master string) string { return "a port of " + cmp.Or(master, "no bridge or bond") }
-	fix := onHost("netplan apply").note("That makes the host as its files say, and can cut your connection: have a console at hand.")
+	fix := onHost("netplan apply").note("The fix makes the host as its files say, and can cut your connection: have a console at hand.")
 	if live.Kind == facts.Bridge && definition.Master == "" && definition.ID != "" {
-		fix = onHost(`new=$(mktemp -d) && ` + e.hostnet(shell(`netplan --from /etc/netplan --nic %s --mac %s --bridge-name %s --to "$new"`, link.Name, link.MAC, live.Name)) +
-			` && cp --backup=numbered "$new"/*.yaml /etc/netplan/`).note("That writes the bridge into netplan's files, and leaves the live network alone.")
+		fix = onHost(`new=$(mktemp -d) && ` + e.hostnet(spec.Shell(`netplan --from /etc/netplan --nic %s --mac %s --bridge-name %s --to "$new"`, link.Name, link.MAC, live.Name)) +
+			` && cp --backup=numbered "$new"/*.yaml /etc/netplan/`).note("The fix writes the bridge into netplan's files, and leaves the live network alone.")
 	} else if live.Kind == facts.Bridge && definition.ID == "" {
 		fix = addToNetplan("ethernets: {%[1]q: {}}, bridges: {%[2]q: {interfaces: [%[1]q]}}", link.Name, live.Name).note("Run doctor again afterwards, for the bridge's addresses.")
 	}
@@ -115,7 +118,7 @@ func (e *exam) checkMaster(link facts.Link, definition netplan.Definition) {
 // addToNetplan writes a file whose name sorts last, and differs from that of an earlier fix.
 func addToNetplan(format string, args ...any) Fix {
 	text := "network: {version: 2, " + fmt.Sprintf(format, args...) + "}"
-	return onHost(shell("(umask 077 && echo %s > %s)", text, fmt.Sprintf("/etc/netplan/zz-kept-%.4x.yaml", sha256.Sum256([]byte(text)))))
+	return onHost(spec.Shell("(umask 077 && echo %s > %s)", text, fmt.Sprintf("/etc/netplan/zz-kept-%.4x.yaml", sha256.Sum256([]byte(text)))))
 }
 
 // checkSettings mends by adding, to the files or to the link, so that no fix can lose the host.
@@ -124,7 +127,7 @@ func (e *exam) checkSettings(link facts.Link, definition netplan.Definition) {
 	fix := onHost()
 	if section := cmp.Or(definition.Section, sections[link.Kind]); len(unsaved) > 0 && section != "" {
 		fix = addToNetplan("%s: {%q: {%s}}", section, cmp.Or(definition.ID, link.Name), strings.Join(unsaved, ", ")).
-			note("That keeps what is live. Leave out anything that a program, such as keepalived, adds by itself.")
+			note("The fix keeps what is live. Leave out anything that a program, such as keepalived, adds by itself.")
 	} else if len(unsaved) > 0 {
 		fix = onHost("editor /etc/netplan/90-local.yaml").note("Define the %s %s there again.", link.Kind, link.Name)
 	}
@@ -132,7 +135,7 @@ func (e *exam) checkSettings(link facts.Link, definition netplan.Definition) {
 	for _, prefix := range definition.Addresses {
 		if len(link.Addresses) > 0 && prefix.Addr().IsGlobalUnicast() && !slices.Contains(link.Addresses, prefix) {
 			evidence = append(evidence, fmt.Sprintf("netplan's files give it %s, which it does not have", prefix))
-			fix.Commands = append(fix.Commands, shell("ip address replace %s dev %s", prefix, link.Name))
+			fix.Commands = append(fix.Commands, spec.Shell("ip address replace %s dev %s", prefix, link.Name))
 			fix = fix.note("If %s is a mistake, take it out of the files instead.", prefix)
 		}
 	}
@@ -187,7 +190,7 @@ func routeSetting(link facts.Link, route facts.Route) string {
 	if route.Metric != 0 {
 		setting += fmt.Sprintf(", metric: %d", route.Metric)
 	}
-	if route.Table != mainTable {
+	if route.Table != unix.RT_TABLE_MAIN {
 		setting += fmt.Sprintf(", table: %d", route.Table)
 	}
 	return "{" + setting + "}"

@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -31,7 +32,7 @@ const yourSources = "The sources are yours to choose: these are the host's own n
 func (e *exam) checkControllers() {
 	for _, controller := range e.Plan.Controllers {
 		instance, _ := e.lxd.Find(controller.Instance)
-		if !instance.Running || len(instance.NICs) == 0 || len(instance.NICs[0].Addresses) == 0 {
+		if !instance.Running || len(firstAddressed(instance).Addresses) == 0 {
 			continue
 		}
 		e.checkWayIn(instance, controller)
@@ -48,7 +49,7 @@ func (e *exam) checkWayIn(instance facts.Instance, controller plan.Controller) {
 	if controller.Exposed || len(e.doors(instance, spec.ControllerAPIPort)) > 0 {
 		return
 	}
-	nic, behind := instance.NICs[0], "behind NAT"
+	nic, behind := firstAddressed(instance), "behind NAT"
 	if slices.ContainsFunc(e.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == nic.Parent && n.IsFan() }) {
 		behind = "on the Fan"
 	}
@@ -67,15 +68,20 @@ func (e *exam) exposeSafely(controller spec.Ref) Fix {
 		}
 	}
 	values := spec.Values{spec.ExposeController: "true"}
-	others := len(e.lxd.Instances) > len(e.Plan.Controllers) || !e.canFilter()
 	switch {
-	case !only.IsZero() || e.State.Config.Override.Tagged != nil || others && !e.hasAllowlist():
+	case !only.IsZero() || e.State.Config.Override.Tagged != nil || !e.hasAllowlist() && !e.maySetAllowlist():
 		return e.expose(only, e.sources()).note(yourSources)
 	case e.hasAllowlist():
 		return e.configure(values)
 	}
 	values[spec.FirewallAllowlist] = e.sources()
 	return e.configure(values).note(yourSources)
+}
+
+// maySetAllowlist reports whether a new one would hold for this host's controllers alone. The charm's would go to every unit.
+func (e *exam) maySetAllowlist() bool {
+	others := len(e.lxd.Instances) > len(e.Plan.Controllers) || slices.ContainsFunc(e.options.Forwards, func(line spec.Forward) bool { return line.From.IsZero() })
+	return !others && e.canFilter() && !e.hasAllowlist() && !e.State.Charm.Manages()
 }
 
 func (e *exam) hasAllowlist() bool {
@@ -98,6 +104,9 @@ func (e *exam) bypassesFilter(instance facts.Instance) bool {
 func (e *exam) ownNetworks() []netip.Prefix {
 	var networks []netip.Prefix
 	for _, link := range e.outwardLinks() {
+		if !e.leadsToOthers(link) {
+			continue
+		}
 		for _, prefix := range link.Addresses {
 			networks = append(networks, prefix.Masked())
 		}
@@ -114,7 +123,7 @@ func (e *exam) sources() string {
 
 // checkOpenness gives one finding where one fix closes both the API and the database.
 func (e *exam) checkOpenness(instance facts.Instance) {
-	var earlier []string
+	var earlier Fix
 	for _, s := range []service{database, api} {
 		var evidence []string
 		var fix Fix
@@ -125,55 +134,63 @@ func (e *exam) checkOpenness(instance facts.Instance) {
 					continue
 				}
 				evidence = appendNew(evidence, fmt.Sprintf("any source reaches its port %d: %s", port, d.what))
-				if next := e.shut(instance, s, port, d); fix.Where == "" || fix.Where == next.Where {
-					fix = Fix{next.Where, appendNew(fix.Commands, next.Commands...), appendNew(fix.Notes, next.Notes...)}
+				if next := e.shut(instance, port, d); fix.Where == "" || fix.Where == next.Where {
+					fix = fix.and(next)
 				}
 			}
 		}
-		if len(evidence) > 0 && slices.Equal(fix.Commands, earlier) {
+		if len(evidence) > 0 && reflect.DeepEqual(fix, earlier) {
 			last := &e.Findings[len(e.Findings)-1]
 			last.Evidence = append(last.Evidence, evidence...)
 		} else if len(evidence) > 0 {
 			e.find(s.code, fmt.Sprintf("the %s of the controller %s is open to everyone", s.name, instance.Ref), evidence, fix)
-			earlier = fix.Commands
+			earlier = fix
 		}
 	}
 }
 
 // shut narrows one door.
-func (e *exam) shut(instance facts.Instance, s service, port uint16, d door) Fix {
+func (e *exam) shut(instance facts.Instance, port uint16, d door) Fix {
 	opensIt := func(line spec.Forward) bool {
 		return line.Target.EqualFold(instance.Ref) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(port) && line.From.Or(e.options.Allowlist).Admits(trace.Stranger(d.family))
 	}
 	switch {
 	case d.forward != nil && d.forward.Option != spec.Expose:
 		return e.exposeSafely(instance.Ref)
-	case d.device != "" && (s.code == DatabaseOpen || !e.canFilter()):
-		return onHost(lxc(instance.Ref, "config device remove %s %s", d.device))
-	case slices.ContainsFunc(e.options.Forwards, opensIt):
+	case slices.ContainsFunc(e.options.Forwards, opensIt) && (d.forward != nil || !d.endsOnHost()):
 		return e.rewriteForwards(func(line *spec.Forward) bool {
 			return !opensIt(*line) || line.From.UnmarshalText([]byte(e.sources())) == nil
 		}).note(yourSources)
-	case e.canFilter():
+	case e.maySetAllowlist():
 		return e.configure(spec.Values{spec.FirewallAllowlist: e.sources()}).note(yourSources).note("The allowlist holds for every instance on this host, and never for the host's own services.")
+	case d.way.From.Link != "":
+		return e.filterWay(d.way)
 	}
-	fix := e.filterInput(d.family, instance.NICs[0].Name, port)
+	fix := e.filterWay(d.inside)
 	for i, command := range fix.Commands {
-		fix.Commands[i] = lxc(instance.Ref, "exec -n %s -- ") + command
+		fix.Commands[i] = instance.Ref.LXC("exec -n %s -- ") + command
 	}
 	return fix
 }
 
-// filterInput is for where hostnet's allowlist does not reach.
-func (e *exam) filterInput(family rules.Family, link string, port uint16) Fix {
-	insert := rules.TableID{Family: family}.Command() + shell(" -I INPUT -i %s -p tcp --dport %s", link, port)
+// filterWay keeps strangers from making such a connection, and leaves every other way to its server alone.
+func (e *exam) filterWay(c trace.Connection) Fix {
+	match := spec.Shell("INPUT -i %s -p tcp --dport %s", c.From.Link, c.Server.Port())
+	if c.To.Link != "" {
+		dialled := "! --ctstate DNAT"
+		if c.Translated() {
+			dialled = fmt.Sprint("--ctorigdstport ", c.Dialled.Port())
+		}
+		match = spec.Shell("FORWARD -i %s -d %s -p tcp --dport %s -m conntrack ", c.From.Link, c.Server.Addr(), c.Server.Port()) + dialled
+	}
+	insert := rules.TableID{Family: c.Family()}.Command() + " -I " + match
 	fix := onHost(insert + " -j DROP")
 	for _, network := range e.ownNetworks() {
-		if family.Has(network.Addr()) {
+		if c.Family().Has(network.Addr()) {
 			fix.Commands = append(fix.Commands, fmt.Sprintf("%s -s %s -j ACCEPT", insert, network))
 		}
 	}
-	return fix.note(yourSources).note("These rules last until the next boot, so add them to that machine's firewall too.")
+	return fix.note(yourSources).note("The fix's rules last until the next boot, so add them to that machine's firewall too.")
 }
 
 // isController reports whether the host itself is one, as on the manual provider.
@@ -188,10 +205,10 @@ func (e *exam) checkOwnOpenness(s service) {
 	fix := onHost()
 	for _, addr := range slices.DeleteFunc(e.outwardAddresses(), func(addr netip.Addr) bool { return !isPublic(addr) }) {
 		for _, port := range s.ports {
-			c := e.arrival(trace.Stranger(rules.FamilyOf(addr)), addr, port)
-			if slices.ContainsFunc(e.Listeners, func(l facts.Listener) bool { return serves(l, addr, port) }) && e.passes(c) {
-				next := e.filterInput(c.Family(), c.From.Link, port)
-				evidence, fix.Commands, fix.Notes = append(evidence, c.Server.String()), appendNew(fix.Commands, next.Commands...), next.Notes
+			for _, c := range e.arrivalsAt(trace.Stranger(rules.FamilyOf(addr)), addr, port) {
+				if slices.ContainsFunc(e.Listeners, func(l facts.Listener) bool { return serves(l, addr, port) }) && e.passes(c) {
+					evidence, fix = appendNew(evidence, c.Server.String()), fix.and(e.filterWay(c))
+				}
 			}
 		}
 	}

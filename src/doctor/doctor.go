@@ -49,6 +49,7 @@ func Diagnose(host Host) Diagnosis {
 		check()
 	}
 	slices.SortStableFunc(e.Findings, func(a, b Finding) int { return slices.Index(Codes, a.Code) - slices.Index(Codes, b.Code) })
+	e.spellChanges()
 	e.Mode, e.Reason = e.suitableMode()
 	return e.Diagnosis
 }
@@ -67,7 +68,7 @@ func (e *exam) found(codes ...Code) bool {
 }
 
 func (e *exam) skip(format string, args ...any) {
-	e.Unchecked = append(e.Unchecked, fmt.Sprintf(format, args...))
+	e.Unchecked = appendNew(e.Unchecked, fmt.Sprintf(format, args...))
 }
 
 // connection is one that nothing translates, from any port.

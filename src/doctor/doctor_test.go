@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
@@ -71,7 +72,7 @@ func (h *Host) addNIC(name, address string) {
 
 func (h *Host) route(link, to, via string, origin facts.RouteOrigin) {
 	gateway, _ := netip.ParseAddr(via)
-	h.Setup.Layer3[link] = facts.Layer3{Routes: []facts.Route{{RouteKey: facts.RouteKey{Table: mainTable, To: prefixes(to)[0], Gateway: gateway}, Origin: origin}}}
+	h.Setup.Layer3[link] = facts.Layer3{Routes: []facts.Route{{RouteKey: facts.RouteKey{Table: unix.RT_TABLE_MAIN, To: prefixes(to)[0], Gateway: gateway}, Origin: origin}}}
 }
 
 func (h *Host) netplan(text string) { h.Setup.Files[netplanFile].Data = []byte("network: " + text) }

@@ -21,10 +21,14 @@ type door struct {
 	// open means that it admits anyone on the internet who gets as far as the host.
 	open   bool
 	family rules.Family
-	// forward is set for one of ours, and device for someone's proxy device.
+	// forward is set for one of ours.
 	forward *plan.Forward
-	device  string
+	// way is set for any other that the host serves or routes. Failing both, inside is how the instance sees it.
+	way, inside trace.Connection
 }
+
+// endsOnHost is true for a userspace proxy device, for which no line's sources hold.
+func (d door) endsOnHost() bool { return d.way.From.Link != "" && d.way.To.Link == "" }
 
 func (e *exam) doors(instance facts.Instance, port uint16) []door {
 	if len(instance.NICs) == 0 {
@@ -52,9 +56,12 @@ func (e *exam) ownDoors(instance facts.Instance, port uint16) (doors []door) {
 
 // lxdDoors lists proxy devices and network forwards.
 func (e *exam) lxdDoors(instance facts.Instance, port uint16) (doors []door) {
-	nic := instance.NICs[0]
 	for _, forward := range e.lxd.Forwards {
-		leadsThere := forward.Instance == instance.Ref || slices.Contains(nic.Addresses, forward.Target)
+		holder := slices.IndexFunc(instance.NICs, func(nic facts.NIC) bool { return slices.Contains(nic.Addresses, forward.Target) })
+		nic, leadsThere := firstAddressed(instance), forward.Instance == instance.Ref || holder >= 0
+		if holder >= 0 {
+			nic = instance.NICs[holder]
+		}
 		if !leadsThere || forward.Listen.Protocol != spec.TCP || !forward.TargetPorts.Contains(port) {
 			continue
 		}
@@ -64,16 +71,21 @@ func (e *exam) lxdDoors(instance facts.Instance, port uint16) (doors []door) {
 		}
 		for _, host := range hosts {
 			family := rules.FamilyOf(host)
-			c := e.arrival(trace.Stranger(family), host, forward.Listen.Ports.First+port-forward.TargetPorts.First)
-			at := slices.IndexFunc(nic.Addresses, family.Has)
+			at := slices.Index(nic.Addresses, forward.Target)
+			if at < 0 || !family.Has(forward.Target) {
+				at = slices.IndexFunc(nic.Addresses, family.Has)
+			}
 			if e.Plan.IsPrivate(e.LinkToward(host)) || !forward.Userspace && at < 0 {
 				continue
 			}
-			open := e.passes(c)
-			if !forward.Userspace {
-				open = e.delivers(c, instance, nic, netip.AddrPortFrom(nic.Addresses[at], port))
+			for _, c := range e.arrivalsAt(trace.Stranger(family), host, forward.Listen.Ports.First+port-forward.TargetPorts.First) {
+				open := e.passes(c)
+				if !forward.Userspace {
+					c = routedTo(c, nic, netip.AddrPortFrom(nic.Addresses[at], port))
+					open = e.delivers(c, instance)
+				}
+				doors = append(doors, door{what: fmt.Sprintf("%s listens on %s", forward.Holder, forward.Listen), open: open, family: family, way: c})
 			}
-			doors = append(doors, door{what: fmt.Sprintf("%s listens on %s", forward.Holder, forward.Listen), open: open, family: family, device: forward.Device})
 		}
 	}
 	return doors
@@ -91,8 +103,9 @@ func (e *exam) handMadeDoors(instance facts.Instance, port uint16) (doors []door
 			target, family := netip.AddrPortFrom(nic.Addresses[at], port), rules.FamilyOf(nic.Addresses[at])
 			for _, c := range e.arrivals(family, named, append(ports, port)) {
 				if t := e.firewall.Translate(trace.Prerouting, c); t.Rule != nil && netip.AddrPortFrom(t.To, t.Port) == target && !rules.Host.Owns(t.Rule.Chain) {
-					open := c.Client.Addr() == trace.Stranger(family) && t.Doubt == nil && e.delivers(c, instance, nic, target)
-					doors = appendNew(doors, door{what: fmt.Sprintf("%s forwards the port %d", t.Rule, c.Dialled.Port()), open: open, family: family})
+					c = routedTo(c, nic, target)
+					open := c.Client.Addr() == trace.Stranger(family) && t.Doubt == nil && e.delivers(c, instance)
+					doors = appendNew(doors, door{what: fmt.Sprintf("%s forwards the port %d", t.Rule, c.Dialled.Port()), open: open, family: family, way: c})
 				}
 			}
 		}
@@ -124,7 +137,7 @@ func (e *exam) arrivals(family rules.Family, named []netip.Addr, ports []uint16)
 		for _, host := range append(e.outwardAddresses(), named...) {
 			for _, port := range ports {
 				if family.Has(client) && family.Has(host) && client != host && !e.Plan.IsPrivate(e.LinkToward(client)) && !e.Plan.IsPrivate(e.LinkToward(host)) {
-					all = append(all, e.arrival(client, host, port))
+					all = append(all, e.arrivalsAt(client, host, port)...)
 				}
 			}
 		}
@@ -138,6 +151,7 @@ func (e *exam) directDoors(instance facts.Instance, port uint16) (doors []door) 
 		for _, addr := range nic.Addresses {
 			family := rules.FamilyOf(addr)
 			direct := door{what: fmt.Sprintf("it has the public address %s on %s", addr, cmp.Or(nic.Parent, nic.Device)), family: family}
+			direct.inside = connection(spec.TCP, trace.Stranger(family), addr, port, cmp.Or(nic.Name, nic.Device), "")
 			c := e.arrival(trace.Stranger(family), addr, port)
 			switch own := e.Plan.IsPrivate(nic.Parent); {
 			case own && slices.ContainsFunc(e.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == nic.Parent && slices.Contains(n.NAT, family) }):
@@ -145,7 +159,8 @@ func (e *exam) directDoors(instance facts.Instance, port uint16) (doors []door) 
 					continue
 				}
 			case own || nic.Type == facts.Routed:
-				direct.open = e.delivers(c, instance, nic, c.Server)
+				direct.way = routedTo(c, nic, c.Server)
+				direct.open = e.delivers(direct.way, instance)
 			case nic.Type == facts.Bridged && (e.BridgeNetfilter || e.Switches[facts.FilterSwitches(nic.Parent)[slices.Index(rules.Families, family)]]):
 				c.From, c.To, c.Bridged = trace.Side{Link: nic.Parent, Port: cmp.Or(e.UplinkOf(nic.Parent), "uplink")}, trace.Side{Link: nic.Parent, Port: nic.Port}, true
 				direct.open = e.passes(c) && e.admitsInside(instance, trace.Stranger(family), addr, port)
@@ -172,6 +187,15 @@ func (e *exam) arrival(client, dialled netip.Addr, port uint16) trace.Connection
 	return connection(spec.TCP, client, dialled, port, e.LinkToward(client), "")
 }
 
+// arrivalsAt adds the link that has a public address: the internet gets in there, whichever way the default route leads.
+func (e *exam) arrivalsAt(client, dialled netip.Addr, port uint16) []trace.Connection {
+	all := []trace.Connection{e.arrival(client, dialled, port)}
+	if link, has := e.LinkWith(dialled); has && isPublic(dialled) {
+		all = appendNew(all, connection(spec.TCP, client, dialled, port, link.Name, ""))
+	}
+	return all
+}
+
 // passes is true only where no rule is in doubt: a finding must be sure.
 func (e *exam) passes(c trace.Connection) bool { return surelyPasses(e.firewall, c) }
 
@@ -180,12 +204,26 @@ func surelyPasses(firewall *trace.Firewall, c trace.Connection) bool {
 	return !verdict.Dropped && verdict.Doubt == nil
 }
 
-// delivers reports whether the host routes a connection to the target, and the instance takes it.
-func (e *exam) delivers(c trace.Connection, instance facts.Instance, nic facts.NIC, target netip.AddrPort) bool {
+func routedTo(c trace.Connection, nic facts.NIC, target netip.AddrPort) trace.Connection {
 	if c.Server, c.To.Link = target, nic.Port; nic.Type == facts.Bridged {
 		c.To.Link = nic.Parent
 	}
-	return e.passes(c) && e.admitsInside(instance, c.Client.Addr(), target.Addr(), target.Port())
+	return c
+}
+
+// delivers reports whether the host passes a connection on, and the instance takes it.
+func (e *exam) delivers(c trace.Connection, instance facts.Instance) bool {
+	return e.passes(c) && e.admitsInside(instance, c.Client.Addr(), c.Server.Addr(), c.Server.Port())
+}
+
+// firstAddressed is zero if no NIC has an address.
+func firstAddressed(instance facts.Instance) facts.NIC {
+	for _, nic := range instance.NICs {
+		if len(nic.Addresses) > 0 {
+			return nic
+		}
+	}
+	return facts.NIC{}
 }
 
 // admitsInside asks the instance's own sockets and firewall, where they could be read.
@@ -197,7 +235,8 @@ func (e *exam) admitsInside(instance facts.Instance, client, addr netip.Addr, po
 	// A controller that is still being bootstrapped has no API yet, but will have.
 	served := port == spec.ControllerAPIPort || slices.ContainsFunc(inside.Listeners, func(l facts.Listener) bool { return serves(l, addr, port) })
 	firewall := trace.New(inside.Firewall.Rules, inside.Firewall.Native, nil, []netip.Addr{addr})
-	return served && surelyPasses(firewall, connection(spec.TCP, client, addr, port, instance.NICs[0].Name, ""))
+	nic := instance.NICs[max(0, slices.IndexFunc(instance.NICs, func(nic facts.NIC) bool { return slices.Contains(nic.Addresses, addr) }))]
+	return served && surelyPasses(firewall, connection(spec.TCP, client, addr, port, cmp.Or(nic.Name, nic.Device), ""))
 }
 
 func serves(listener facts.Listener, addr netip.Addr, port uint16) bool {

@@ -61,6 +61,8 @@ type Fix struct {
 	Where    Place    `json:"where"`
 	Commands []string `json:"commands"`
 	Notes    []string `json:"notes"`
+	// change becomes the last command, once the order of the findings is known.
+	change *change
 }
 
 // Diagnosis is the findings, and the mode that suits the host.
@@ -78,22 +80,22 @@ func (d Diagnosis) Headline() string {
 		return "no findings"
 	}
 	first := d.Findings[0]
-	return fmt.Sprintf("%s: %s%s", first.Code, first.Summary, plan.AndMore(len(d.Findings)-1))
+	return fmt.Sprintf("%s: %s%s", first.Code, spec.Printable(first.Summary), plan.AndMore(len(d.Findings)-1))
 }
 
 func (d Diagnosis) String() string {
 	var text strings.Builder
 	lines := func(indent string, all []string) {
 		for _, line := range all {
-			text.WriteString(indent + line + "\n")
+			text.WriteString(indent + spec.Printable(line) + "\n")
 		}
 	}
 	for _, finding := range d.Findings {
-		fmt.Fprintf(&text, "%s: %s\n", finding.Code, finding.Summary)
+		fmt.Fprintf(&text, "%s: %s\n", finding.Code, spec.Printable(finding.Summary))
 		lines("  - ", finding.Evidence)
+		lines("  ", finding.Fix.Notes)
 		fmt.Fprintf(&text, "  Fix, %s:\n", map[Place]string{OnHost: "as root on this host", OnClient: "on a Juju client"}[finding.Fix.Where])
 		lines("    ", finding.Fix.Commands)
-		lines("  ", finding.Fix.Notes)
 		text.WriteString("\n")
 	}
 	lines("Not checked: ", d.Unchecked)
@@ -102,6 +104,6 @@ func (d Diagnosis) String() string {
 	} else {
 		text.WriteString(plan.Count(len(d.Findings), "finding") + ".\n")
 	}
-	fmt.Fprintf(&text, "The mode that suits this host is %s: %s.\n", d.Mode, d.Reason)
+	fmt.Fprintf(&text, "The mode that suits this host is %s: %s.\n", d.Mode, spec.Printable(d.Reason))
 	return text.String()
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/trace"
@@ -51,31 +50,9 @@ func (e *exam) checkMasquerades() {
 	}
 }
 
-// checkBackends finds foreign rules that the iptables command does not show, and that the kernel runs all the same.
-func (e *exam) checkBackends() {
-	var evidence, commands []string
-	for _, id := range e.Firewall.Rules.IDs() {
-		if id.Backend == "" || e.Firewall.Rules.UnusedBut(id, rules.Host) {
-			continue
-		}
-		listing, hidden, shown := e.Firewall.Rules[id], id.Command(), rules.TableID{Family: id.Family}.Command()
-		// A policy that accepts is not carried over, since it would replace one that drops.
-		saved := fmt.Sprintf("/root/%s-%s.rules", hidden, id.Name)
-		move := []string{fmt.Sprintf("%s-save -t %s > %s", hidden, id.Name, saved), fmt.Sprintf("grep -v '^:.* ACCEPT ' %s | %s-restore --noflush", saved, shown)}
-		count := 0
-		for _, chain := range slices.Sorted(maps.Keys(listing.Chains)) {
-			if count += len(listing.Chains[chain]); listing.Policies[chain] == "DROP" {
-				evidence = append(evidence, fmt.Sprintf("%s -t %s: the policy of %s is DROP", hidden, id.Name, chain))
-				move = append(move, fmt.Sprintf("%s -t %s -P %s ACCEPT", hidden, id.Name, chain))
-			}
-		}
-		evidence = append(evidence, fmt.Sprintf("%s -t %s has %s, and %s uses the %s backend", hidden, id.Name, plan.Count(count, "rule"), shown, e.Firewall.Backend))
-		commands = append(commands, strings.Join(append(move, fmt.Sprintf("%[1]s -t %[2]s -F && %[1]s -t %[2]s -X", hidden, id.Name)), " && "))
-	}
-	if len(commands) > 0 {
-		e.find(MixedBackends, "some rules are in the backend that the iptables command does not show, where an accept in the other can't undo a drop", evidence,
-			onHost(commands...).note("That appends them to the rules in use, and keeps a copy in /root. Read them first, and have the program that made them use plain iptables."))
-	}
+// isLXDs reports whether LXD made a rule, with either of its drivers. The rules in its iptables chains for ACLs and NICs have no comment.
+func isLXDs(rule trace.Place) bool {
+	return rule.Table == "inet lxd" || strings.Contains(rule.Rule, "generated for LXD") || strings.HasPrefix(rule.Chain, "lxd_acl_") || strings.HasPrefix(rule.Chain, "lxd_nic_")
 }
 
 // checkDrops finds what other firewalls drop of the traffic that the config, or any instance, needs.
@@ -83,7 +60,9 @@ func (e *exam) checkDrops() {
 	var evidence, commands []string
 	add := func(cause string, verdict trace.Verdict) {
 		hidden := e.found(MixedBackends) && strings.Contains(verdict.Rule.Table, "tables-"+string(e.Firewall.Backend.Other())+" ")
-		if !hidden && !slices.Contains(commands, verdict.Remedy) {
+		if isLXDs(verdict.Rule) {
+			e.skip("whether this is meant, as with ipv4.routing=false or an ACL, since the rule is LXD's own: %s", cause)
+		} else if !hidden && !slices.Contains(commands, verdict.Remedy) {
 			evidence, commands = append(evidence, cause), append(commands, verdict.Remedy)
 		}
 	}
@@ -107,7 +86,9 @@ func (e *exam) checkDrops() {
 	}
 	if len(commands) > 0 {
 		e.find(ForeignDrop, "another firewall drops traffic that instances need", evidence,
-			onHost(commands...).note("That lasts until the firewall is reloaded, so add the same to its own configuration."))
+			onHost(commands...).
+				note("Each accept goes ahead of its chain's rules: one for connections to the outside overrides every egress rule there. Leave it out if the drop is meant.").
+				note("The fix lasts until the firewall is reloaded, so add the same to its own configuration."))
 	}
 }
 

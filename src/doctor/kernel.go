@@ -9,6 +9,7 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
 )
 
 // fullPercent is short of 100, since the kernel evicts entries from a full table all the time.
@@ -26,7 +27,8 @@ func (e *exam) checkConntrack() {
 			note("The size is yours to choose: this doubles it. `conntrack -L` shows who fills it."))
 }
 
-var forwardingKeys = map[rules.Family]string{rules.IPv4: "net.ipv4.ip_forward", rules.IPv6: "net.ipv6.conf.all.forwarding"}
+// keepAdvertised comes before IPv6 forwarding, which drops the advertised routes of each link whose accept_ra is 1.
+const keepAdvertised = `for f in /proc/sys/net/ipv6/conf/*/accept_ra; do case "$f" in */all/*|*/default/*) ;; *) if grep -qx 1 "$f"; then echo 2 > "$f"; fi;; esac; done`
 
 func (e *exam) checkForwarding() {
 	for _, family := range e.Families {
@@ -34,13 +36,16 @@ func (e *exam) checkForwarding() {
 		if e.Forwarding[family] || len(routed) == 0 {
 			continue
 		}
-		key := forwardingKeys[family]
+		key := facts.ForwardingSysctl(family)
 		evidence, fix := []string{key + " is 0", "the host is the router of " + strings.Join(routed, ", ")}, onHost("sysctl -w "+key+"=1")
+		if family == rules.IPv6 {
+			fix = onHost(keepAdvertised, fix.Commands[0]).note("A router ignores advertisements where accept_ra is 1, so the fix first sets it to 2 there, which keeps the host's default route. Set the same wherever you turn forwarding on at boot.")
+		}
 		off := `^\s*` + strings.ReplaceAll(key, ".", "[./]") + `\s*=\s*0`
 		for _, path := range slices.Sorted(maps.Keys(e.Setup.Files)) {
 			if strings.HasPrefix(path, "/etc/sysctl") && regexp.MustCompile("(?m)"+off).Match(e.Setup.Files[path].Data) {
 				evidence = append(evidence, path+" turns it off")
-				fix.Commands = append(fix.Commands, shell("sed -i -E --follow-symlinks %s %s", `s,`+off+`,# &,`, path))
+				fix.Commands = append(fix.Commands, spec.Shell("sed -i -E --follow-symlinks %s %s", `s,`+off+`,# &,`, path))
 			}
 		}
 		e.find(ForwardingOff, fmt.Sprintf("%s forwarding is off, so nothing passes between instances and other machines", family), evidence, fix)

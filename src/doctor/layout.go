@@ -75,6 +75,17 @@ func (e *exam) outwardLinks() []facts.Link {
 	})
 }
 
+// leadsToOthers is false for a link that ends on this machine, such as Docker's bridge. The kernel does not tell of OVS's ports.
+func (e *exam) leadsToOthers(link facts.Link) bool {
+	if link.Kind != facts.Bridge || link.Name == e.DefaultLink {
+		return link.Kind != "dummy" && link.Name != "lo"
+	}
+	return slices.ContainsFunc(e.Ports(link.Name), func(name string) bool {
+		port, _ := e.Link(name)
+		return e.isUplinkPort(port) || !slices.Contains([]facts.LinkKind{facts.Veth, "tuntap", "dummy"}, port.Kind)
+	})
+}
+
 func (e *exam) hasWayOut(family rules.Family) bool { return slices.ContainsFunc(e.Primary, family.Has) }
 
 var fanRange = netip.MustParsePrefix("240.0.0.0/4")

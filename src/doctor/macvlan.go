@@ -37,20 +37,20 @@ func (e *exam) checkMacvlan() {
 func (e *exam) macvlanPath(parent facts.Link, instances []netip.Addr) Fix {
 	if e.Plan.Attachment.Mode == spec.NAT && !e.options.Allowlist.Restricted() && !parent.IsBridge() {
 		return e.configure(spec.Values{spec.ModeOption: string(spec.Macvlan), spec.BridgeNIC: parent.Name}).
-			note("That also puts new instances of the profile on macvlan. Those that exist stay where they are.")
+			note("The fix also puts new instances of the profile on macvlan. Those that exist stay where they are.")
 	}
 	name := fmt.Sprintf("mvhost%d", e.Setup.Layer3[parent.Name].Index)
-	fix := onHost(shell("ip link add %s link %s up type macvlan mode bridge", name, parent.Name))
+	fix := onHost(spec.Shell("ip link add %s link %s up type macvlan mode bridge", name, parent.Name))
 	for _, own := range parent.Addresses {
 		if !own.Addr().Is4() {
 			continue
 		}
-		fix.Commands = append(fix.Commands, shell("ip address add %s dev %s", spec.Single(own.Addr()), name))
+		fix.Commands = append(fix.Commands, spec.Shell("ip address add %s dev %s", spec.Single(own.Addr()), name))
 		for _, addr := range instances {
 			if own.Contains(addr) {
-				fix.Commands = append(fix.Commands, shell("ip route replace %s dev %s", addr, name))
+				fix.Commands = append(fix.Commands, spec.Shell("ip route replace %s dev %s", addr, name))
 			}
 		}
 	}
-	return fix.note("That is for IPv4, and lasts until the next boot. mode=macvlan keeps such a path, but takes the place of the present mode and allowlist.")
+	return fix.note("The fix is for IPv4, and lasts until the next boot. mode=macvlan keeps such a path, but takes the place of the present mode and allowlist.")
 }

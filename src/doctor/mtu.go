@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
 )
 
 // fanOverhead is what VXLAN adds to each packet.
@@ -47,7 +48,7 @@ func (e *exam) mtuLimit(bridge facts.Link, inUse bool) (limit int, why, lower st
 				why += fmt.Sprintf(", and the Fan's tunnel takes %d of that", overhead)
 			}
 		}
-		return limit, why, shell("lxc network set %s bridge.mtu=%s", bridge.Name, limit)
+		return limit, why, spec.Shell("lxc network set %s bridge.mtu=%s", bridge.Name, limit)
 	}
 	for _, name := range e.Ports(bridge.Name) {
 
@@ -56,7 +57,7 @@ func (e *exam) mtuLimit(bridge facts.Link, inUse bool) (limit int, why, lower st
 			limit, why = port.MTU, fmt.Sprintf("its port %s has the MTU %d", name, port.MTU)
 		}
 	}
-	return limit, why, shell("ip link set %s mtu %s", bridge.Name, limit)
+	return limit, why, spec.Shell("ip link set %s mtu %s", bridge.Name, limit)
 }
 
 // isUplinkPort passes over taps and veths, which may be any program's guests, unless networkd configures them.
@@ -83,9 +84,9 @@ func (e *exam) lowerMTU(plug plug, mtu int) []string {
 	own, isOwn := plug.instance.Own[plug.Device]
 	switch {
 	case isOwn && own["mtu"] != "":
-		return []string{lxc(ref, "config device set %s %s mtu=%s", plug.Device, mtu)}
+		return []string{ref.LXC("config device set %s %s mtu=%s", plug.Device, mtu)}
 	case !isOwn && inherited["mtu"] != "":
-		return []string{lxc(ref, "config device override %s %s mtu=%s", plug.Device, mtu)}
+		return []string{ref.LXC("config device override %s %s mtu=%s", plug.Device, mtu)}
 	}
-	return []string{shell("ip link set %s mtu %s", plug.Port, mtu), lxc(ref, "exec -n %s -- ip link set %s mtu %s", cmp.Or(plug.Name, plug.Device), mtu)}
+	return []string{spec.Shell("ip link set %s mtu %s", plug.Port, mtu), ref.LXC("exec -n %s -- ip link set %s mtu %s", cmp.Or(plug.Name, plug.Device), mtu)}
 }

@@ -20,6 +20,10 @@ func (e *exam) checkNetworkCount() {
 	var evidence []string
 	var seen []netip.Addr
 	for _, link := range e.Links {
+		// Juju counts Docker's bridge too, but most hosts that have one will never meet Juju.
+		if !e.showsJuju() && (!e.leadsToOthers(link) || e.Plan.IsPrivate(link.Name)) {
+			continue
+		}
 		for _, prefix := range link.Addresses {
 			if addr := prefix.Addr(); addr.Is4() && addr.IsPrivate() && !link.Down && !slices.Contains(ignoredByJuju, link.Name) && !slices.Contains(seen, addr) {
 				seen, evidence = append(seen, addr), append(evidence, fmt.Sprintf("%s has %s", link.Name, prefix))
@@ -37,13 +41,16 @@ func (e *exam) checkNetworkCount() {
 				note("Juju's settings can't be seen from here, so this finding stays once that is set.").
 				note("Or bootstrap a new controller in a container with one NIC, and set expose-controller=true.").note(spaces))
 	case !contained:
-		fix := e.exposeSafely(spec.Ref{})
+		fix := Fix{}.note("If no controller is to run here, nothing needs doing.").and(e.exposeSafely(spec.Ref{}))
 		if errors.Is(e.LXDError, facts.ErrNoLXD) && fix.Where == OnHost {
 			fix.Commands = slices.Concat(installLXD, fix.Commands)
 		}
 		e.find(ManyNetworks, fmt.Sprintf("this machine has %d private addresses, so a manual-provider controller on it can hang at \"agent initialising\", or fail after a restart", len(evidence)), evidence,
-			fix.note("Then bootstrap onto this host's LXD: the controller gets a container with one NIC, and is reached from every network.").
-				note("To bootstrap on the machine itself instead, pass `--config ignore-machine-addresses=true`.").note(spaces).
-				note("If no controller is to run here, nothing needs doing."))
+			fix.note("After the fix, bootstrap onto this host's LXD: the controller gets a container with one NIC, and is reached from every network.").
+				note("To bootstrap on the machine itself instead, pass `--config ignore-machine-addresses=true`.").note(spaces))
 	}
+}
+
+func (e *exam) showsJuju() bool {
+	return e.JujuAgent || e.isController() || len(e.State.Charm.Units) > 0
 }

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
-
-const mainTable = 254
 
 func (e *exam) checkSubnets() {
 	for _, bridge := range e.ownBridges() {
@@ -33,7 +33,7 @@ func (e *exam) checkSubnet(bridge ownBridge, subnet netip.Prefix) {
 		for _, route := range e.Setup.Layer3[link.Name].Routes {
 			// A broad summary route, such as the default one, loses to the bridge's by design.
 			summary := route.To.Bits() < subnet.Bits() && (route.Gateway.IsValid() || route.Origin != facts.FromKernel)
-			if route.To.Overlaps(subnet) && !summary && route.Table == mainTable && link.Name != bridge.Name && !e.isInstancePort(link.Name) && !e.isPeerRoute(route) {
+			if route.To.Overlaps(subnet) && !summary && route.Table == unix.RT_TABLE_MAIN && link.Name != bridge.Name && !e.isInstancePort(link.Name) && !e.isPeerRoute(route) {
 				routes = appendNew(routes, fmt.Sprintf("the host has a route to %s on %s", route, link.Name))
 			}
 		}
@@ -76,7 +76,8 @@ func (e *exam) renumber(bridge ownBridge, subnet netip.Prefix) Fix {
 	if rules.IPv4.Has(subnet.Addr()) {
 		setting = "ipv4.address=" + e.freeSubnet()
 	}
-	fix := onHost(shell("lxc network set %s %s", bridge.Name, setting)).note("The subnet is yours to choose; this one is free on this host.")
+	steps := []string{spec.Shell("lxc network set %s %s", bridge.Name, setting)}
+	fix := onHost().note("The subnet is yours to choose; this one is free on this host.")
 	var controllers []string
 	for _, instance := range e.lxd.Instances {
 		if !slices.Contains(bridge.Running, instance.Ref) {
@@ -84,13 +85,14 @@ func (e *exam) renumber(bridge ownBridge, subnet netip.Prefix) Fix {
 		}
 		for _, nic := range instance.NICs {
 			if nic.Parent == bridge.Name && slices.ContainsFunc(nic.Static, subnet.Contains) && instance.AddressPin.Device != nic.Device {
-				fix = fix.note("Before the restart, give %s a static address in the new subnet.", instance.Ref)
+				fix = fix.note("%s has a static address in the old subnet: unset it first, and give it one in the new subnet afterwards.", instance.Ref)
 			}
 		}
-		if fix.Commands = append(fix.Commands, lxc(instance.Ref, "restart %s")); instance.Controller {
+		if steps = append(steps, instance.Ref.LXC("restart %s")); instance.Controller {
 			controllers = append(controllers, instance.Ref.String())
 		}
 	}
+	fix.Commands = []string{strings.Join(steps, " && ")}
 	if len(controllers) > 0 {
 		fix = fix.note("Take care: this renumbers the controller %s, whose agents know only its present address.", strings.Join(controllers, ", "))
 	}

@@ -43,12 +43,12 @@ func (e *exam) checkUpkeep() {
 	case !e.ServiceRunning && e.State.NeedsService():
 		fix := onHost(e.hostnet("install"))
 		if len(drift) > 0 {
-			fix.Commands = append(fix.Commands, e.hostnet(e.apply(nil)))
+			fix = fix.reapply()
 		}
 		standing := map[bool]string{true: "stopped", false: "not installed"}[e.ServiceInstalled]
 		e.find(ServiceStopped, "nothing keeps hostnet's config in force, or follows instances", append([]string{"hostnet.service is " + standing}, drift...), fix)
 	case len(drift) > 0:
-		fix := onHost(e.hostnet(e.apply(nil)))
+		fix := onHost().reapply()
 		if e.options.Drift == spec.ReportDrift {
 			fix = fix.note("With drift=report, the service does not repair this by itself.")
 		}
@@ -65,10 +65,10 @@ func (e *exam) checkConfig() {
 			continue
 		}
 		remedy := cmp.Or(problem.Fix, "remove the cause")
-		fix := onHost(e.hostnet(e.apply(nil))).note("Before that: %s.", remedy)
+		fix := onHost().reapply().note("Before the fix: %s.", remedy)
 		isLine := func(line spec.Forward) bool { return plan.Forward{Forward: line}.Entry() == problem.Entry }
 		if problem.Option == spec.Expose && slices.ContainsFunc(e.options.Forwards, isLine) {
-			fix = e.rewriteForwards(func(line *spec.Forward) bool { return !isLine(*line) }).note("That gives the line up. To keep it instead: %s.", remedy)
+			fix = e.rewriteForwards(func(line *spec.Forward) bool { return !isLine(*line) }).note("The fix gives the line up. To keep it instead: %s.", remedy)
 		}
 		problem.Fix = ""
 		e.find(ConfigBlocked, "a part of hostnet's config can't be carried out", []string{problem.String()}, fix)

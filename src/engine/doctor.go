@@ -38,7 +38,7 @@ func (e *Engine) Doctor(ctx context.Context, file spec.Values) (doctor.Diagnosis
 func checkUp(ctx context.Context, o plan.Outcome, service facts.ServiceState) facts.Checkup {
 	checkup := facts.Checkup{
 		Conntrack: firewall.Capacity(), Fixed: link.Fixed(o.Facts.Setup.Layer3), Controllers: map[spec.Ref]facts.Inside{},
-		JujuDatabase: hasJujuDatabase(), SnapLXD: lxd.IsSnap(), Command: ownCommand(),
+		JujuDatabase: hasJujuFolder("db", "dqlite"), JujuAgent: hasJujuFolder("agents"), SnapLXD: lxd.IsSnap(), Command: ownCommand(),
 		ServiceInstalled: service != facts.ServiceMissing, ServiceRunning: service == facts.ServiceRunning,
 	}
 	if o.Facts.LXD == nil {
@@ -54,10 +54,10 @@ func checkUp(ctx context.Context, o plan.Outcome, service facts.ServiceState) fa
 	return checkup
 }
 
-// hasJujuDatabase looks for MongoDB's folder, and Dqlite's.
-func hasJujuDatabase() bool {
-	for _, path := range []string{"/var/lib/juju/db", "/var/lib/juju/dqlite"} {
-		if _, err := os.Stat(path); err == nil {
+// hasJujuFolder looks for any of these among the data of Juju's agents.
+func hasJujuFolder(names ...string) bool {
+	for _, name := range names {
+		if _, err := os.Stat("/var/lib/juju/" + name); err == nil {
 			return true
 		}
 	}

@@ -15,7 +15,9 @@ type Checkup struct {
 	Controllers map[spec.Ref]Inside
 	// JujuDatabase means that this machine is itself a Juju controller.
 	JujuDatabase bool
-	SnapLXD      bool
+	// JujuAgent means that it is a machine of some Juju model.
+	JujuAgent bool
+	SnapLXD   bool
 
 	ServiceInstalled, ServiceRunning bool
 	// Command is how a shell on this host names hostnet.

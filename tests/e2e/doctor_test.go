@@ -95,7 +95,19 @@ func TestDoctorCuresAHostThatIsNotOurs(t *testing.T) {
 		host.Sh("iptables -C INPUT -p tcp --dport 23 -j DROP")
 		cured(t, host, doctor.ForeignDrop, "FORWARD (iptables -t filter)")
 		require.True(t, pings(host))
-		host.Sh("iptables -P FORWARD ACCEPT; iptables -F")
+
+		host.Sh("iptables-legacy -A INPUT -p tcp --dport 23 -j ACCEPT")
+		before := host.Snapshot()
+		cured(t, host, doctor.MixedBackends, "only saves and lists", doctor.MixedBackends)
+		require.Equal(t, before, host.Snapshot(), "an accept is not merged with rules that drop")
+		require.Contains(t, host.Sh("cat /root/iptables-legacy-filter.rules"), "--dport 23 -j ACCEPT")
+		host.Sh("iptables-legacy -F; iptables -P FORWARD ACCEPT; iptables -F")
+	})
+	step("LXD's own isolation", func(t *testing.T, host *rig.Machine) {
+		host.Sh("lxc network set lxdbr0 ipv4.routing=false")
+		require.False(t, pings(host))
+		require.Contains(t, diagnosed(t, host).String(), "the rule is LXD's own")
+		host.Sh("lxc network unset lxdbr0 ipv4.routing")
 	})
 	step("a small uplink", func(t *testing.T, host *rig.Machine) {
 		host.Sh("ip link set eth0 mtu 1400")
@@ -125,7 +137,24 @@ func TestDoctorCuresAHostThatIsNotOurs(t *testing.T) {
 		cured(t, host, doctor.DatabaseOpen, "forwards the port 27017")
 		rig.CannotReach(t, remote, host.At(27017))
 		rig.Reaches(t, neighbour, host.At(27017), "web")
-		host.Sh("iptables -t nat -F PREROUTING; hostnet reset; lxc config unset web user.juju-is-controller")
+		host.Sh("iptables -t nat -F PREROUTING; hostnet reset")
+	})
+	step("a controller beside another instance", func(t *testing.T, host *rig.Machine) {
+		host.Start("shop")
+		host.Apply("expose=443 -> shop:80")
+		narrowed := func(port uint16, says string) {
+			rig.SoonReaches(t, remote, host.At(port), "web")
+			cured(t, host, doctor.ControllerOpen, says)
+			rig.CannotReach(t, remote, host.At(port))
+			rig.Reaches(t, neighbour, host.At(port), "web")
+			rig.Reaches(t, remote, host.At(443), "shop")
+		}
+		dnat := fmt.Sprintf("PREROUTING -i eth0 -p tcp --dport 17070 -j DNAT --to %s", host.Find("web").IPv4)
+		host.Sh("iptables -t nat -A %s", dnat)
+		narrowed(17070, "forwards the port 17070")
+		host.Sh("lxc profile create api </dev/null; lxc profile device add api api proxy listen=tcp:%s connect=tcp:127.0.0.1:17070; lxc profile add web api", host.At(17071))
+		narrowed(17071, "17071")
+		host.Sh("iptables -t nat -D %s; iptables -F; hostnet reset; lxc delete -f shop; lxc profile remove web api; lxc config unset web user.juju-is-controller", dnat)
 	})
 	step("a controller on the host", func(t *testing.T, host *rig.Machine) {
 		host.Serve("mongod", "37017")
@@ -253,14 +282,9 @@ func TestDoctorKnowsTheNextBootAndAnswersAsAnAction(t *testing.T) {
 		var diagnosis doctor.Diagnosis
 		require.NoError(t, json.Unmarshal([]byte(results["json"]), &diagnosis))
 		require.Equal(t, strings.TrimSpace(diagnosis.String()), strings.TrimSpace(results["report"]))
-		assignments, isConfig := strings.CutPrefix(diagnosis.Findings[0].Fix.Commands[0], "juju config "+charmName+" ")
-		require.True(t, isConfig, results["report"])
-		config := map[string]string{}
-		for assignment := range strings.FieldsSeq(assignments) {
-			option, value, _ := strings.Cut(assignment, "=")
-			config[option] = value
-		}
-		unit.Configure(config)
+		sources, isAction := strings.CutPrefix(diagnosis.Findings[0].Fix.Commands[0], "juju run "+charmName+"/0 expose-controller allow=")
+		require.True(t, isAction, results["report"])
+		unit.Act("expose-controller", "allow="+sources)
 		require.Equal(t, "0", unit.Act("doctor")["findings"])
 		rig.Reaches(t, neighbour, host.At(17070), "ctl")
 
