@@ -1,0 +1,271 @@
+package doctor
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/trace"
+)
+
+// fixes gives the commands of each finding with that code, as one text.
+func (h *Host) fixes(code Code) (all []string) {
+	for _, finding := range h.diagnose().Findings {
+		if finding.Code == code {
+			all = append(all, strings.Join(finding.Fix.Commands, "\n"))
+		}
+	}
+	return all
+}
+
+func (h *Host) fix(t *testing.T, code Code) string {
+	t.Helper()
+	all := h.fixes(code)
+	require.Len(t, all, 1, h.diagnose().String())
+	return all[0]
+}
+
+func (h *Host) configure(t *testing.T, values spec.Values) {
+	t.Helper()
+	options, err := spec.Parse(values)
+	require.NoError(t, err)
+	h.State.Config.Spec, h.ServiceInstalled, h.ServiceRunning = options, true, true
+}
+
+func (h *Host) underCharm() {
+	h.State.Charm = state.Charm{Units: []state.Unit{{Name: "net/0"}}, Options: &h.State.Config.Spec}
+}
+
+func (h *Host) addInstance(name string, kind facts.NICType, parent, address string) {
+	h.LXD.Instances = append(h.LXD.Instances, facts.Instance{Ref: spec.Ref{Project: spec.DefaultProject, Name: name}, Running: true, NICs: []facts.NIC{
+		{Device: "eth0", Name: "eth0", Type: kind, Parent: parent, Addresses: []netip.Addr{netip.MustParseAddr(address)}},
+	}})
+}
+
+// filter spells a filter table. A line that starts with a colon declares a chain.
+func filter(lines ...string) string {
+	text := "*filter\n:INPUT ACCEPT [0:0]\n:FORWARD ACCEPT [0:0]\n"
+	for _, line := range lines {
+		if !strings.HasPrefix(line, ":") {
+			line = "[0:0] -A " + line
+		}
+		text += line + "\n"
+	}
+	return text
+}
+
+// paste makes the filter table what a fix's inserts would.
+func (h *Host) paste(fix string) {
+	var lines []string
+	for command := range strings.SplitSeq(fix, "\n") {
+		lines = append([]string{strings.TrimPrefix(command, "iptables -I ")}, lines...)
+	}
+	h.Firewall.Rules.Read(rules.IPv4, filter(lines...))
+}
+
+const lxdReject = `FORWARD -i lxdbr0 -m comment --comment "generated for LXD network lxdbr0" -j REJECT`
+
+func TestRulesMoveOnlyToAVacantTable(t *testing.T) {
+	const ssh = "INPUT -p tcp --dport 22 -j ACCEPT"
+	for name, c := range map[string]struct {
+		live, hidden string
+		moves        bool
+	}{
+		"no live table":      {"", filter(ssh), true},
+		"an empty one":       {filter(), filter(":FORWARD DROP [0:0]"), true},
+		"a policy":           {filter(":INPUT DROP [0:0]"), filter(ssh), false},
+		"a namesake":         {filter(":DOCKER - [0:0]", "DOCKER -j RETURN"), filter(":DOCKER - [0:0]", "FORWARD -j DOCKER"), false},
+		"LXD's among them":   {"", filter(ssh, lxdReject), false},
+		"our own among them": {"", filter(ssh, ":HOSTNET-PASS-IN - [0:0]"), false},
+	} {
+		host := healthy()
+		host.Firewall.Rules.Read(rules.IPv4, c.live)
+		host.Firewall.Rules.ReadBackend(rules.NFT.Other(), rules.IPv4, c.hidden)
+		fix := host.fix(t, MixedBackends)
+		if c.moves {
+			require.Contains(t, fix, "iptables-restore --noflush", name)
+		} else {
+			require.Equal(t, "iptables-legacy-save -t filter > /root/iptables-legacy-filter.rules && cat /root/iptables-legacy-filter.rules", fix, name)
+		}
+	}
+}
+
+func TestLXDsOwnRulesAreNoFinding(t *testing.T) {
+	native, err := trace.ReadNative(`{"nftables": [{"table": {"family": "inet", "name": "lxd"}},
+		{"chain": {"family": "inet", "name": "fwd.lxdbr0", "type": "filter", "hook": "forward"}},
+		{"rule": {"chain": "fwd.lxdbr0", "expr": [{"reject": null}]}}]}`, "")
+	require.NoError(t, err)
+	acl := filter(":lxd_acl_lxdbr0 - [0:0]", strings.Replace(lxdReject, "REJECT", "lxd_acl_lxdbr0", 1), "lxd_acl_lxdbr0 -j REJECT")
+	for name, change := range map[string]func(*Host){
+		"nftables":          func(h *Host) { h.Firewall.Native = []*trace.Table{native} },
+		"xtables":           func(h *Host) { h.Firewall.Rules.Read(rules.IPv4, filter(lxdReject)) },
+		"the other backend": func(h *Host) { h.Firewall.Rules.ReadBackend(rules.NFT.Other(), rules.IPv4, acl) },
+	} {
+		host := healthy()
+		change(host)
+		diagnosis := host.diagnose()
+		require.Empty(t, diagnosis.Findings, name)
+		require.Contains(t, strings.Join(diagnosis.Unchecked, "\n"), "LXD's own", name)
+
+		host.configure(t, spec.Values{spec.Expose: "80 -> ctl"})
+		require.Empty(t, host.fixes(ForeignDrop), name)
+	}
+	host := healthy()
+	host.Firewall.Rules.Read(rules.IPv4, filter("FORWARD -i lxdbr0 -j REJECT"))
+	require.Contains(t, host.diagnose().String(), "overrides every egress rule")
+}
+
+func TestEachFixBuildsOnThoseAbove(t *testing.T) {
+	host := healthy()
+	host.addInstance("two", facts.Bridged, "lxdbr0", "10.20.0.9")
+	host.LXD.Instances[0].Controller, host.LXD.Instances[1].Controller = true, true
+	host.configure(t, spec.Values{spec.Expose: "81 -> ctl; 82 -> ctl; 1 -> ctl:17070; 2 -> two:17070"})
+	host.listen(81)
+	host.listen(82)
+	const from = " from 198.51.100.0/24"
+	for _, file := range []spec.Values{nil, {}} {
+		host.File = file
+		blocked, open := host.fixes(ConfigBlocked), host.fixes(ControllerOpen)
+		require.Len(t, blocked, 2)
+		require.Len(t, open, 2)
+		require.Equal(t, "hostnet apply --set 'expose=1/tcp -> ctl:17070; 2/tcp -> two:17070'", blocked[1])
+		require.Equal(t, "hostnet apply --set 'expose=1/tcp -> ctl:17070"+from+"; 2/tcp -> two:17070"+from+"'", open[1])
+	}
+
+	// With a config file, a fix for another option repeats expose too.
+	host = healthy()
+	host.File = spec.Values{}
+	host.addInstance("apart", facts.Macvlan, "eth0", "198.51.100.20")
+	host.configure(t, spec.Values{spec.Expose: "80 -> ctl; 81 -> ctl"})
+	host.listen(81)
+	require.Contains(t, host.fix(t, MacvlanIsolated), "'expose=80/tcp -> ctl:80'")
+}
+
+func TestOnlyTheOpenDoorIsNarrowed(t *testing.T) {
+	const dnat = "-A PREROUTING -p tcp -m tcp --dport 27070 -j DNAT --to-destination 10.20.0.8:17070"
+	byHand := func(h *Host) {
+		h.Firewall.Rules.Read(rules.IPv4, strings.Replace(masquerade, "COMMIT", ":PREROUTING ACCEPT [0:0]\n[0:0] "+dnat, 1))
+		h.Setup.FirewallText = []string{dnat}
+	}
+	proxy := func(h *Host) {
+		h.LXD.Forwards = []facts.LXDForward{{
+			Listen: spec.Listen{Ports: spec.Port(27070), Protocol: spec.TCP}, Holder: "the device api", Userspace: true,
+			Instance: h.LXD.Instances[0].Ref, Device: "api", TargetPorts: spec.Port(17070),
+		}}
+	}
+	const forwarded = "iptables -I FORWARD -i eth0 -d 10.20.0.8 -p tcp --dport 17070 -m conntrack --ctorigdstport 27070 -j DROP"
+	for name, c := range map[string]struct {
+		change func(*Host)
+		want   string
+	}{
+		"beside another instance": {func(h *Host) { byHand(h); h.addInstance("web", facts.Bridged, "lxdbr0", "10.20.0.9") }, forwarded},
+		"beside a line":           {func(h *Host) { byHand(h); h.configure(t, spec.Values{spec.Expose: "443 -> web"}) }, forwarded},
+		"under the charm":         {func(h *Host) { byHand(h); h.underCharm() }, forwarded},
+		"a proxy device beside macvlan": {func(h *Host) { proxy(h); h.addInstance("apart", facts.Macvlan, "eth0", "198.51.100.20") },
+			"iptables -I INPUT -i eth0 -p tcp --dport 27070 -j DROP"},
+	} {
+		host := healthy()
+		host.LXD.Instances[0].Controller = true
+		c.change(host)
+		fix := host.fix(t, ControllerOpen)
+		require.Equal(t, c.want+"\n"+strings.Replace(c.want, "-j DROP", "-s 198.51.100.0/24 -j ACCEPT", 1), fix, name)
+		host.paste(fix)
+		require.Empty(t, host.fixes(ControllerOpen), name)
+	}
+
+	host := healthy()
+	host.LXD.Instances[0].Controller = true
+	host.underCharm()
+	require.Equal(t, "juju run net/0 expose-controller allow=198.51.100.0/24", host.fix(t, ControllerUnreachable))
+}
+
+func TestEveryPublicNICIsFiltered(t *testing.T) {
+	host := healthy()
+	host.addNIC("eth1", "203.0.113.10/24")
+	host.JujuDatabase = true
+	host.listen(17070)
+	fix := host.fix(t, ControllerOpen)
+	host.paste("iptables -I INPUT -i eth0 -p tcp --dport 17070 -j DROP")
+	require.Contains(t, host.fix(t, ControllerOpen), "-i eth1 -p tcp --dport 17070 -j DROP")
+	host.paste(fix)
+	require.Empty(t, host.fixes(ControllerOpen))
+
+	host = healthy()
+	host.onMacvlan("198.51.100.20")
+	controller := &host.LXD.Instances[0]
+	controller.NICs[0].Name = "eth1"
+	controller.Controller, controller.NICs = true, append([]facts.NIC{{Device: "eth0", Name: "eth0", Type: facts.Bridged, Parent: "lxdbr0"}}, controller.NICs...)
+	require.Contains(t, host.fix(t, ControllerOpen), "lxc exec -n ctl -- iptables -I INPUT -i eth1 ")
+	inside := facts.Firewall{Rules: rules.Dump{}}
+	inside.Rules.Read(rules.IPv4, filter("INPUT -i eth1 -j DROP"))
+	host.Controllers = map[spec.Ref]facts.Inside{controller.Ref: {Firewall: inside}}
+	require.Empty(t, host.fixes(ControllerOpen))
+}
+
+func TestIPv6ForwardingKeepsAdvertisedRoutes(t *testing.T) {
+	host := healthy()
+	host.Families, host.Primary = rules.Families, append(host.Primary, netip.MustParseAddr("2001:db8::10"))
+	host.Links[1].Addresses = append(host.Links[1].Addresses, prefixes("fd42::1/64")...)
+	first, rest, _ := strings.Cut(host.fix(t, ForwardingOff), "\n")
+	require.Equal(t, "sysctl -w net.ipv6.conf.all.forwarding=1", rest)
+
+	dir := t.TempDir()
+	links := map[string][2]string{"eth0": {"1", "2"}, "eth0.7": {"1", "2"}, "lxdbr0": {"0", "0"}, "default": {"1", "1"}}
+	for link, values := range links {
+		require.NoError(t, os.Mkdir(filepath.Join(dir, link), 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, link, "accept_ra"), []byte(values[0]+"\n"), 0o600))
+	}
+	script := strings.ReplaceAll(first, "/proc/sys/net/ipv6/conf", dir)
+	require.NotContains(t, script, "/proc")
+	require.NoError(t, exec.CommandContext(t.Context(), "sh", "-ec", script).Run())
+	for link, values := range links {
+		value, err := os.ReadFile(filepath.Join(dir, link, "accept_ra"))
+		require.NoError(t, err)
+		require.Equal(t, values[1]+"\n", string(value), link)
+	}
+}
+
+func TestDockersBridgeIsNoNetworkOfOtherMachines(t *testing.T) {
+	host := healthy()
+	host.LXD, host.LXDError, host.Links[0].Addresses = nil, facts.ErrNoLXD, prefixes("192.168.1.10/24")
+	host.Links = append(host.Links, facts.Link{Name: "docker0", Kind: facts.Bridge, Addresses: prefixes("172.17.0.1/16")}, facts.Link{Name: "veth1", Kind: facts.Veth, Master: "docker0"})
+	require.Empty(t, host.fixes(ManyNetworks))
+
+	host.JujuAgent = true
+	require.NotContains(t, host.fix(t, ManyNetworks), "172.17")
+
+	host.JujuAgent = false
+	host.addNIC("eth1", "10.1.0.5/24")
+	host.Links = append(host.Links, facts.Link{Name: "br2", Kind: facts.Bridge, Addresses: prefixes("10.2.0.5/24")}, facts.Link{Name: "eth2.7", Kind: facts.VLAN, Master: "br2"})
+	require.Contains(t, host.fix(t, ManyNetworks), "10.1.0.0/24,10.2.0.0/24,192.168.1.0/24")
+	finding := host.diagnose().Findings[0]
+	require.Contains(t, finding.Summary, "3 private addresses")
+	require.Contains(t, finding.Fix.Notes[0], "nothing needs doing")
+}
+
+func TestARestartAwaitsTheRenumberingAndFollowsTheNotes(t *testing.T) {
+	host := healthy()
+	host.route("eth0", "10.20.0.128/25", "198.51.100.1", 16)
+	require.Regexp(t, `^lxc network set lxdbr0 \S+ && lxc restart ctl$`, host.fix(t, SubnetOverlap))
+	require.Regexp(t, `(?s)yours to choose.*lxc network set`, host.diagnose().String())
+}
+
+func TestForeignTextStaysOnItsLine(t *testing.T) {
+	const text = "a\x1b[2J\nb"
+	host := healthy()
+	host.LXD, host.LXDError = nil, errors.New(text)
+	diagnosis := host.diagnose()
+	diagnosis.Findings = append([]Finding{{Summary: text, Fix: onHost(text).note("%s", text)}}, diagnosis.Findings...)
+	diagnosis.Unchecked, diagnosis.Reason = []string{text}, text
+	require.Equal(t, 7, strings.Count(diagnosis.String()+diagnosis.Headline(), spec.Printable(text)))
+}
