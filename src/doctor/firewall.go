@@ -61,7 +61,7 @@ func (e *exam) checkDrops() {
 	add := func(cause string, verdict trace.Verdict) {
 		hidden := e.found(MixedBackends) && strings.Contains(verdict.Rule.Table, "tables-"+string(e.Firewall.Backend.Other())+" ")
 		if isLXDs(verdict.Rule) {
-			e.skip("whether this is meant, as with ipv4.routing=false or an ACL, since the rule is LXD's own: %s", cause)
+			e.skipLXDs(cause)
 		} else if !hidden && !slices.Contains(commands, verdict.Remedy) {
 			evidence, commands = append(evidence, cause), append(commands, verdict.Remedy)
 		}
@@ -76,6 +76,8 @@ func (e *exam) checkDrops() {
 	for _, bridge := range e.usedBridges() {
 		for _, need := range e.needsOf(bridge) {
 			switch verdict := e.firewall.Filter(need.Connection); {
+			case !verdict.Dropped && verdict.Doubt != nil && isLXDs(*verdict.Doubt):
+				e.skipLXDs(fmt.Sprintf("%s may drop %s", verdict.Doubt, need.what))
 			case !verdict.Dropped || pending || rules.Host.Owns(verdict.Rule.Chain):
 			case verdict.Doubt != nil:
 				e.skip("whether %s drops %s: that hangs on %s", verdict.Rule, need.what, verdict.Doubt)
@@ -90,6 +92,10 @@ func (e *exam) checkDrops() {
 				note("Each accept goes ahead of its chain's rules: one for connections to the outside overrides every egress rule there. Leave it out if the drop is meant.").
 				note("The fix lasts until the firewall is reloaded, so add the same to its own configuration."))
 	}
+}
+
+func (e *exam) skipLXDs(drop string) {
+	e.skip("whether this is meant, as with ipv4.routing=false or an ACL, since the rule is LXD's own: %s", drop)
 }
 
 type need struct {

@@ -101,13 +101,17 @@ func TestRulesMoveOnlyToAVacantTable(t *testing.T) {
 }
 
 func TestLXDsOwnRulesAreNoFinding(t *testing.T) {
-	native, err := trace.ReadNative(`{"nftables": [{"table": {"family": "inet", "name": "lxd"}},
+	native := func(match string) func(*Host) {
+		table, err := trace.ReadNative(`{"nftables": [{"table": {"family": "inet", "name": "lxd"}},
 		{"chain": {"family": "inet", "name": "fwd.lxdbr0", "type": "filter", "hook": "forward"}},
-		{"rule": {"chain": "fwd.lxdbr0", "expr": [{"reject": null}]}}]}`, "")
-	require.NoError(t, err)
+		{"rule": {"chain": "fwd.lxdbr0", "expr": [`+match+`{"reject": null}]}}]}`, "")
+		require.NoError(t, err)
+		return func(h *Host) { h.Firewall.Native = []*trace.Table{table} }
+	}
 	acl := filter(":lxd_acl_lxdbr0 - [0:0]", strings.Replace(lxdReject, "REJECT", "lxd_acl_lxdbr0", 1), "lxd_acl_lxdbr0 -j REJECT")
 	for name, change := range map[string]func(*Host){
-		"nftables":          func(h *Host) { h.Firewall.Native = []*trace.Table{native} },
+		"nftables":          native(""),
+		"a match beyond us": native(`{"match": {"op": "==", "left": {"payload": {"protocol": "ip", "field": "version"}}, "right": 4}},`),
 		"xtables":           func(h *Host) { h.Firewall.Rules.Read(rules.IPv4, filter(lxdReject)) },
 		"the other backend": func(h *Host) { h.Firewall.Rules.ReadBackend(rules.NFT.Other(), rules.IPv4, acl) },
 	} {
@@ -255,7 +259,8 @@ func TestDockersBridgeIsNoNetworkOfOtherMachines(t *testing.T) {
 
 func TestARestartAwaitsTheRenumberingAndFollowsTheNotes(t *testing.T) {
 	host := healthy()
-	host.route("eth0", "10.20.0.128/25", "198.51.100.1", 16)
+	host.addNIC("eth1", "10.1.0.5/24")
+	host.route("eth1", "10.20.0.128/25", "10.1.0.1", 16)
 	require.Regexp(t, `^lxc network set lxdbr0 \S+ && lxc restart ctl$`, host.fix(t, SubnetOverlap))
 	require.Regexp(t, `(?s)yours to choose.*lxc network set`, host.diagnose().String())
 }

@@ -288,7 +288,7 @@ func TestDoctorKnowsTheNextBootAndAnswersAsAnAction(t *testing.T) {
 		require.Equal(t, "0", unit.Act("doctor")["findings"])
 		rig.Reaches(t, neighbour, host.At(17070), "ctl")
 
-		unit.Configure(map[string]string{"bridge-nic": "eth0"})
+		unit.Configure(map[string]string{"bridge-nic": "eth0", "firewall-allowlist": sources})
 		host.StartController("bridged")
 		require.Equal(t, spec.Bridge, diagnosed(t, host).Mode)
 	})
