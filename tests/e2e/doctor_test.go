@@ -141,6 +141,7 @@ func TestDoctorCuresAHostThatIsNotOurs(t *testing.T) {
 	})
 	step("a controller beside another instance", func(t *testing.T, host *rig.Machine) {
 		host.Start("shop")
+		host.Sh("hostnet install")
 		host.Apply("expose=443 -> shop:80")
 		narrowed := func(port uint16, says string) {
 			rig.SoonReaches(t, remote, host.At(port), "web")
