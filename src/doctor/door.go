@@ -187,11 +187,13 @@ func (e *exam) arrival(client, dialled netip.Addr, port uint16) trace.Connection
 	return connection(spec.TCP, client, dialled, port, e.LinkToward(client), "")
 }
 
-// arrivalsAt adds the link that has a public address: the internet gets in there, whichever way the default route leads.
+// arrivalsAt adds each link that has a public address: the internet gets in there, whichever way the default route leads.
 func (e *exam) arrivalsAt(client, dialled netip.Addr, port uint16) []trace.Connection {
 	all := []trace.Connection{e.arrival(client, dialled, port)}
-	if link, has := e.LinkWith(dialled); has && isPublic(dialled) {
-		all = appendNew(all, connection(spec.TCP, client, dialled, port, link.Name, ""))
+	for _, link := range e.Links {
+		if isPublic(dialled) && slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Addr() == dialled }) {
+			all = appendNew(all, connection(spec.TCP, client, dialled, port, link.Name, ""))
+		}
 	}
 	return all
 }

@@ -203,6 +203,8 @@ func TestEveryPublicNICIsFiltered(t *testing.T) {
 	require.Contains(t, host.fix(t, ControllerOpen), "-i eth1 -p tcp --dport 17070 -j DROP")
 	host.paste(fix)
 	require.Empty(t, host.fixes(ControllerOpen))
+	host.addNIC("mvhost2", "198.51.100.10/32")
+	require.Contains(t, host.fix(t, ControllerOpen), "-i mvhost2 ")
 
 	host = healthy()
 	host.onMacvlan("198.51.100.20")

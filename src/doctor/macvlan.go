@@ -52,5 +52,6 @@ func (e *exam) macvlanPath(parent facts.Link, instances []netip.Addr) Fix {
 			}
 		}
 	}
-	return fix.note("The fix is for IPv4, and lasts until the next boot. mode=macvlan keeps such a path, but takes the place of the present mode and allowlist.")
+	return fix.note("The fix is for IPv4, and lasts until the next boot. mode=macvlan keeps such a path, but takes the place of the present mode and allowlist.").
+		note("Other machines can reach the host by %s too, so repeat for it any firewall rule that names %s.", name, parent.Name)
 }

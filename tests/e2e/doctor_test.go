@@ -163,6 +163,8 @@ func TestDoctorCuresAHostThatIsNotOurs(t *testing.T) {
 		cured(t, host, doctor.DatabaseOpen, "this host is a Juju controller")
 		rig.CannotReach(t, remote, host.At(37017), rig.At(host.IPv6, 37017))
 		rig.Reaches(t, neighbour, host.At(37017), host.Name)
+		// The next step gives the host's address to another link, which would be a new way in.
+		host.Sh("for command in iptables ip6tables; do $command -I INPUT -p tcp --dport 37017 -j DROP; done")
 	})
 	step("macvlan", func(t *testing.T, host *rig.Machine) {
 		address := rig.At(host.Start("apart", "-n", "eth0").IPv4, 80)
