@@ -82,7 +82,7 @@ func (e *exam) leadsToOthers(link facts.Link) bool {
 	}
 	return slices.ContainsFunc(e.Ports(link.Name), func(name string) bool {
 		port, _ := e.Link(name)
-		return e.isUplinkPort(port) || !slices.Contains([]facts.LinkKind{facts.Veth, "tuntap", "dummy"}, port.Kind)
+		return e.IsUplinkPort(port) || !slices.Contains([]facts.LinkKind{facts.Veth, "tuntap", "dummy"}, port.Kind)
 	})
 }
 

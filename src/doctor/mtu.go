@@ -53,17 +53,11 @@ func (e *exam) mtuLimit(bridge facts.Link, inUse bool) (limit int, why, lower st
 	for _, name := range e.Ports(bridge.Name) {
 
 		port, _ := e.Link(name)
-		if inUse && e.isUplinkPort(port) && (limit == 0 || port.MTU < limit) {
+		if inUse && e.IsUplinkPort(port) && (limit == 0 || port.MTU < limit) {
 			limit, why = port.MTU, fmt.Sprintf("its port %s has the MTU %d", name, port.MTU)
 		}
 	}
 	return limit, why, spec.Shell("ip link set %s mtu %s", bridge.Name, limit)
-}
-
-// isUplinkPort passes over taps and veths, which may be any program's guests, unless networkd configures them.
-func (e *exam) isUplinkPort(port facts.Link) bool {
-	hardware := port.Kind == facts.Physical || port.Kind == facts.Bond || port.Kind == facts.VLAN
-	return hardware || e.Setup.Managers[port.Name].NetworkFile != ""
 }
 
 func (e *exam) wayOut(bridge ownBridge) (uplink facts.Link, overhead int) {
