@@ -7,6 +7,9 @@ TEST_TIMEOUT ?= 40m
 BENCH        ?= .
 ARCH         ?=
 
+# The longest tests whose ground others also cover. `make test` leaves them to `make test-long`, to stay well under 20 minutes on two cores.
+LONG := ^TestBootstrapReachesAFanCluster|^TestClustersProfile|^TestOutsideMachineNeedsOnly|^TestViaLXDReachesAnother|^TestRoutedContainers/plain
+
 LINTER_VERSION := v2.15.0
 
 # scripts/setup links this toolchain at .cache/go, whatever Go the machine has.
@@ -23,7 +26,7 @@ GO      := .cache/go/bin/go
 BUILD   := $(GO) build
 AS_ROOT := scripts/as-root
 
-.PHONY: build lab test test-faults test-chaos bench demo charm dist lint clean toolchain lab-tools
+.PHONY: build lab test test-long test-faults test-chaos bench demo charm dist lint clean toolchain lab-tools
 
 build: toolchain
 	$(BUILD) -ldflags '-s -w -X lxd-hostnet/src/version.Version=$(VERSION)' -o bin/hostnet ./src/cmd/hostnet
@@ -32,7 +35,10 @@ lab: build lab-tools
 
 test: lab-tools
 	@scripts/setup promtool
-	$(AS_ROOT) scripts/heartbeat $(GO) test -count=1 -timeout $(TEST_TIMEOUT) $(TEST_FLAGS) $(PACKAGES)
+	$(AS_ROOT) scripts/heartbeat $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -skip '$(LONG)' $(TEST_FLAGS) $(PACKAGES)
+
+test-long: lab-tools
+	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '$(LONG)|^TestExplainNeverDisagrees' ./tests/e2e -questions 50 $(TEST_FLAGS)
 
 test-faults: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '^TestHostSurvives|^TestRandomModeSwitches' ./tests/e2e -all-faults $(TEST_FLAGS)

@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	questions    = flag.Int("questions", 12, "how many questions explain is asked in each set-up")
+	questions    = flag.Int("questions", 8, "how many questions explain is asked in each set-up")
 	questionSeed = flag.Uint64("question-seed", 1, "chooses them")
 )
 

@@ -83,7 +83,7 @@ func TestRandomModeSwitchesEndWhereTheyBegan(t *testing.T) {
 
 	random := rand.New(rand.NewPCG(3, 50))
 	modes, mode := []string{"nat", "bridge", "macvlan"}, "nat"
-	wanted := 12
+	wanted := 6
 	if *allFaults {
 		wanted = 50
 	}
