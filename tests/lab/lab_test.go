@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -125,9 +126,10 @@ func TestLabFromUpToDown(t *testing.T) {
 		assert.Eventually(t, func() bool { return !sleeping() }, patience, tick)
 	})
 
-	t.Run("a reboot ends commands and brings guests back", func(t *testing.T) {
+	t.Run("a reboot ends commands and brings guests back, however busy the outer LXD is", func(t *testing.T) {
 		cmd := host.Command(ctx, "sleep", "600")
 		require.NoError(t, cmd.Start())
+		pesterDaemon(t, l)
 		require.NoError(t, host.Reboot(ctx))
 		require.Error(t, cmd.Wait())
 		again, err := host.Guest(ctx, "", "web")
@@ -163,6 +165,22 @@ func TestLabFromUpToDown(t *testing.T) {
 		_, err := lab.Open(l.Name)
 		assert.ErrorContains(t, err, "not up")
 	})
+}
+
+// pesterDaemon sends each thread of the outer LXD the signal that an ending child would, until the test ends.
+func pesterDaemon(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	pid, err := l.DaemonPID()
+	require.NoError(t, err)
+	go func() {
+		for ; t.Context().Err() == nil; time.Sleep(tick / 2) {
+			threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+			for _, thread := range threads {
+				id, _ := strconv.Atoi(thread.Name())
+				_ = syscall.Tgkill(pid, id, syscall.SIGCHLD) // It may have ended.
+			}
+		}
+	}()
 }
 
 type nodeOrGuest interface {

@@ -196,8 +196,10 @@ const optionalIPv6Wait = 5 * time.Second
 // Reboot shuts the node down cleanly and starts it again. It returns when the
 // node has booted and has an address, and a host's LXD has started its instances.
 func (n *Node) Reboot(ctx context.Context) error {
-	if err := n.lab.lxc(ctx, "", "restart", "--timeout", "150", n.Name); err != nil {
-		return err
+	// Any signal to LXD, as when a child of it ends, cuts liblxc's wait short. The shutdown goes on, and a start fails until it is over.
+	stopErr := n.lab.lxc(ctx, "", "stop", "--timeout", "150", n.Name)
+	if err := poll(ctx, stepTimeout, n.Name+" to start again", func() error { return n.lab.lxc(ctx, "", "start", n.Name) }); err != nil {
+		return errors.Join(stopErr, err)
 	}
 	if err := n.awaitBoot(ctx); err != nil {
 		return err
