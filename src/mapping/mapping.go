@@ -65,6 +65,15 @@ func Decode(text string) (Mapping, error) {
 	return m, nil
 }
 
+// Within reports whether m is empty, or is other with some of its addresses left out.
+func (m Mapping) Within(other Mapping) bool {
+	among := func(some, all []netip.Addr) bool {
+		return !slices.ContainsFunc(some, func(addr netip.Addr) bool { return !slices.Contains(all, addr) })
+	}
+	return len(m.Ports) == 0 || slices.Equal(m.Ports, other.Ports) && slices.Equal(m.Advertised, other.Advertised) && m.Alias == other.Alias &&
+		among(m.Addresses, other.Addresses) && among(m.Hosts, other.Hosts)
+}
+
 // Dialable reports whether addr can be another machine's.
 func Dialable(addr netip.Addr) bool {
 	return addr.IsGlobalUnicast() && addr.Zone() == "" && !addr.Is4In6()

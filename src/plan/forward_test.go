@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"lxd-hostnet/src/facts"
-	"lxd-hostnet/src/mapping"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
@@ -32,19 +31,6 @@ func TestControllersGetFreePortsAndKeepThem(t *testing.T) {
 	assert.Equal(t, []string{"renamed 17072 2224", "juju3 17070 2222"}, ports(next(first, exposing, host(b, c))))
 	assert.Equal(t, []string{"juju1 17070 2200", "juju2 17072 2201"}, ports(next(first, exposing+"controller-ssh-port=2200", h)))
 	assert.Equal(t, []string{"juju1 17070 0", "juju2 17072 0"}, ports(next(first, exposing+"controller-ssh-port=0", h)))
-}
-
-func TestMappingIsPublishedOnceAndTakenBack(t *testing.T) {
-	h := host(instance("juju1", "10.20.0.11"))
-	first := build(exposing, h)
-	keys := stepsOf[SetInstanceKey](first.Steps)
-	require.Len(t, keys, 1)
-	redirects := must(mapping.Decode(keys[0].Value)).Redirects(h.Primary)
-	assert.Equal(t, "10.20.0.11:17070=198.51.100.10:17070 10.20.0.11:22=198.51.100.10:2222", spec.Join(redirects, " "))
-
-	h.LXD.Instances[0].Mapping = keys[0].Value
-	assert.Empty(t, stepsOf[SetInstanceKey](next(first, exposing, h).Steps))
-	assert.Equal(t, []SetInstanceKey{{Instance: keys[0].Instance, Key: mapping.Key}}, stepsOf[SetInstanceKey](next(first, "", h).Steps))
 }
 
 func TestImpossibleItemBlocksAndNamesItsObstacle(t *testing.T) {

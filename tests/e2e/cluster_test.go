@@ -55,6 +55,7 @@ func TestBootstrapReachesAFanClusterWhicheverMemberGetsTheController(t *testing.
 	members[0].Sh("lxc delete -f ha-0 ha-1; lxc stop ha-2; lxc move ha-2 --target %s; lxc start ha-2", members[1].Name)
 	rig.SoonReaches(t, workstation, rig.At(members[1].Find("ha-2").IPv4, 17070), "ha-2")
 	workstation.Must("hostnet", "disconnect")
+	members[1].Idle()
 	members[0].Sh("lxc delete -f ha-2")
 
 	routeSpare(t, spare, members[2])
@@ -156,6 +157,8 @@ func TestClustersProfileIsSwitchedOnlyOnceEveryMemberHasTheBridge(t *testing.T) 
 		}
 		return nil
 	})
+	first.AwaitEdits()
+	second.AwaitEdits()
 	one, two := first.Start("one"), second.Start("two")
 	rig.SoonReaches(t, one, rig.At(two.IPv4, 80), "two")
 	rig.CannotReach(t, rig.Shared(t, "neighbour"), rig.At(two.IPv4, 80))

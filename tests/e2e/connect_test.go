@@ -50,6 +50,8 @@ func TestBootstrapSucceedsUnderConnectAndNotWithoutIt(t *testing.T) {
 
 	require.Equal(t, 7, workstation.Try(asUser("bootstrap juju-aaaaaa-0 3")...).Code, "the host's half is not enough")
 	rig.SoonReaches(t, workstation, host.At(17070), "juju-aaaaaa-0")
+	host.Find("juju-aaaaaa-0")
+	host.Idle()
 	host.Sh("lxc delete -f juju-aaaaaa-0")
 
 	result := workstation.Try(asUser("sudo hostnet connect cloud -- bootstrap juju-bbbbbb-0 60")...)

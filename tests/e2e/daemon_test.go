@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"lxd-hostnet/src/mapping"
 	"lxd-hostnet/src/report"
 	"lxd-hostnet/tests/rig"
 )
@@ -43,8 +44,46 @@ func TestDaemonFollowsInstancesAsTheyComeStopAndAreRenamed(t *testing.T) {
 
 	host.StartController("ctl")
 	rig.SoonReaches(t, remote, host.At(17070), "ctl")
+	host.Idle()
 	host.Sh("lxc stop ctl; lxc rename ctl renamed; lxc start renamed")
 	rig.SoonReaches(t, remote, host.At(17070), "renamed")
+}
+
+func TestRestartOfAControllerMeetsNoEditOfOurs(t *testing.T) {
+	host, remote, _ := setUp(t)
+	host.Must("hostnet", "install")
+	ctl := host.StartController("ctl")
+	host.Apply(exposeController)
+	edits := func() int { return strings.Count(host.Must("journalctl", "-u", "hostnet"), mapping.Key) }
+	// As Ubuntu does, it gives up its addresses well before it stops.
+	_, err := ctl.Shell(t.Context(), `sed -i '1i ::shutdown:/bin/sh -c "ip addr flush dev eth0; until rm /root/go; do sleep .1; done"' /etc/inittab`)
+	require.NoError(t, err)
+	host.Sh("lxc restart -f ctl")
+
+	restart := func(meanwhile func()) {
+		host.Find("ctl")
+		host.Idle()
+		restarting := host.Command(t.Context(), "lxc", "restart", "--timeout", "120", "ctl")
+		restarting.Stderr = t.Output()
+		require.NoError(t, restarting.Start())
+		rig.Eventually(t, func() error {
+			_, err := host.Shell(t.Context(), "journalctl -u hostnet -n 1 | grep -q 'ctl has no address'")
+			return err
+		})
+		meanwhile()
+		require.NoError(t, ctl.WriteFile(t.Context(), "/root/go", nil, 0o644))
+		require.NoError(t, restarting.Wait())
+	}
+	restart(func() {})
+	rig.SoonReaches(t, remote, host.At(2222), "ctl")
+	require.Zero(t, edits())
+
+	restart(func() {
+		require.Contains(t, host.Try(rig.Sets("apply", "controller-ssh-port=2200")...).String(), "LXD is restarting it")
+	})
+	rig.SoonReaches(t, remote, host.At(2200), "ctl")
+	host.Settled()
+	require.Contains(t, host.Sh("lxc config get ctl %s", mapping.Key), `"host":2200`)
 }
 
 func TestForwardFollowsANewLeaseAndNeverReachesTheOldAddressesNewOwner(t *testing.T) {

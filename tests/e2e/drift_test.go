@@ -45,6 +45,7 @@ func TestDriftInAllThatIsOursIsRepairedOrReported(t *testing.T) {
 			}
 			return nil
 		})
+		host.AwaitEdits()
 		rig.SoonReaches(t, remote, rig.At(lan.IPv4, 80), "lan")
 		rig.SoonReaches(t, remote, host.At(17070), "ctl")
 		require.Equal(t, whole, state(), damage)

@@ -140,6 +140,7 @@ func TestAProxyDeviceIsCheckedWatchedAndWithdrawn(t *testing.T) {
 		}
 		return nil
 	})
+	host.AwaitEdits()
 	host.Sh("lxc start web")
 	status = host.Status()
 	require.Equal(t, report.Blocked, status.Health)
@@ -151,7 +152,7 @@ func TestAProxyDeviceIsCheckedWatchedAndWithdrawn(t *testing.T) {
 	host.Apply("expose-method=proxy", "expose=8080 -> web:80")
 	rig.SoonReaches(t, remote, host.At(8080), "web")
 	for range 3 {
-		host.Settled()
+		host.Idle()
 		host.Sh("lxc restart -f web") // its devices are down for a moment, which is no drift
 		rig.SoonReaches(t, remote, host.At(8080), "web")
 	}

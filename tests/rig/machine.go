@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"lxd-hostnet/src/report"
+	"lxd-hostnet/src/txn"
 	"lxd-hostnet/tests/lab"
 )
 
@@ -32,8 +33,9 @@ func add(t testing.TB, start func(*lab.Lab, context.Context) (*lab.Node, error))
 	m := &Machine{node, t}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("journal of %s:\n%s", node.Name, m.Try("journalctl", "--no-pager", "-n", "60", "-u", "hostnet*", "-u", "lxd").Stdout)
-			t.Logf("its processes:\n%s", m.Try("ps", "axf").Stdout)
+			// Both are kept short, so that the failure itself stays in sight.
+			const evidence = `journalctl -o short-precise -u 'hostnet*' -u lxd | grep -v ' dnsmasq' | tail -n 25 | cut -c 8-220; ps axf | tail -n 20 | cut -c -120`
+			t.Logf("journal and processes of %s:\n%s", node.Name, m.Try("sh", "-c", evidence).Stdout)
 		}
 		require.NoError(t, node.Remove(t.Context()))
 	})
@@ -150,6 +152,20 @@ func (m *Machine) Settled() {
 		}
 		return nil
 	})
+}
+
+// Idle is Settled, and also waits for the daemon's last edit to end: LXD shows an edit
+// before it is over, and until then fails any other command on that instance.
+func (m *Machine) Idle() {
+	m.t.Helper()
+	m.Settled()
+	m.AwaitEdits()
+}
+
+// AwaitEdits waits until whoever holds hostnet's lock has let it go. Its file goes with it.
+func (m *Machine) AwaitEdits() {
+	m.t.Helper()
+	m.Sh("if { exec 9<%s; } 2>/dev/null; then flock -w %.0f 9; fi", txn.System.LockPath, Patience.Seconds())
 }
 
 // Start launches a guest.

@@ -7,9 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
-	client "github.com/canonical/lxd/client"
 	"github.com/canonical/lxd/shared"
 	"github.com/canonical/lxd/shared/api"
 
@@ -87,39 +85,4 @@ func (dial Dialer) SetProxies(ctx context.Context, ref spec.Ref, proxies []facts
 		}
 		return changed
 	})
-}
-
-// awaitRest waits while LXD starts, stops or changes an instance: an edit would make that fail.
-// Its devices start after the instance does, so one that looks dead just then is also waited for.
-func (dial Dialer) awaitRest(ctx context.Context, ref spec.Ref, looksDead bool) (waited bool, err error) {
-	const justStarted, longest = 3 * time.Second, 10 * time.Second
-	err = dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
-		server = server.UseProject(ref.Project)
-		for start := time.Now(); time.Since(start) < longest; time.Sleep(100 * time.Millisecond) {
-			operations, err := server.GetOperations()
-			if err != nil {
-				return err
-			}
-			instance, _, err := server.GetInstance(ref.Name)
-			if err != nil {
-				return err
-			}
-			busy := slices.ContainsFunc(operations, func(o api.Operation) bool {
-				return o.Class == api.OperationClassTask && !o.StatusCode.IsFinal() && o.Description != "Executing command" && concerns(o, ref)
-			})
-			if !busy && (!looksDead || time.Since(instance.LastUsedAt).Abs() > justStarted) {
-				return nil
-			}
-			waited = true
-		}
-		return fmt.Errorf("LXD is busy with the instance %s", ref)
-	})
-	if isGone(err) {
-		return true, nil
-	}
-	return waited, err
-}
-
-func concerns(operation api.Operation, ref spec.Ref) bool {
-	return slices.ContainsFunc(instancesIn(operation.Resources["instances"]), func(other spec.Ref) bool { return other.Name == ref.Name })
 }
