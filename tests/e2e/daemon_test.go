@@ -67,9 +67,10 @@ func TestRestartOfAControllerMeetsNoEditOfOurs(t *testing.T) {
 		restarting.Stderr = t.Output()
 		require.NoError(t, restarting.Start())
 		rig.Eventually(t, func() error {
-			_, err := host.Shell(t.Context(), "journalctl -u hostnet -n 1 | grep -q 'ctl has no address'")
+			_, err := host.Shell(t.Context(), "! (iptables-save; ip6tables-save) | grep -q HOSTNET-OUTSIDE")
 			return err
 		})
+		host.AwaitEdits()
 		meanwhile()
 		require.NoError(t, ctl.WriteFile(t.Context(), "/root/go", nil, 0o644))
 		require.NoError(t, restarting.Wait())
