@@ -65,7 +65,7 @@ func (e *exam) isNetplans(link facts.Link) bool {
 func (e *exam) isJudged(link facts.Link, definition netplan.Definition) bool {
 	manager := e.Setup.Managers[link.Name]
 	switch {
-	case manager.Other != "" || manager.NetworkFile != "" && !e.isNetplans(link) || e.Plan.IsPrivate(link.Name) || e.isInstancePort(link.Name):
+	case manager.Other != "" || manager.NetworkFile != "" && !e.isNetplans(link) || e.Plan.IsPrivate(link.Name) || e.lxd.HasPort(link.Name):
 		return false
 	case definition.ID != "":
 		return e.isNetplans(link) || link.Kind == facts.Physical || definition.ID == link.Name

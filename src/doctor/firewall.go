@@ -11,11 +11,7 @@ import (
 	"lxd-hostnet/src/trace"
 )
 
-const (
-	dnsPort   = 53
-	dhcpPort  = 67
-	httpsPort = 443
-)
+const httpsPort = 443
 
 // outbound is a connection from an instance on the bridge to the internet.
 func (e *exam) outbound(bridge ownBridge, family rules.Family) (c trace.Connection, possible bool) {
@@ -52,7 +48,7 @@ func (e *exam) checkMasquerades() {
 
 // isLXDs reports whether LXD made a rule, with either of its drivers. The rules in its iptables chains for ACLs and NICs have no comment.
 func isLXDs(rule trace.Place) bool {
-	return rule.Table == "inet lxd" || strings.Contains(rule.Rule, "generated for LXD") || strings.HasPrefix(rule.Chain, "lxd_acl_") || strings.HasPrefix(rule.Chain, "lxd_nic_")
+	return rule.Table == "inet lxd" || strings.Contains(rule.Rule, rules.LXDComment) || strings.HasPrefix(rule.Chain, "lxd_acl_") || strings.HasPrefix(rule.Chain, "lxd_nic_")
 }
 
 // checkDrops finds what other firewalls drop of the traffic that the config, or any instance, needs.
@@ -110,9 +106,9 @@ func (e *exam) needsOf(bridge ownBridge) (needs []need) {
 		return nil
 	}
 	if !bridge.NoDHCP {
-		needs = append(needs, need{connection(spec.UDP, gateway.Next(), gateway, dhcpPort, bridge.Name, ""), "DHCP" + from})
+		needs = append(needs, need{connection(spec.UDP, gateway.Next(), gateway, spec.DHCPPort, bridge.Name, ""), "DHCP" + from})
 	}
-	needs = append(needs, need{connection(spec.UDP, gateway.Next(), gateway, dnsPort, bridge.Name, ""), "DNS" + from})
+	needs = append(needs, need{connection(spec.UDP, gateway.Next(), gateway, spec.DNSPort, bridge.Name, ""), "DNS" + from})
 	if c, possible := e.outbound(bridge, rules.IPv4); possible {
 		needs = append(needs, need{c, "connections to the outside" + from})
 	}

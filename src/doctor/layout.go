@@ -64,14 +64,10 @@ func (e *exam) plugs(chosen func(facts.NIC) bool) (plugs []plug) {
 	return plugs
 }
 
-func (e *exam) isInstancePort(name string) bool {
-	return len(e.plugs(func(nic facts.NIC) bool { return nic.Port == name })) > 0
-}
-
 // outwardLinks lists those that have an address, and may have other machines on them.
 func (e *exam) outwardLinks() []facts.Link {
 	return slices.DeleteFunc(slices.Clone(e.Links), func(link facts.Link) bool {
-		return len(link.Addresses) == 0 || link.Down || e.Plan.IsPrivate(link.Name) || slices.Contains(ignoredByJuju, link.Name) || e.isInstancePort(link.Name)
+		return len(link.Addresses) == 0 || link.Down || e.Plan.IsPrivate(link.Name) || slices.Contains(ignoredByJuju, link.Name) || e.lxd.HasPort(link.Name)
 	})
 }
 

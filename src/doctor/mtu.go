@@ -8,9 +8,6 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// fanOverhead is what VXLAN adds to each packet.
-const fanOverhead = 50
-
 // checkMTUs finds bridges and NICs that send larger packets than their way out carries.
 func (e *exam) checkMTUs() {
 	for _, bridge := range e.Links {
@@ -64,7 +61,7 @@ func (e *exam) wayOut(bridge ownBridge) (uplink facts.Link, overhead int) {
 	for _, addr := range e.Addresses() {
 		if bridge.Fan.Underlay.Contains(addr) {
 			uplink, _ = e.LinkWith(addr)
-			return uplink, fanOverhead
+			return uplink, spec.VXLANOverhead
 		}
 	}
 	uplink, _ = e.Link(e.DefaultLink)

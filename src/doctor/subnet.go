@@ -33,7 +33,7 @@ func (e *exam) checkSubnet(bridge ownBridge, subnet netip.Prefix) {
 		for _, route := range e.Setup.Layer3[link.Name].Routes {
 			// A broad summary route, such as the default one, loses to the bridge's by design.
 			summary := route.To.Bits() < subnet.Bits() && (route.Gateway.IsValid() || route.Origin != facts.FromKernel)
-			if route.To.Overlaps(subnet) && !summary && route.Table == unix.RT_TABLE_MAIN && link.Name != bridge.Name && !e.isInstancePort(link.Name) && !e.isPeerRoute(route) {
+			if route.To.Overlaps(subnet) && !summary && route.Table == unix.RT_TABLE_MAIN && link.Name != bridge.Name && !e.lxd.HasPort(link.Name) && !e.isPeerRoute(route) {
 				routes = appendNew(routes, fmt.Sprintf("the host has a route to %s on %s", route, link.Name))
 			}
 		}

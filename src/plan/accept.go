@@ -56,7 +56,10 @@ func (f firewall) acceptForwarded(table *rules.Table) {
 	}
 	for _, forward := range f.Forwards {
 		for _, addr := range f.directTargets(forward) {
-			if admitted, anyone := f.admitted(f.sourcesOf(forward)); anyone && f.family.Has(addr) {
+			if !f.family.Has(addr) {
+				continue
+			}
+			if admitted, anyone := f.admitted(f.sourcesOf(forward)); anyone {
 				connection := rules.Text(dialled(forward.Listen.Protocol, forward.TargetPorts), "--ctorigdst", addr.String())
 				table.Add(acceptForward, connection, admitted, accept)
 				table.Add(acceptForward, connection, "--ctdir REPLY", accept)
@@ -92,27 +95,26 @@ func (f firewall) acceptInput(table *rules.Table) {
 		table.AddTree(rules.Tree{Root: acceptProxies, Match: rules.ToPorts}, leaves)
 		table.Add(acceptInput, "-j", acceptProxies)
 	}
-	dhcp := map[rules.Family]uint16{rules.IPv4: dhcpPort, rules.IPv6: 547}[f.family]
+	dhcp := map[rules.Family]uint16{rules.IPv4: spec.DHCPPort, rules.IPv6: 547}[f.family]
 	for _, bridge := range f.servedBridges() {
 		table.Add(acceptInput, "-i", bridge, rules.ToPorts(spec.UDP, spec.Port(dhcp)), accept)
-		table.Add(acceptInput, "-i", bridge, rules.ToPorts(spec.UDP, spec.Port(dnsPort)), accept)
-		table.Add(acceptInput, "-i", bridge, rules.ToPorts(spec.TCP, spec.Port(dnsPort)), accept)
+		table.Add(acceptInput, "-i", bridge, rules.ToPorts(spec.UDP, spec.Port(spec.DNSPort)), accept)
+		table.Add(acceptInput, "-i", bridge, rules.ToPorts(spec.TCP, spec.Port(spec.DNSPort)), accept)
 	}
 	for _, caller := range f.apiCallers() {
 		if f.family.Has(caller.address) {
 			table.Add(acceptInput, fmt.Sprintf("-s %s -i %s", spec.Single(caller.address), caller.link), rules.ToPorts(spec.TCP, spec.Port(lxdAPIPort)), accept)
 		}
 	}
-	if senders, some := f.match(f.trustedSources, "src"); some && f.family == rules.IPv4 && f.tunnelPort() != 0 {
+	if f.family != rules.IPv4 || f.tunnelPort() == 0 {
+		return
+	}
+	if senders, some := f.match(f.trustedSources, "src"); some {
 		table.Add(acceptInput, rules.ToPorts(spec.UDP, spec.Port(f.tunnelPort())), senders, accept)
 	}
 }
 
-const (
-	dnsPort    = 53
-	dhcpPort   = 67
-	lxdAPIPort = 8443
-)
+const lxdAPIPort = 8443
 
 // directTargets lists the addresses at which a line with no forward opens its port.
 func (p *planner) directTargets(forward Forward) []netip.Addr {

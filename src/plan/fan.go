@@ -129,8 +129,8 @@ func (p *planner) checkFan(network facts.LXDNetwork) {
 	switch {
 	case !up || !tunnel:
 		cause = "lacks its bridge or its tunnel, " + network.Name + "-fan"
-	case bridge.MTU > underlay.MTU-vxlanOverhead:
-		cause = fmt.Sprintf("has the MTU %d, and %s carries only %d", bridge.MTU, underlay.Name, underlay.MTU-vxlanOverhead)
+	case bridge.MTU > underlay.MTU-spec.VXLANOverhead:
+		cause = fmt.Sprintf("has the MTU %d, and %s carries only %d", bridge.MTU, underlay.Name, underlay.MTU-spec.VXLANOverhead)
 	case !slices.ContainsFunc(bridge.Addresses, func(a netip.Prefix) bool { return a.Masked() == network.Fan.Overlay }):
 		cause = fmt.Sprintf("has no address with the prefix of %s", network.Fan.Overlay)
 	default:

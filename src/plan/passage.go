@@ -77,7 +77,7 @@ func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Se
 func (p *planner) checkMasquerading(others *trace.Firewall) {
 	served := p.servedBridges()
 	for _, network := range p.inventory.Networks {
-		own, outside := p.ipv4Of(network.Name), netip.AddrPortFrom(trace.Stranger(rules.IPv4), dnsPort)
+		own, outside := p.ipv4Of(network.Name), netip.AddrPortFrom(trace.Stranger(rules.IPv4), spec.DNSPort)
 		if !slices.Contains(network.NAT, rules.IPv4) || !own.IsValid() || !slices.Contains(served, network.Name) || len(p.host.Firewall.Unread) > 0 {
 			continue
 		}
@@ -146,7 +146,7 @@ func (p *planner) forwardPassages() []passage {
 			dialled := netip.AddrPortFrom(host, t.Listen.Ports.First)
 			if forward.methodOf(t) != spec.ProxyUserspace {
 				add(forward, dialled, netip.AddrPortFrom(t.Target, t.TargetPorts.First), trace.Side{Link: forward.link()})
-			} else if !p.awaitsProxy(forward) {
+			} else if !forward.Incomplete {
 				add(forward, dialled, dialled, trace.Side{})
 			}
 		}
@@ -179,8 +179,8 @@ func (p *planner) networkPassages() []passage {
 	}
 	for _, bridge := range p.servedBridges() {
 		own := p.ipv4Of(bridge)
-		add(Obstructed, "DHCP from the instances on "+bridge, spec.UDP, own.Next(), own, dhcpPort, on(bridge), host)
-		add(Warning, "DNS from the instances on "+bridge, spec.UDP, own.Next(), own, dnsPort, on(bridge), host)
+		add(Obstructed, "DHCP from the instances on "+bridge, spec.UDP, own.Next(), own, spec.DHCPPort, on(bridge), host)
+		add(Warning, "DNS from the instances on "+bridge, spec.UDP, own.Next(), own, spec.DNSPort, on(bridge), host)
 	}
 	for _, caller := range p.apiCallers() {
 		const https = 443

@@ -11,9 +11,6 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// vxlanOverhead is what a tunnel adds to each packet.
-const vxlanOverhead = 50
-
 const addressKey = "ipv4.address"
 
 // routing is what routed mode needs, decided before any step is planned.
@@ -183,7 +180,7 @@ func (p *planner) wantedTunnel() SetTunnel {
 
 func (p *planner) tunnelMTU(local netip.Addr) int {
 	link, _ := p.host.LinkWith(local)
-	return cmp.Or(link.MTU, 1500) - vxlanOverhead
+	return cmp.Or(link.MTU, 1500) - spec.VXLANOverhead
 }
 
 func (p *planner) meshEntries() []facts.MeshEntry {

@@ -41,10 +41,13 @@ func (d Dump) JumpsToNAT(id TableID, chain string) []NATRule {
 	return slices.DeleteFunc(d.HandmadeNAT(chain), func(r NATRule) bool { return r.Table != id })
 }
 
+// LXDComment begins the comment of the iptables rules that LXD makes.
+const LXDComment = "generated for LXD"
+
 // ByLXD reports whether LXD made it.
 func (r NATRule) ByLXD() bool {
 	comment, _ := r.Option("--comment")
-	return strings.HasPrefix(comment, "generated for LXD")
+	return strings.HasPrefix(comment, LXDComment)
 }
 
 // To is where it sends connections. The address is unset unless there is exactly one; ports is PORT[-PORT[/BASE]], or empty for the same.

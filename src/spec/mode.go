@@ -124,6 +124,15 @@ const (
 // TunnelPort is the UDP port of TunnelLink. It is not VXLAN's usual one, so that filtering it touches no other tunnel.
 const TunnelPort = 8473
 
+// VXLANOverhead is what our tunnel, or the Fan, adds to each packet.
+const VXLANOverhead = 50
+
+// The ports on which LXD's bridges serve their instances.
+const (
+	DNSPort  = 53
+	DHCPPort = 67
+)
+
 func parseBridgeName(text string) (string, *Error) {
 	switch lower := strings.ToLower(text); {
 	case !IsLinkName(text):
