@@ -65,13 +65,15 @@ func Decode(text string) (Mapping, error) {
 	return m, nil
 }
 
-// Within reports whether m is empty, or is other with some of its addresses left out.
+// Within reports whether m is what is left of other once the instance has lost one IP version, or both.
 func (m Mapping) Within(other Mapping) bool {
-	among := func(some, all []netip.Addr) bool {
-		return !slices.ContainsFunc(some, func(addr netip.Addr) bool { return !slices.Contains(all, addr) })
+	left := func(addresses []netip.Addr) []netip.Addr {
+		return slices.DeleteFunc(slices.Clone(addresses), func(addr netip.Addr) bool {
+			return !slices.ContainsFunc(m.Addresses, func(own netip.Addr) bool { return own.Is4() == addr.Is4() })
+		})
 	}
-	return len(m.Ports) == 0 || slices.Equal(m.Ports, other.Ports) && slices.Equal(m.Advertised, other.Advertised) && m.Alias == other.Alias &&
-		among(m.Addresses, other.Addresses) && among(m.Hosts, other.Hosts)
+	other.Addresses, other.Hosts = left(other.Addresses), left(other.Hosts)
+	return len(m.Ports) == 0 || m.Encode() == other.Encode()
 }
 
 // Dialable reports whether addr can be another machine's.

@@ -2,8 +2,8 @@ package lxd
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
@@ -13,26 +13,46 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// tasksOn gives LXD's description of each thing that it is doing to an instance.
-func tasksOn(server client.InstanceServer, ref spec.Ref) (tasks []string, err error) {
-	operations, err := server.GetOperations()
-	for _, o := range operations {
-		concerned := slices.ContainsFunc(instancesIn(o.Resources["instances"]), func(other spec.Ref) bool { return other.Name == ref.Name })
-		if concerned && o.Class == api.OperationClassTask && !o.StatusCode.IsFinal() && o.Description != "Executing command" {
-			tasks = append(tasks, o.Description)
+// tasksOn returns what LXD is doing to any of these instances.
+func tasksOn(server client.InstanceServer, instances ...spec.Ref) (tasks []api.Operation, err error) {
+	names := map[string][]string{}
+	for _, ref := range instances {
+		names[ref.Project] = append(names[ref.Project], ref.Name)
+	}
+	for project := range names {
+		operations, err := server.UseProject(project).GetOperations()
+		if err != nil {
+			return nil, err
+		}
+		for _, o := range operations {
+			concerned := slices.ContainsFunc(instancesIn(o.Resources["instances"]), func(ref spec.Ref) bool { return slices.Contains(names[project], ref.Name) })
+			if concerned && o.Class == api.OperationClassTask && !o.StatusCode.IsFinal() && o.Description != "Executing command" {
+				tasks = append(tasks, o)
+			}
 		}
 	}
-	return tasks, err
+	return tasks, nil
 }
 
-// checkNotRestarting refuses an edit that LXD would not. It turns one away during a start or stop, but lets it
+// yieldToRestarts comes before a write that touches these instances. LXD turns one away during a start or stop, but lets it
 // take over the lock of a restart or restore, which then fails and leaves the instance stopped.
-func checkNotRestarting(server client.InstanceServer, ref spec.Ref) error {
-	tasks, _ := tasksOn(server, ref) // one silent cluster member fails the list, and must not stop all edits
-	if slices.Contains(tasks, "Restarting instance") || slices.Contains(tasks, "Restoring snapshot") {
-		return errors.New("LXD is restarting it")
+// After a wait, the error is the one that has retryStale read again.
+func yieldToRestarts(server client.InstanceServer, instances ...spec.Ref) (stale error) {
+	const longest = 8 * time.Second
+	for start := time.Now(); ; time.Sleep(200 * time.Millisecond) {
+		tasks, _ := tasksOn(server, instances...) // one silent cluster member fails the list, and must not stop all edits
+		at := slices.IndexFunc(tasks, func(o api.Operation) bool {
+			return o.Description == "Restarting instance" || o.Description == "Restoring snapshot"
+		})
+		if at < 0 {
+			return stale
+		}
+		restarting := instancesIn(tasks[at].Resources["instances"])[0].Name
+		if time.Since(start) > longest {
+			return fmt.Errorf("LXD is restarting %s; try again when it has", restarting)
+		}
+		stale = api.StatusErrorf(http.StatusPreconditionFailed, "%s keeps restarting", restarting)
 	}
-	return nil
 }
 
 // awaitRest waits while LXD starts, stops or changes an instance: an edit would make that fail.

@@ -125,7 +125,7 @@ func (dial Dialer) editInstance(ctx context.Context, ref spec.Ref, edit func(*ap
 			if err != nil || !edit(instance) {
 				return err
 			}
-			if err := checkNotRestarting(server, ref); err != nil {
+			if err := yieldToRestarts(server, ref); err != nil {
 				return err
 			}
 			return waited(ctx)(server.UpdateInstance(ref.Name, instance.Writable(), etag))

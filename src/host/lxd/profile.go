@@ -81,6 +81,9 @@ func (dial Dialer) EditProfile(ctx context.Context, ref spec.Ref, device string,
 				if err != nil {
 					return err
 				}
+				if err := yieldToRestarts(server, instancesIn(profile.UsedBy)...); err != nil {
+					return err
+				}
 				// Looking again just before the write catches an instance created while the others were pinned.
 				if old = profile.Devices[device]; !old.Equal(nic) {
 					unpinned = slices.DeleteFunc(instancesIn(profile.UsedBy), func(instance spec.Ref) bool { return pinned[instance] })
