@@ -57,7 +57,7 @@ func TestNeighbourCannotRouteAroundTheAllowlist(t *testing.T) {
 	rig.Reaches(t, host, api, "ctl")
 
 	// Instances are known by their port: a neighbour that takes an address of theirs is still outside.
-	borrowed := bridgeAddress(host, 250)
+	borrowed := freeAddress(host, ctl, web)
 	neighbour.Sh("ip addr add %[1]s/32 dev eth0; ip route replace %s via %s src %[1]s", borrowed, host.BridgeIPv4.Masked(), host.IPv4)
 	host.Sh("ip route add %s via %s", borrowed, neighbour.IPv4)
 	for _, guest := range []*lab.Guest{ctl, web} {

@@ -90,7 +90,7 @@ func TestPersistentConnectFollowsANewControllerAndSurvivesAReboot(t *testing.T) 
 	require.Zero(t, held.Code, held)
 	require.NotRegexp(t, "disconnected|--persist|warning", held.Stderr)
 
-	host.Sh("lxc delete -f old; lxc init -q guest new -c user.juju-is-controller=true; lxc config device override new eth0 ipv4.address=%s; lxc start new", bridgeAddress(host, 253))
+	host.Sh("lxc delete -f old; lxc init -q guest new -c user.juju-is-controller=true; lxc config device override new eth0 ipv4.address=%s; lxc start new", freeAddress(host, old))
 	api := rig.At(host.Find("new").IPv4, 17070)
 	rig.SoonReaches(t, workstation, api, "new")
 	rig.CannotReach(t, workstation, rig.At(old.IPv4, 17070))

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,8 +12,18 @@ import (
 
 	"lxd-hostnet/src/mapping"
 	"lxd-hostnet/src/report"
+	"lxd-hostnet/tests/lab"
 	"lxd-hostnet/tests/rig"
 )
+
+// freeAddress returns an address on the host's lxdbr0 that none of the guests has. Leases may be anywhere in it.
+func freeAddress(host *rig.Machine, guests ...*lab.Guest) netip.Addr {
+	addr := bridgeAddress(host, 254)
+	for slices.ContainsFunc(guests, func(guest *lab.Guest) bool { return guest.IPv4 == addr }) {
+		addr = addr.Prev()
+	}
+	return addr
+}
 
 // bridgeAddress returns the address that ends in last, on the host's lxdbr0.
 func bridgeAddress(host *rig.Machine, last byte) netip.Addr {
@@ -24,7 +35,7 @@ func bridgeAddress(host *rig.Machine, last byte) netip.Addr {
 func TestDaemonFollowsInstancesAsTheyComeStopAndAreRenamed(t *testing.T) {
 	host, remote, _ := setUp(t)
 	host.Must("hostnet", "install")
-	host.Start("present")
+	present := host.Start("present")
 	require.Contains(t, host.Apply(exposeController, "expose=8080 -> web:80; 8081 -> present:80"), "the instance web does not exist")
 	rig.Reaches(t, remote, host.At(8081), "present")
 	require.Equal(t, report.Active, host.Status().Health, "a missing instance is only a warning")
@@ -32,7 +43,7 @@ func TestDaemonFollowsInstancesAsTheyComeStopAndAreRenamed(t *testing.T) {
 	web := host.Start("web")
 	rig.SoonReaches(t, remote, host.At(8080), "web")
 
-	moved := bridgeAddress(host, 251)
+	moved := freeAddress(host, present, web)
 	_, err := web.Shell(t.Context(), fmt.Sprintf("ip -4 addr flush dev eth0; ip addr add %s/24 dev eth0; ip route add default via %s", moved, host.BridgeIPv4.Addr()))
 	require.NoError(t, err)
 	rig.SoonReaches(t, remote, host.At(8080), "web")
@@ -52,11 +63,11 @@ func TestDaemonFollowsInstancesAsTheyComeStopAndAreRenamed(t *testing.T) {
 func TestRestartOfAControllerMeetsNoEditOfOurs(t *testing.T) {
 	host, remote, _ := setUp(t)
 	host.Must("hostnet", "install")
-	ctl := host.StartController("ctl")
+	ctl := host.StartController("ctl", "--network", "lxdbr0") // its own NIC needs no pin, so nothing comes before the profile's edit
 	host.Apply(exposeController)
 	edits := func() int { return strings.Count(host.Must("journalctl", "-u", "hostnet"), mapping.Key) }
 	// As Ubuntu does, it gives up its addresses well before it stops.
-	_, err := ctl.Shell(t.Context(), `sed -i '1i ::shutdown:/bin/sh -c "ip addr flush dev eth0; until rm /root/go; do sleep .1; done"' /etc/inittab`)
+	_, err := ctl.Shell(t.Context(), `sed -i '1i ::shutdown:/bin/sh -c "echo 1 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6; ip addr flush dev eth0; until rm /root/go; do sleep .1; done"' /etc/inittab`)
 	require.NoError(t, err)
 	host.Sh("lxc restart -f ctl")
 
@@ -80,11 +91,14 @@ func TestRestartOfAControllerMeetsNoEditOfOurs(t *testing.T) {
 	require.Zero(t, edits())
 
 	restart(func() {
-		require.Contains(t, host.Try(rig.Sets("apply", "controller-ssh-port=2200")...).String(), "LXD is restarting it")
+		said := host.Try(rig.Sets("apply", "controller-ssh-port=2200", "mode=macvlan", bridgeUplink)...).String()
+		require.Contains(t, said, "edit the instance ctl: LXD is restarting ctl")
+		require.Contains(t, said, "edit the profile default: LXD is restarting ctl")
 	})
 	rig.SoonReaches(t, remote, host.At(2200), "ctl")
 	host.Settled()
 	require.Contains(t, host.Sh("lxc config get ctl %s", mapping.Key), `"host":2200`)
+	require.Equal(t, "macvlan", host.Sh("lxc profile device get default eth0 nictype"))
 }
 
 func TestForwardFollowsANewLeaseAndNeverReachesTheOldAddressesNewOwner(t *testing.T) {
@@ -97,7 +111,7 @@ func TestForwardFollowsANewLeaseAndNeverReachesTheOldAddressesNewOwner(t *testin
 	tally := rig.Hammer(t, remote, time.Second, host.At(17070))
 	host.Sh(`lxc stop ctl; lxc config device override ctl eth0 ipv4.address=%s
 		lxc init -q guest usurper; lxc config device override usurper eth0 ipv4.address=%s
-		lxc start ctl`, bridgeAddress(host, 252), ctl.IPv4)
+		lxc start ctl`, freeAddress(host, ctl), ctl.IPv4)
 	host.Find("ctl") // dnsmasq frees the old lease only once it has given the new one
 	host.Sh("lxc start usurper")
 	require.Equal(t, ctl.IPv4, host.Find("usurper").IPv4)

@@ -243,6 +243,8 @@ func TestDoctorLeadsFromThreeNetworksToAnExposedController(t *testing.T) {
 	step("a withdrawn forward", func(t *testing.T, host *rig.Machine) {
 		host.Apply("drift=repair")
 		host.Serve("squatter", "8080")
+		rig.SoonReaches(t, neighbour, host.At(8080), host.Name) // no event announces a listener
+		host.AwaitEdits()
 		cured(t, host, doctor.ConfigBlocked, "squatter")
 	})
 	step("routed", func(t *testing.T, host *rig.Machine) {
@@ -293,6 +295,7 @@ func TestDoctorKnowsTheNextBootAndAnswersAsAnAction(t *testing.T) {
 
 		unit.Configure(map[string]string{"bridge-nic": "eth0", "firewall-allowlist": sources})
 		host.StartController("bridged")
+		host.Idle()
 		require.Equal(t, spec.Bridge, diagnosed(t, host).Mode)
 	})
 }

@@ -32,7 +32,7 @@ var (
 
 const (
 	// shortTimeout is the rollback-timeout of tests that wait it out.
-	shortTimeout = 15 * time.Second
+	shortTimeout = 25 * time.Second
 	interrupted  = "the change was interrupted"
 	noSpace      = "no space left on device"
 )

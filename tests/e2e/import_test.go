@@ -83,7 +83,8 @@ func TestImportLetsTheSameClientsReachTheSameServices(t *testing.T) {
 	host.Sh(`sysctl -qw net.bridge.bridge-nf-call-ip{,6}tables=0
 		lxc profile copy default lan; lxc profile device remove lan eth0; lxc profile device add lan eth0 nic nictype=bridged parent=br0 name=eth0
 		lxc profile copy default fixed; lxc profile device set fixed eth0 ipv4.address=%s`, bridgeAddress(host, 9))
-	web, db, lan := host.Start("web"), host.Start("db", "-p", "fixed"), host.Start("lan", "-p", "lan")
+	db := host.Start("db", "-p", "fixed") // first, before another can lease its address
+	web, lan := host.Start("web"), host.Start("lan", "-p", "lan")
 	host.Sh(byHand, host.IPv4, host.IPv6, web.IPv4, web.IPv6, db.IPv4, neighbour.IPv4)
 	host.Sh("lxc network forward create lxdbr0 %s; lxc network forward port add lxdbr0 %[1]s tcp 8030,8031 %s 80", host.IPv6, db.IPv6)
 

@@ -126,7 +126,7 @@ func TestAProxyDeviceIsCheckedWatchedAndWithdrawn(t *testing.T) {
 	require.Contains(t, status.String(), "hostnet-tcp-8080 of the instance web, which no longer listens")
 	host.Must("hostnet", "install")
 	rig.SoonReaches(t, remote, host.At(8080), "web")
-	host.Settled()
+	host.Idle()
 	refused()
 
 	// Something takes the port while the instance is stopped, and the other device's address goes.

@@ -59,6 +59,7 @@ func TestInstancesStayWhereTheyAreUntilTheyAreMoved(t *testing.T) {
 	onLink := rig.At(host.Find("web").IPv4, 80)
 	rig.Reaches(t, remote, onLink, "web")
 
+	host.AwaitEdits()
 	host.Refuses([]string{"mode=macvlan"}, "still used by web", "move-instances")
 	require.Contains(t, host.Apply("mode=nat"), "hostnetbr0 is still used by web, so it stays")
 	rig.Reaches(t, remote, onLink, "web")
@@ -69,6 +70,7 @@ func TestInstancesStayWhereTheyAreUntilTheyAreMoved(t *testing.T) {
 	require.NotContains(t, host.Network(), ourBridge)
 	host.Apply("mode=macvlan")
 	host.Start("lan")
+	host.Idle()
 	host.Refuses([]string{"mode=bridge"}, "still used by lan")
 }
 

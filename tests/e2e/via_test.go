@@ -235,10 +235,7 @@ func TestViaLXDNeedsNothingButTheAPI(t *testing.T) {
 		client := client.On(t)
 		host.On(t).Sh("lxc stop -f without")
 		claims := []string{ctl.IPv4.String(), other.IPv4.String(), machine.IPv4.String(), host.IPv4.String(), "203.0.113.1"}
-		spare := bridgeAddress(host, 254)
-		for spare == ctl.IPv4 || spare == other.IPv4 || spare == booted.IPv4 {
-			spare = spare.Prev()
-		}
+		spare := freeAddress(host, ctl, other, booted)
 		_, err := booted.Shell(t.Context(), fmt.Sprintf("for a in %s %s; do ip addr add $a/32 dev eth0; done", strings.Join(claims, " "), spare))
 		require.NoError(t, err)
 		rig.Reaches(t, client, fmt.Sprint(spare, ":80"), booted.Name)

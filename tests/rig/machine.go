@@ -38,6 +38,8 @@ func add(t testing.TB, start func(*lab.Lab, context.Context) (*lab.Node, error))
 			t.Logf("journal and processes of %s:\n%s", node.Name, m.Try("sh", "-c", evidence).Stdout)
 		}
 		require.NoError(t, node.Remove(t.Context()))
+		// It may have answered from a macvlan's MAC, which would mislead the neighbour about the next machine at its address.
+		Shared(t, "neighbour").Sh("ip neigh flush to %s; ip neigh flush to %s", node.IPv4, node.IPv6)
 	})
 	return m
 }
@@ -121,13 +123,13 @@ func (m *Machine) Apply(options ...string) string {
 // Refuses checks that an apply is refused, in words that hold each of says, and changes nothing.
 func (m *Machine) Refuses(options []string, says ...string) {
 	m.t.Helper()
-	before := m.Snapshot()
+	before := m.snapshotBesideDaemon()
 	result := m.Try(Sets("apply", options...)...)
 	require.Equal(m.t, 2, result.Code, result)
 	for _, words := range says {
 		require.Contains(m.t, result.Stderr, words)
 	}
-	require.Equal(m.t, before, m.Snapshot())
+	require.Equal(m.t, before, m.snapshotBesideDaemon())
 }
 
 // JSON runs a hostnet command and decodes what it prints.

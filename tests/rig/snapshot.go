@@ -1,6 +1,15 @@
 package rig
 
-import "strings"
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/txn"
+)
 
 // snapshotScript prints all that hostnet could change, without what changes by itself.
 const snapshotScript = `
@@ -34,6 +43,20 @@ fi
 func (m *Machine) Snapshot() string {
 	m.t.Helper()
 	return strings.TrimSpace(m.Must("bash", "-euc", snapshotScript))
+}
+
+// snapshotBesideDaemon is Snapshot without what a running daemon notes of LXD, which it may do at any moment.
+func (m *Machine) snapshotBesideDaemon() string {
+	m.t.Helper()
+	path, snapshot := txn.System.StatePath(), m.Snapshot()
+	checksum := regexp.MustCompile(`(?m)^[0-9a-f]{32}  ` + regexp.QuoteMeta(path) + `$`)
+	if !checksum.MatchString(snapshot) || m.Try("systemctl", "is-active", "hostnet").Code != 0 {
+		return snapshot
+	}
+	var stored map[string]json.RawMessage
+	require.NoError(m.t, json.Unmarshal([]byte(m.Must("cat", path)), &stored))
+	delete(stored, "memory")
+	return checksum.ReplaceAllLiteralString(snapshot, fmt.Sprintf("%s", stored))
 }
 
 // networkScript prints the links, addresses, routes, rules and resolvers, without lifetimes and indexes.
