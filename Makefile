@@ -7,8 +7,10 @@ TEST_TIMEOUT ?= 40m
 BENCH        ?= .
 ARCH         ?=
 
-# The longest tests whose ground others also cover. `make test` leaves them to `make test-long`, to stay well under 20 minutes on two cores.
-LONG := ^TestBootstrapReachesAFanCluster|^TestClustersProfile|^TestOutsideMachineNeedsOnly|^TestViaLXDReachesAnother|^TestRoutedContainers/plain
+# `make test` leaves these long tests to `make test-long`, so that CI stays under 20 minutes on two cores.
+LONG := ^TestBootstrapReachesAFanCluster|^TestClustersProfile|^TestOutsideMachineNeedsOnly|^TestViaLXDReachesAnother
+LONG := $(LONG)|^TestRoutedContainers/plain|^TestPoolServes|^TestCollidingSubnets|^TestHowTosForStandaloneHosts
+LONG := $(LONG)|^TestDoctorKnowsTheNextBoot|^TestDoctorLeadsFromThreeNetworks|^TestMapsAreListed
 
 LINTER_VERSION := v2.15.0
 
@@ -35,7 +37,7 @@ lab: build lab-tools
 
 test: lab-tools
 	@scripts/setup promtool
-	$(AS_ROOT) scripts/heartbeat $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -skip '$(LONG)' $(TEST_FLAGS) $(PACKAGES)
+	$(AS_ROOT) scripts/heartbeat $(GO) test -count=1 -vet=off -timeout $(TEST_TIMEOUT) -skip '$(LONG)' $(TEST_FLAGS) $(PACKAGES)
 
 test-long: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '$(LONG)|^TestExplainNeverDisagrees' ./tests/e2e -questions 50 $(TEST_FLAGS)

@@ -156,7 +156,7 @@ func (n *Node) instanceConfig() string {
 func (n *Node) awaitBoot(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	return poll(ctx, stepTimeout, n.Name+" to boot", func() error {
+	err := poll(ctx, stepTimeout, n.Name+" to boot", func() error {
 		addrs, err := n.addresses()
 		if err != nil {
 			return err
@@ -166,12 +166,18 @@ func (n *Node) awaitBoot(ctx context.Context) error {
 		}
 		// A failed unit is for the test to judge. With --wait, systemctl can miss the end of the boot, and hang.
 		if state, _ := n.Run(ctx, "systemctl", "is-system-running"); state != "running\n" && state != "degraded\n" {
-			jobs, _ := n.Run(ctx, "systemctl", "list-jobs", "--no-legend")
-			time.Sleep(100 * time.Millisecond) // asking is costly, and slows the boot
-			return fmt.Errorf("it is %q, with the jobs:\n%s", state, jobs)
+			time.Sleep(200 * time.Millisecond) // asking is costly, and slows the boot
+			return fmt.Errorf("it is %q", state)
 		}
 		return nil
 	})
+	if err != nil {
+		asking, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer cancel()
+		jobs, _ := n.Run(asking, "systemctl", "list-jobs", "--no-legend")
+		return fmt.Errorf("%w, with the jobs:\n%s", err, jobs)
+	}
+	return nil
 }
 
 func (n *Node) awaitIPv6(ctx context.Context, timeout time.Duration) error {

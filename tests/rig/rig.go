@@ -85,9 +85,10 @@ func build(pkg string) (string, error) {
 // Eventually waits until check returns nil.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	err := check()
+	err, pause := check(), 100*time.Millisecond
 	for deadline := time.Now().Add(Patience); err != nil && time.Now().Before(deadline); err = check() {
-		time.Sleep(100 * time.Millisecond)
+		time.Sleep(pause)
+		pause = min(2*pause, 500*time.Millisecond) // checks take the cores from what they wait for
 	}
 	require.NoError(t, err)
 }
