@@ -13,7 +13,6 @@ import (
 var everything = []string{exposeController, "firewall-allowlist=203.0.113.0/24 2001:db8:113::/64", "expose=5514/udp -> ctl; 8080 -> ctl:80 from 203.0.113.7"}
 
 func TestSecondApplyPlansNothingAndResetLeavesTheHostAsItWas(t *testing.T) {
-	t.Parallel()
 	for _, backend := range []string{"nft", "legacy"} {
 		t.Run(backend, func(t *testing.T) {
 			host, remote, neighbour := setUp(t)
@@ -41,7 +40,6 @@ func TestSecondApplyPlansNothingAndResetLeavesTheHostAsItWas(t *testing.T) {
 }
 
 func TestKillAtEachStepConvergesAndNeverOpensAPort(t *testing.T) {
-	t.Parallel()
 	for name, start := range map[string][]string{
 		"from nothing":        {"expose-controller=false", "firewall-allowlist=", "expose="},
 		"from another config": {exposeController, "firewall-allowlist=192.0.2.0/24", "expose=8080 -> ctl:443 from none"},

@@ -86,7 +86,6 @@ func requireWay(t *testing.T, host *rig.Machine, peers int, way report.Way) {
 }
 
 func TestRoutedContainersReachEachOtherAsThemselves(t *testing.T) {
-	t.Parallel()
 	for name, way := range map[string]report.Way{"plain link": report.Direct, "filtering link": report.Tunneled} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
