@@ -131,10 +131,11 @@ func (e *Engine) observe(ctx context.Context, o *plan.Outcome, need facts.Need) 
 	// A problem should name the program that holds a port.
 	more := need
 	more.LXD, more.Silence, more.Setup, more.Detail = o.Facts.LXD != nil, o.Facts.LXDError, need.Setup || o.Plan.NeedsSetup, need.Detail || o.Plan.Blocked()
+	more.Programs = need.Programs || !need.Detail && plan.Gated(o.Facts.Firewall)
 	if len(o.Plan.Paths) > 0 && o.State.Memory.Routed && need.Paths == nil && time.Since(e.lastProbe) > probeInterval {
 		more.Paths, e.lastProbe = o.Plan.Paths, time.Now()
 	}
-	if more.Setup != need.Setup || more.Detail != need.Detail || len(more.Paths) != len(need.Paths) {
+	if more.Setup != need.Setup || more.Detail != need.Detail || more.Programs != need.Programs || len(more.Paths) != len(need.Paths) {
 		return e.observe(ctx, o, more)
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/file"
 	"lxd-hostnet/src/host/firewall"
+	"lxd-hostnet/src/host/forkproxy"
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/lxd"
 	"lxd-hostnet/src/host/netplan"
@@ -40,6 +41,10 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 		return localLXD.SetInstanceKey(ctx, step.Instance, step.Key, step.Value)
 	case plan.SetProxies:
 		return localLXD.SetProxies(ctx, step.Instance, step.Proxies, step.Pin, step.Restart)
+	case plan.EndProxyProcess:
+		return forkproxy.End(ctx, step.PID, step.Device)
+	case plan.DeleteProxyRules:
+		return firewall.DeleteProxyRules(step.Device, step.Rules)
 	case plan.EditProfile:
 		return localLXD.EditProfile(ctx, step.Profile, step.Device, step.NIC, step.Switch)
 	case plan.Unpin:

@@ -98,6 +98,8 @@ const (
 type Listener struct {
 	spec.Listen
 	Program string // empty unless Need.Detail or Need.Programs asked for it, or LXD is silent
+	// Proxy is set where Program is ProxyProgram.
+	Proxy ProxyProcess
 }
 
 // Flow is a connection that the kernel tracks.

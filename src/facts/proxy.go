@@ -1,8 +1,12 @@
 package facts
 
 import (
+	"cmp"
 	"net/netip"
+	"slices"
+	"strings"
 
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
@@ -28,4 +32,71 @@ const ProxyProgram = "lxd forkproxy"
 type AddressPin struct {
 	Device  string     `json:"device"`
 	Address netip.Addr `json:"address"`
+}
+
+// DeviceID names a device as LXD does in its rules and paths.
+type DeviceID struct {
+	// Instance is PROJECT_NAME, outside the default project.
+	Instance string `json:"instance"`
+	Name     string `json:"name"`
+}
+
+// DeviceOf names a device of an instance.
+func DeviceOf(instance spec.Ref, name string) DeviceID {
+	if instance.Project == spec.DefaultProject {
+		return DeviceID{instance.Name, name}
+	}
+	return DeviceID{instance.Project + "_" + instance.Name, name}
+}
+
+// DeviceOfChain reads the name of a chain in LXD's nftables table. It is zero unless that is a proxy device's.
+func DeviceOfChain(chain string) DeviceID {
+	hook, label, _ := strings.Cut(chain, ".")
+	dot := strings.LastIndex(label, ".") // a project's name may have dots, and the names that we give have none
+	if dot < 0 || !slices.Contains([]string{"prert", "out", "pstrt"}, hook) {
+		return DeviceID{}
+	}
+	return DeviceID{label[:dot], label[dot+1:]}
+}
+
+// Ours reports whether it has a name that we give.
+func (id DeviceID) Ours() bool { return strings.HasPrefix(id.Name, ProxyPrefix) }
+
+// Compare orders by instance, then by name.
+func (id DeviceID) Compare(other DeviceID) int {
+	return cmp.Or(cmp.Compare(id.Instance, other.Instance), cmp.Compare(id.Name, other.Name))
+}
+
+func (id DeviceID) String() string { return id.Name + " of " + id.Instance }
+
+// ProxyProcess is the process of a userspace device.
+type ProxyProcess struct {
+	PID    int
+	Device DeviceID
+	// Orphaned means that the instance has stopped since it began.
+	Orphaned bool
+}
+
+// ProxyRules finds the devices that LXD has NAT rules for, in either of its drivers, and lists those rules that are in iptables.
+func (f Firewall) ProxyRules() map[DeviceID][]rules.NATRule {
+	found := map[DeviceID][]rules.NATRule{}
+	for _, table := range f.Native {
+		if table.Name != "inet lxd" {
+			continue
+		}
+		for _, place := range table.Translations() {
+			if id := DeviceOfChain(place.Chain); id != (DeviceID{}) {
+				found[id] = nil
+			}
+		}
+	}
+	for _, rule := range f.Rules.ForeignNAT() {
+		comment, _ := rule.Option("--comment")
+		if label, is := strings.CutPrefix(comment, rules.LXDComment+" container "); is {
+			instance, name, _ := strings.Cut(strings.TrimSuffix(label, ")"), " (")
+			id := DeviceID{instance, name}
+			found[id] = append(found[id], rule)
+		}
+	}
+	return found
 }

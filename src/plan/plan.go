@@ -99,6 +99,7 @@ func planFor(p *planner, wanted state.State) Plan {
 	p.checkFilter()
 	p.checkMetricsPort()
 
+	p.planRemnants()
 	p.planFirewall()
 	p.planLeaving()
 	p.planProfileReturns()

@@ -231,10 +231,7 @@ func (p *planner) carries(instance facts.Instance, proxy facts.Proxy) bool {
 		return slices.ContainsFunc(p.host.Listeners, func(l facts.Listener) bool { return l.Overlaps(proxy.Listen) })
 	}
 	// LXD names them for the instance and the device, in either of its drivers.
-	name := instance.Ref.Name
-	if instance.Ref.Project != spec.DefaultProject {
-		name = instance.Ref.Project + "_" + name
-	}
+	name := facts.DeviceOf(instance.Ref, proxy.Name).Instance
 	for _, table := range p.host.Firewall.Native {
 		if table.Name == "inet lxd" && table.Holds("prert."+name+"."+proxy.Name) {
 			return true

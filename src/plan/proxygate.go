@@ -49,6 +49,9 @@ func (f firewall) gateProxies(table *rules.Table) {
 			}
 		}
 	}
+	for _, stray := range f.strayListeners() {
+		closed = append(closed, stray.Listen)
+	}
 	var closing []rules.Leaf
 	for _, listen := range closed {
 		if f.receives(listen) {
@@ -66,6 +69,16 @@ func (f firewall) gateProxies(table *rules.Table) {
 	table.Add(gateArrivals, "-d", f.loopback(), "-j RETURN")
 	table.Add(gateArrivals, "-i lo -g", gateInside)
 	f.sortArrivals(table, gateArrivals, "-g "+gateInside, "-g "+gateOutside)
+}
+
+// Gated reports whether a host has, or has just had, devices of ours. Its plan then needs the names of the programs that hold ports.
+func Gated(observed facts.Firewall) bool {
+	for _, listing := range observed.Rules {
+		if _, has := listing.Chains[gateArrivals]; has {
+			return true
+		}
+	}
+	return false
 }
 
 // receives reports whether packets of this family can be meant for listen.

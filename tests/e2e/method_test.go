@@ -185,3 +185,47 @@ func TestObjectsMadeThroughTheAPIAreExposedWithoutAChange(t *testing.T) {
 	rig.CannotReach(t, neighbour, host.At(8080))
 	require.Equal(t, before, objects())
 }
+
+func TestWhatLXDLeavesOfADeviceOpensNothing(t *testing.T) {
+	host, remote, neighbour := setUp(t)
+	web := host.Start("web")
+	const userspace, line = "expose-method=proxy-userspace", "expose=8080 -> web:80"
+	// LXD notes a process a second after it starts it, and is in this state if it dies meanwhile.
+	loseProcess := func() { host.Sh("rm /var/lib/lxd/devices/web/proxy.hostnet-tcp-8080") }
+	host.Sh(`lxc config device add web theirs proxy listen=tcp:0.0.0.0:9000 connect=tcp:%s:80; rm /var/lib/lxd/devices/web/proxy.theirs
+		lxc config device remove web theirs`, web.IPv4)
+
+	host.Apply(userspace, allowRemote, line)
+	rig.Reaches(t, remote, host.At(8080), "web")
+	refused := rig.NeverReaches(t, neighbour, host.At(8080))
+	loseProcess()
+	host.Apply("expose-method=dnat")
+	require.Equal(t, remote.IPv4, rig.Reaches(t, remote, host.At(8080), "web"))
+	rig.CannotReach(t, neighbour, host.At(8080))
+	rig.Reaches(t, remote, host.At(9000), "web")
+
+	// The rules of NAT mode, from each of LXD's drivers.
+	host.Apply("expose-method=proxy", "expose=0.0.0.0:8080 -> web:80")
+	host.Sh("for chain in $(nft list table inet lxd | grep -o '[a-z]*.web.hostnet-[^ ]*'); do nft list chain inet lxd $chain; done > /root/left")
+	host.Apply("expose=")
+	host.Sh(`nft -f /root/left; dnat() { iptables -t nat -A PREROUTING -p tcp --dport $1 -m comment --comment "generated for LXD container web ($2)" -j DNAT --to %s:80; }
+		dnat 8081 hostnet-tcp-8081; dnat 9001 theirs`, web.IPv4)
+	rig.Reaches(t, remote, host.At(8080), "web")
+	rig.Reaches(t, remote, host.At(8081), "web")
+	host.Apply()
+	rig.CannotReach(t, remote, host.At(8080), host.At(8081))
+	rig.Reaches(t, remote, host.At(9001), "web")
+	require.NotContains(t, host.Sh("nft list table inet lxd"), "hostnet-")
+
+	// A process that outlives its instance holds the port that the next start needs.
+	host.Must("hostnet", "install")
+	host.Apply(userspace, line)
+	rig.SoonReaches(t, remote, host.At(8080), "web")
+	host.Idle()
+	loseProcess()
+	host.Sh("lxc stop -f web; timeout 60 sh -c 'while ss -ltn | grep -q :8080; do sleep .2; done'")
+	host.Idle()
+	host.Sh("lxc start web")
+	rig.SoonReaches(t, remote, host.At(8080), "web")
+	refused()
+}

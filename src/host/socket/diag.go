@@ -36,7 +36,7 @@ type (
 
 // askKernel lists the listeners of the table tcp or tcp6, if the kernel has tcp_diag. Reading
 // those files walks the hash of all connections, which takes milliseconds even when it is empty.
-func askKernel(table string, programs map[string]string) (listeners []facts.Listener, err error) {
+func askKernel(table string, programs map[string]holder) (listeners []facts.Listener, err error) {
 	family, isTCP := map[string]uint8{"tcp": unix.AF_INET, "tcp6": unix.AF_INET6}[table]
 	if !isTCP {
 		return nil, errors.ErrUnsupported

@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/forkproxy"
 	"lxd-hostnet/src/spec"
 )
 
@@ -24,9 +25,15 @@ var serving = map[spec.Protocol]string{spec.TCP: "0A", spec.UDP: "07"}
 
 var tables = []string{"tcp", "tcp6", "udp", "udp6"}
 
+// holder is the process that has a socket.
+type holder struct {
+	program string
+	proxy   facts.ProxyProcess
+}
+
 // Listeners lists the sockets that other machines can reach, and those on loopback. Naming their programs means reading all of /proc.
 func Listeners(named bool) (listeners, loopback []facts.Listener, _ error) {
-	var programs map[string]string
+	var programs map[string]holder
 	if named {
 		programs = programsByInode()
 	}
@@ -46,7 +53,7 @@ func Listeners(named bool) (listeners, loopback []facts.Listener, _ error) {
 	return listeners, loopback, nil
 }
 
-func list(table string, programs map[string]string) ([]facts.Listener, error) {
+func list(table string, programs map[string]holder) ([]facts.Listener, error) {
 	if listeners, err := askKernel(table, programs); err == nil {
 		return listeners, nil
 	}
@@ -65,7 +72,7 @@ func ListenersOf(pid int) (listeners []facts.Listener, _ error) {
 	return listeners, nil
 }
 
-func readFile(dir, table string, programs map[string]string) ([]facts.Listener, error) {
+func readFile(dir, table string, programs map[string]holder) ([]facts.Listener, error) {
 	file, err := os.Open(dir + table)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -76,7 +83,7 @@ func readFile(dir, table string, programs map[string]string) ([]facts.Listener, 
 	return readTable(file, spec.Protocol(table[:3]), programs)
 }
 
-func readTable(table io.Reader, protocol spec.Protocol, programs map[string]string) ([]facts.Listener, error) {
+func readTable(table io.Reader, protocol spec.Protocol, programs map[string]holder) ([]facts.Listener, error) {
 	const localField, stateField, inodeField = 1, 3, 9
 	var listeners []facts.Listener
 	lines := bufio.NewScanner(table)
@@ -94,12 +101,12 @@ func readTable(table io.Reader, protocol spec.Protocol, programs map[string]stri
 	return listeners, lines.Err()
 }
 
-func toListener(local netip.AddrPort, protocol spec.Protocol, program string) facts.Listener {
+func toListener(local netip.AddrPort, protocol spec.Protocol, by holder) facts.Listener {
 	listen := spec.Listen{Address: local.Addr(), Ports: spec.Port(local.Port()), Protocol: protocol}
 	if local.Addr() == netip.IPv6Unspecified() {
 		listen.Address = netip.Addr{} // such a socket takes IPv4 too, unless it opted out
 	}
-	return facts.Listener{Listen: listen, Program: program}
+	return facts.Listener{Listen: listen, Program: by.program, Proxy: by.proxy}
 }
 
 // parseEndpoint reads ADDRESS:PORT in hex, where the address is 32-bit words in the machine's byte order.
@@ -118,14 +125,15 @@ func parseEndpoint(text string) (netip.AddrPort, error) {
 }
 
 // programsByInode does what it can: processes come and go while it reads.
-func programsByInode() map[string]string {
-	programs := map[string]string{}
+func programsByInode() map[string]holder {
+	programs := map[string]holder{}
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, process := range processes {
 		name, _ := os.ReadFile(process + "/comm")
-		if string(name) == "lxd\n" {
-			if argv, _ := os.ReadFile(process + "/cmdline"); strings.Contains(string(argv), "\x00forkproxy\x00") {
-				name = []byte(facts.ProxyProgram)
+		by := holder{program: strings.TrimSpace(string(name))}
+		if pid, _ := strconv.Atoi(filepath.Base(process)); by.program == "lxd" {
+			if proxy, is := forkproxy.Describe(pid); is {
+				by = holder{facts.ProxyProgram, proxy}
 			}
 		}
 		descriptors, _ := os.ReadDir(process + "/fd")
@@ -133,8 +141,8 @@ func programsByInode() map[string]string {
 			target, _ := os.Readlink(process + "/fd/" + descriptor.Name())
 			inode, isSocket := strings.CutPrefix(strings.TrimSuffix(target, "]"), "socket:[")
 			// systemd also holds the sockets of the services that it starts on demand.
-			if isSocket && (programs[inode] == "" || programs[inode] == "systemd" || string(name) == facts.ProxyProgram) {
-				programs[inode] = strings.TrimSpace(string(name))
+			if isSocket && (programs[inode].program == "" || programs[inode].program == "systemd" || by.program == facts.ProxyProgram) {
+				programs[inode] = by
 			}
 		}
 	}

@@ -27,7 +27,7 @@ func row(local, state string) string {
 func TestOnlySocketsThatServeAreListed(t *testing.T) {
 	table := row("0.0.0.0:22", "0A") + row("[::]:80", "0A") + row("[2001:db8::1]:443", "0A") + row("[::ffff:192.0.2.1]:8443", "0A") +
 		row("127.0.0.53:53", "0A") + row("[::1]:631", "0A") + row("192.0.2.1:40000", "01")
-	listeners, err := readTable(strings.NewReader(table), spec.TCP, map[string]string{"4711": "sshd"})
+	listeners, err := readTable(strings.NewReader(table), spec.TCP, map[string]holder{"4711": {program: "sshd"}})
 	require.NoError(t, err)
 	require.Equal(t, "0.0.0.0:22/tcp 80/tcp [2001:db8::1]:443/tcp 192.0.2.1:8443/tcp 127.0.0.53:53/tcp [::1]:631/tcp", spec.Join(listeners, " "))
 	assert.Equal(t, "sshd", listeners[0].Program)
@@ -39,5 +39,5 @@ func TestAListenerIsFoundWithItsProgram(t *testing.T) {
 	defer listener.Close()
 	_, loopback, err := Listeners(true)
 	require.NoError(t, err)
-	assert.Contains(t, loopback, toListener(listener.Addr().(*net.TCPAddr).AddrPort(), spec.TCP, "socket.test"))
+	assert.Contains(t, loopback, toListener(listener.Addr().(*net.TCPAddr).AddrPort(), spec.TCP, holder{program: "socket.test"}))
 }

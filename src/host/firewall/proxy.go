@@ -1,0 +1,32 @@
+package firewall
+
+import (
+	"fmt"
+
+	"github.com/google/nftables"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+)
+
+// DeleteProxyRules deletes what LXD made for a device in NAT mode, with either of its drivers.
+func DeleteProxyRules(device facts.DeviceID, listed []rules.NATRule) error {
+	for _, rule := range listed {
+		editor, err := jumpEditor(rule.Table)
+		if err == nil {
+			err = editor.DeleteIfExists(string(rules.NAT), rule.Chain, rules.Words(rule.Text)...)
+		}
+		if err != nil {
+			return fmt.Errorf("remove a rule from %s: %w", rule.Chain, err)
+		}
+	}
+	conn := &nftables.Conn{}
+	chains, _ := conn.ListChainsOfTableFamily(nftables.TableFamilyINet) // a kernel without nftables has none
+	for _, chain := range chains {
+		if chain.Table.Name == "lxd" && facts.DeviceOfChain(chain.Name) == device {
+			conn.FlushChain(chain)
+			conn.DelChain(chain)
+		}
+	}
+	return conn.Flush()
+}

@@ -1,0 +1,72 @@
+// Package forkproxy recognises and ends the processes behind LXD's userspace proxy devices.
+package forkproxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"time"
+
+	"lxd-hostnet/src/facts"
+)
+
+const exitPatience = 5 * time.Second
+
+// Describe reports whether a process is a forkproxy, and whose.
+func Describe(pid int) (facts.ProxyProcess, bool) {
+	// lxd forkproxy -- LISTEN-PID FD ADDRESS CONNECT-PID …
+	const commandField, instanceField = 1, 6
+	cmdline, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	argv := strings.Split(string(cmdline), "\x00")
+	if len(argv) <= instanceField || argv[commandField] != "forkproxy" {
+		return facts.ProxyProcess{}, false
+	}
+	log, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/1", pid))
+	_, err := os.Stat("/proc/" + argv[instanceField])
+	return facts.ProxyProcess{PID: pid, Device: deviceOf(log), Orphaned: errors.Is(err, fs.ErrNotExist)}, true
+}
+
+// deviceOf reads the path of a forkproxy's log, which alone names its device.
+func deviceOf(log string) facts.DeviceID {
+	folder, file := path.Split(strings.TrimSuffix(log, " (deleted)"))
+	name, isProxy := strings.CutPrefix(file, "proxy.")
+	name, isLog := strings.CutSuffix(name, ".log")
+	if !isProxy || !isLog {
+		return facts.DeviceID{}
+	}
+	return facts.DeviceID{Instance: path.Base(folder), Name: name}
+}
+
+// End kills a process if it still is that device's, and returns once its ports are free.
+func End(ctx context.Context, pid int, device facts.DeviceID) error {
+	process, err := os.FindProcess(pid) // held first, so that the number can't pass to another after the check
+	if err != nil {
+		return err
+	}
+	defer func() { _ = process.Release() }()
+	if now, is := Describe(pid); !is || now.Device != device {
+		return nil
+	}
+	if err := process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, exitPatience)
+	defer cancel()
+	// Its sockets close with its last thread. What then remains, if anything, waits to be reaped.
+	for {
+		threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		if err != nil || len(threads) <= 1 && strings.Contains(string(stat), ") Z ") {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("it was killed, and still runs: %w", ctx.Err())
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}

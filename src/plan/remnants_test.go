@@ -1,0 +1,63 @@
+package plan
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+)
+
+func TestOnlyAProcessOfOursThatLostItsDeviceOrInstanceIsEnded(t *testing.T) {
+	const line = "drift=report expose-method=proxy-userspace " + toWeb
+	first := build(line, host(web()))
+	served := web()
+	served.Proxies = stepsOf[SetProxies](first.Steps)[0].Proxies
+	ours := facts.DeviceOf(served.Ref, served.Proxies[0].Name)
+	for name, c := range map[string]struct {
+		instance facts.Instance
+		process  facts.ProxyProcess
+		ended    bool
+	}{
+		"at work":                 {served, facts.ProxyProcess{Device: ours}, false},
+		"no device":               {web(), facts.ProxyProcess{Device: ours}, true},
+		"an earlier run":          {served, facts.ProxyProcess{Device: ours, Orphaned: true}, true},
+		"another project's":       {served, facts.ProxyProcess{Device: facts.DeviceID{Instance: "shop_web", Name: ours.Name}}, true},
+		"someone else's":          {web(), facts.ProxyProcess{Device: facts.DeviceID{Instance: "web", Name: "http"}, Orphaned: true}, false},
+		"one whose log is hidden": {web(), facts.ProxyProcess{Orphaned: true}, false},
+	} {
+		h := host(c.instance)
+		for _, port := range []string{"8080", "8081"} {
+			h.Listeners = append(h.Listeners, facts.Listener{Listen: listen(port), Program: facts.ProxyProgram, Proxy: c.process})
+		}
+		p := next(first, line, h)
+		if c.ended {
+			assert.Equal(t, []EndProxyProcess{{Device: c.process.Device}}, stepsOf[EndProxyProcess](p.Steps), name)
+			assert.True(t, Gated(withFirewall(h, next(first, toWeb, h)).Firewall), "%s: its port stays closed until it is gone", name)
+		} else {
+			assert.Empty(t, stepsOf[EndProxyProcess](p.Steps), name)
+		}
+	}
+}
+
+func TestOnlyRulesOfOursThatLostTheirDeviceAreDeleted(t *testing.T) {
+	kept := web()
+	kept.Proxies = []facts.Proxy{{Name: "hostnet-tcp-80", NAT: true}, {Name: "hostnet-tcp-81"}}
+	h, saved := host(kept), "*nat\n:PREROUTING ACCEPT [0:0]\n"
+	h.LXD.Forwards = []facts.LXDForward{{Listen: listen("83"), Instance: kept.Ref, Device: "hostnet-inherited"}}
+	for _, device := range []string{"hostnet-tcp-80", "hostnet-tcp-81", "hostnet-tcp-82", "hostnet-inherited", "http"} {
+		saved += `[0:0] -A PREROUTING -m comment --comment "generated for LXD container web (` + device + `)" -j DNAT --to-destination 10.20.0.10` + "\n"
+	}
+	h.Firewall.Rules = rules.Dump{}
+	h.Firewall.Rules.Read(rules.IPv4, saved+"COMMIT\n")
+	var deleted []string
+	for _, step := range stepsOf[DeleteProxyRules](build(toWeb, h).Steps) {
+		assert.Len(t, step.Rules, 1)
+		deleted = append(deleted, step.Device.Name)
+	}
+	assert.Equal(t, []string{"hostnet-tcp-81", "hostnet-tcp-82"}, deleted)
+
+	h.LXD = nil
+	assert.Empty(t, stepsOf[DeleteProxyRules](build(toWeb, h).Steps), "with no word from LXD, any device may exist")
+}
