@@ -123,7 +123,8 @@ func (e *Engine) request(edit state.Edit) (o plan.Outcome, err error) {
 // observe reads the host and plans again.
 func (e *Engine) observe(ctx context.Context, o *plan.Outcome, need facts.Need) (err error) {
 	need.Mesh = need.Mesh || o.State.Memory.Routed || o.State.Config.Spec.EffectiveMode() == spec.Routed
-	need.Files, need.Programs = o.State.Memory.Bridge != nil, need.Programs || o.State.Config.Spec.ExposeMethod != spec.DNAT
+	need.Files = o.State.Memory.Bridge != nil
+	need.Programs = need.Programs || o.State.Sweep || o.State.Config.Spec.ExposeMethod != spec.DNAT || o.Before().ExposeMethod != spec.DNAT
 	if o.Facts, err = e.Host.Observe(ctx, need); err != nil {
 		return err
 	}

@@ -177,3 +177,29 @@ func TestResetWhileLXDIsSilentSaysHowToFinish(t *testing.T) {
 	assert.Equal(t, blank(), h.contents)
 	assert.NoDirExists(t, h.engine.Store.Dir)
 }
+
+func TestAStrayProcessThatWillNotEndStaysShutOutAndIsNotForgotten(t *testing.T) {
+	h, _ := configured(t)
+	h.listeners = []facts.Listener{{
+		Listen: spec.Listen{Ports: spec.Port(8080), Protocol: spec.TCP}, Program: facts.ProxyProgram,
+		Proxy: facts.ProxyProcess{Device: facts.DeviceID{Instance: "juju", Name: "hostnet-tcp-8080"}},
+	}}
+	h.intercept = func(step plan.Step, run func()) error {
+		if _, ends := step.(plan.EndProxyProcess); ends {
+			return errBroken
+		}
+		run()
+		return nil
+	}
+	o, err := h.engine.Apply(t.Context(), state.Sweep)
+	require.NoError(t, err)
+	assert.True(t, plan.Gated(o.Facts.Firewall))
+
+	o, err = h.engine.Reconcile(t.Context())
+	require.NoError(t, err)
+	assert.True(t, plan.Gated(o.Facts.Firewall))
+
+	o, err = h.engine.Apply(t.Context(), state.Reset)
+	require.NoError(t, err)
+	assert.ErrorIs(t, o.Leftovers(), errBroken)
+}

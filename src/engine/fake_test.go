@@ -62,7 +62,12 @@ func (h *fakeHost) Observe(_ context.Context, need facts.Need) (facts.Facts, err
 		h.blind = false
 		return facts.Facts{}, errBroken
 	}
-	f := facts.Facts{BootID: h.bootID, Listeners: h.listeners}
+	f := facts.Facts{BootID: h.bootID, Listeners: slices.Clone(h.listeners)}
+	for i, listener := range f.Listeners {
+		if !need.Detail && !need.Programs {
+			f.Listeners[i] = facts.Listener{Listen: listener.Listen}
+		}
+	}
 	f.Families, f.Forwarding = []rules.Family{rules.IPv4}, map[rules.Family]bool{rules.IPv4: true}
 	f.Links = []facts.Link{{Name: "lxdbr0", Kind: facts.Bridge, Addresses: []netip.Prefix{netip.MustParsePrefix("10.20.0.1/24")}}}
 	f.Firewall = facts.Firewall{Rules: rules.Dump{}, Sets: slices.Collect(maps.Values(h.sets))}

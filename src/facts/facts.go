@@ -65,6 +65,8 @@ type Firewall struct {
 	Native []*trace.Table
 	// Unread names those that could not be listed.
 	Unread []string
+	// LXDChains names the hooked chains of LXD's own table. They are known without the nft command.
+	LXDChains []string
 	// BridgeTables names those of the bridge family, other than ours and LXD's. They are not read.
 	BridgeTables []string
 	// Unusable says why a family's rules can't be read or loaded.

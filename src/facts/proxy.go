@@ -52,11 +52,16 @@ func DeviceOf(instance spec.Ref, name string) DeviceID {
 // DeviceOfChain reads the name of a chain in LXD's nftables table. It is zero unless that is a proxy device's.
 func DeviceOfChain(chain string) DeviceID {
 	hook, label, _ := strings.Cut(chain, ".")
-	dot := strings.LastIndex(label, ".") // a project's name may have dots, and the names that we give have none
-	if dot < 0 || !slices.Contains([]string{"prert", "out", "pstrt"}, hook) {
+	// The names of projects and devices may have dots. That of an instance has none, and no underscore.
+	project := label[:strings.Index(label, "_")+1]
+	if strings.Contains(project, "."+ProxyPrefix) {
+		project = "" // the underscore is in the device's name
+	}
+	instance, name, found := strings.Cut(label[len(project):], ".")
+	if !found || !slices.Contains([]string{"prert", "out", "pstrt"}, hook) {
 		return DeviceID{}
 	}
-	return DeviceID{label[:dot], label[dot+1:]}
+	return DeviceID{project + instance, name}
 }
 
 // Ours reports whether it has a name that we give.
@@ -80,14 +85,9 @@ type ProxyProcess struct {
 // ProxyRules finds the devices that LXD has NAT rules for, in either of its drivers, and lists those rules that are in iptables.
 func (f Firewall) ProxyRules() map[DeviceID][]rules.NATRule {
 	found := map[DeviceID][]rules.NATRule{}
-	for _, table := range f.Native {
-		if table.Name != "inet lxd" {
-			continue
-		}
-		for _, place := range table.Translations() {
-			if id := DeviceOfChain(place.Chain); id != (DeviceID{}) {
-				found[id] = nil
-			}
+	for _, chain := range f.LXDChains {
+		if id := DeviceOfChain(chain); id != (DeviceID{}) {
+			found[id] = nil
 		}
 	}
 	for _, rule := range f.Rules.ForeignNAT() {

@@ -78,6 +78,7 @@ func (p *planner) planFirewall() {
 		}
 	}
 	p.checkPassages(accepts, sets)
+	p.planStrayRules()
 	slices.Reverse(leftovers) // DNAT goes before its filter
 
 	loaded := map[string]rules.Set{}
@@ -101,6 +102,7 @@ func (p *planner) planFirewall() {
 	p.planTables(leftovers, ordinary)
 	rulesWait := len(p.Held) > 0 // and may name a set that is no longer wanted
 	p.planHairpins()
+	p.planStrayProcesses()
 	p.planProxies()
 	p.planForgetting(reloaded)
 	p.keep("the list of sets", ordinary, wanted, func() {

@@ -99,7 +99,6 @@ func planFor(p *planner, wanted state.State) Plan {
 	p.checkFilter()
 	p.checkMetricsPort()
 
-	p.planRemnants()
 	p.planFirewall()
 	p.planLeaving()
 	p.planProfileReturns()
@@ -150,7 +149,7 @@ func (p *planner) recallLXD() {
 		lxd = remembered.AfterReboot()
 	}
 	p.inventory = newInventory(lxd, p.host.Network)
-	if !p.config.Idle() || lxd.Marked() {
+	if !p.config.Idle() || lxd.Marked() || len(p.strayListeners()) > 0 {
 		p.Memory.LXD, p.Memory.BootID = &lxd, p.host.BootID
 	}
 }

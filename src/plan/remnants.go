@@ -10,6 +10,7 @@ import (
 )
 
 // LXD starts a device before it records it. If it dies in between, the process or the rules stay, and it never removes them.
+// Their removal is never held back as drift, and has no undo: they are open to more than any config asks.
 
 // EndProxyProcess ends a process that has outlived our device, or its instance.
 type EndProxyProcess struct {
@@ -48,12 +49,15 @@ func (p *planner) isGone(id facts.DeviceID, nat bool) bool {
 			return proxy.NAT == nat && facts.DeviceOf(instance.Ref, proxy.Name) == id
 		})
 	})
-	// Someone else's "my.hostnet-x" has chains that read like those of a device of ours.
-	theirs := slices.ContainsFunc(p.inventory.Forwards, func(f facts.LXDForward) bool {
-		other := facts.DeviceOf(f.Instance, f.Device)
-		return other.Instance+"."+other.Name == id.Instance+"."+id.Name
+	inherited := slices.ContainsFunc(p.inventory.Forwards, func(f facts.LXDForward) bool { return facts.DeviceOf(f.Instance, f.Device) == id })
+	return !own && !inherited
+}
+
+// mayRemove distrusts LXD's last answer, which can be older than a device. While LXD is down, one that no forward wants goes either way.
+func (p *planner) mayRemove(id facts.DeviceID) bool {
+	return p.host.LXD != nil || p.host.LXDError != nil && !slices.ContainsFunc(p.Forwards, func(f Forward) bool {
+		return slices.ContainsFunc(f.proxies, func(proxy facts.Proxy) bool { return facts.DeviceOf(f.instance.Ref, proxy.Name) == id })
 	})
-	return !own && !theirs
 }
 
 func (p *planner) strayListeners() (strays []facts.Listener) {
@@ -65,18 +69,22 @@ func (p *planner) strayListeners() (strays []facts.Listener) {
 	return strays
 }
 
-// planRemnants is never held back as drift, and has no undo: what it removes is open to more than any config asks.
-func (p *planner) planRemnants() {
+// planStrayProcesses may fail, since the gate keeps their ports closed.
+func (p *planner) planStrayProcesses() {
 	ended := map[int]bool{}
 	for _, l := range p.strayListeners() {
-		if !ended[l.Proxy.PID] {
+		if !ended[l.Proxy.PID] && p.mayRemove(l.Proxy.Device) {
 			ended[l.Proxy.PID] = true
 			p.add(EndProxyProcess{l.Proxy.Device, l.Proxy.PID})
 		}
 	}
+}
+
+// planStrayRules must succeed before the gate changes, which does not know their ports.
+func (p *planner) planStrayRules() {
 	translating := p.host.Firewall.ProxyRules()
 	for _, id := range slices.SortedFunc(maps.Keys(translating), facts.DeviceID.Compare) {
-		if p.isGone(id, true) {
+		if p.isGone(id, true) && p.mayRemove(id) {
 			p.add(DeleteProxyRules{id, translating[id]})
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
@@ -23,7 +24,7 @@ func TestOnlyAProcessOfOursThatLostItsDeviceOrInstanceIsEnded(t *testing.T) {
 		"at work":                 {served, facts.ProxyProcess{Device: ours}, false},
 		"no device":               {web(), facts.ProxyProcess{Device: ours}, true},
 		"an earlier run":          {served, facts.ProxyProcess{Device: ours, Orphaned: true}, true},
-		"another project's":       {served, facts.ProxyProcess{Device: facts.DeviceID{Instance: "shop_web", Name: ours.Name}}, true},
+		"ours, on a namesake":     {served, facts.ProxyProcess{Device: facts.DeviceID{Instance: "shop_web", Name: ours.Name}}, true},
 		"someone else's":          {web(), facts.ProxyProcess{Device: facts.DeviceID{Instance: "web", Name: "http"}, Orphaned: true}, false},
 		"one whose log is hidden": {web(), facts.ProxyProcess{Orphaned: true}, false},
 	} {
@@ -58,6 +59,30 @@ func TestOnlyRulesOfOursThatLostTheirDeviceAreDeleted(t *testing.T) {
 	}
 	assert.Equal(t, []string{"hostnet-tcp-81", "hostnet-tcp-82"}, deleted)
 
-	h.LXD = nil
-	assert.Empty(t, stepsOf[DeleteProxyRules](build(toWeb, h).Steps), "with no word from LXD, any device may exist")
+}
+
+func TestChainsOfOursAreToldFromOtherPeoples(t *testing.T) {
+	h := host(web())
+	h.Firewall.LXDChains = []string{
+		"pstrt.lxdbr0", "in.lxdbr0", "prert.web.http", "prert.web.my.hostnet-tcp-80", "prert.shop_web.my.hostnet-tcp-80-192_0_2_1",
+		"prert.web.hostnet-tcp-80-192_0_2_1", "out.web.hostnet-tcp-80-192_0_2_1", "pstrt.shop.v2_web.hostnet-udp-53-192_0_2_1",
+	}
+	assert.Equal(t, []DeleteProxyRules{
+		{Device: facts.DeviceID{Instance: "shop.v2_web", Name: "hostnet-udp-53-192_0_2_1"}},
+		{Device: facts.DeviceID{Instance: "web", Name: "hostnet-tcp-80-192_0_2_1"}},
+	}, stepsOf[DeleteProxyRules](build(toWeb, h).Steps))
+}
+
+func TestWithoutLXDOnlyWhatNoForwardWantsIsRemoved(t *testing.T) {
+	first, h := build(proxied, host(web())), host()
+	h.LXD, h.Firewall.LXDChains = nil, []string{"prert.web." + stepsOf[SetProxies](first.Steps)[0].Proxies[0].Name}
+	deletions := func(p Plan) []DeleteProxyRules { return stepsOf[DeleteProxyRules](p.Steps) }
+	assert.Empty(t, deletions(next(first, toWeb, h)), "LXD was not asked")
+	h.LXDError = assert.AnError
+	assert.Empty(t, deletions(build(toWeb, h)), "LXD has never answered")
+	assert.Empty(t, deletions(next(first, proxied, h)), "the device may be newer than the last answer")
+	leaving := next(first, toWeb, h)
+	require.Len(t, deletions(leaving), 1)
+	assert.Equal(t, deletions(leaving)[0], leaving.Steps[0], "it comes before the gate opens")
+	assert.False(t, Optional(leaving.Steps[0]))
 }

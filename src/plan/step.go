@@ -30,7 +30,7 @@ const (
 // at any moment, or puts back what was lost. Its failure undoes nothing, and the daemon tries again.
 func Optional(step Step) bool {
 	switch step.(type) {
-	case SetHairpin, SetInstanceKey, Unpin, RouteMacvlan, FixMTU, NoteMember, SetAlias, RestoreFile, RestoreUnits, ReviveBridge, EndProxyProcess, DeleteProxyRules:
+	case SetHairpin, SetInstanceKey, Unpin, RouteMacvlan, FixMTU, NoteMember, SetAlias, RestoreFile, RestoreUnits, ReviveBridge, EndProxyProcess:
 		return true
 	}
 	return Deferred(step)
@@ -39,7 +39,7 @@ func Optional(step Step) bool {
 // Matters reports whether the host is short of its config until a step has run.
 func Matters(step Step) bool {
 	switch step.(type) {
-	case RestoreFile, RestoreUnits, ReviveBridge, EndProxyProcess, DeleteProxyRules:
+	case RestoreFile, RestoreUnits, ReviveBridge, EndProxyProcess:
 		return true
 	}
 	return !Optional(step) || Deferred(step)

@@ -199,9 +199,8 @@ func TestWhatLXDLeavesOfADeviceOpensNothing(t *testing.T) {
 	rig.Reaches(t, remote, host.At(8080), "web")
 	refused := rig.NeverReaches(t, neighbour, host.At(8080))
 	loseProcess()
-	host.Apply("expose-method=dnat")
-	require.Equal(t, remote.IPv4, rig.Reaches(t, remote, host.At(8080), "web"))
-	rig.CannotReach(t, neighbour, host.At(8080))
+	host.Apply("expose-method=dnat", "expose=")
+	rig.CannotReach(t, remote, host.At(8080))
 	rig.Reaches(t, remote, host.At(9000), "web")
 
 	// The rules of NAT mode, from each of LXD's drivers.

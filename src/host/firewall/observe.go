@@ -73,7 +73,7 @@ func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.F
 			readTable(name)
 		}
 	}
-	observed.Sets, observed.TagGuard = sets, tags
+	observed.Sets, observed.TagGuard, observed.LXDChains = sets, tags, hooked[lxdTable]
 	slices.SortFunc(observed.Native, func(a, b *trace.Table) int { return strings.Compare(a.Name, b.Name) })
 	slices.Sort(observed.Unread)
 	slices.Sort(observed.BridgeTables)

@@ -1,13 +1,17 @@
 package firewall
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
 )
+
+var lxdTable = nativeName{"inet", "lxd"}
 
 // DeleteProxyRules deletes what LXD made for a device in NAT mode, with either of its drivers.
 func DeleteProxyRules(device facts.DeviceID, listed []rules.NATRule) error {
@@ -23,10 +27,13 @@ func DeleteProxyRules(device facts.DeviceID, listed []rules.NATRule) error {
 	conn := &nftables.Conn{}
 	chains, _ := conn.ListChainsOfTableFamily(nftables.TableFamilyINet) // a kernel without nftables has none
 	for _, chain := range chains {
-		if chain.Table.Name == "lxd" && facts.DeviceOfChain(chain.Name) == device {
+		if chain.Table.Name == lxdTable.name && facts.DeviceOfChain(chain.Name) == device {
 			conn.FlushChain(chain)
 			conn.DelChain(chain)
 		}
 	}
-	return conn.Flush()
+	if err := conn.Flush(); !errors.Is(err, unix.ENOENT) { // LXD may have been first
+		return err
+	}
+	return nil
 }

@@ -14,7 +14,7 @@ import (
 	"lxd-hostnet/src/facts"
 )
 
-const exitPatience = 5 * time.Second
+const exitPatience = 2 * time.Second
 
 // Describe reports whether a process is a forkproxy, and whose.
 func Describe(pid int) (facts.ProxyProcess, bool) {
