@@ -109,6 +109,7 @@ func (repairer) skips(plan.Step) bool { return false }
 func (r repairer) prepare(context.Context) error {
 	memory := &r.outcome.State.Memory
 	memory.Originals = memory.Originals.With(r.outcome.Plan.Memory.Originals)
+	memory.Editing = memory.Editing || r.outcome.Plan.Memory.Editing
 	_ = r.Store.Save(r.outcome.State)
 	return nil
 }

@@ -203,3 +203,34 @@ func TestAStrayProcessThatWillNotEndStaysShutOutAndIsNotForgotten(t *testing.T) 
 	require.NoError(t, err)
 	assert.ErrorIs(t, o.Leftovers(), errBroken)
 }
+
+func TestAnEditThatLXDDiedOverKeepsResetWaiting(t *testing.T) {
+	h, _ := configured(t)
+	h.intercept = func(step plan.Step, run func()) error {
+		if !plan.InLXD(step) {
+			run()
+			return nil
+		}
+		h.silence = errBroken
+		return errBroken
+	}
+	_, err := h.engine.Apply(t.Context(), state.SetOptions(nil, spec.Values{spec.Expose: "80 -> juju", spec.ExposeMethod: "proxy-userspace"}))
+	require.NoError(t, err)
+	for range 2 {
+		_, err = h.engine.Remove(t.Context(), state.Reset)
+		assert.ErrorContains(t, err, "once LXD answers")
+	}
+
+	h.silence = nil
+	_, err = h.engine.Remove(t.Context(), state.Reset)
+	require.NoError(t, err)
+	assert.NoDirExists(t, h.engine.Store.Dir)
+}
+
+func TestResetNeedsNoLXDWhereNothingWasPutInIt(t *testing.T) {
+	h, _ := configured(t)
+	h.silence = errBroken
+	_, err := h.engine.Remove(t.Context(), state.Reset)
+	require.NoError(t, err)
+	assert.NoDirExists(t, h.engine.Store.Dir)
+}

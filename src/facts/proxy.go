@@ -72,7 +72,9 @@ func (id DeviceID) Compare(other DeviceID) int {
 	return cmp.Or(cmp.Compare(id.Instance, other.Instance), cmp.Compare(id.Name, other.Name))
 }
 
-func (id DeviceID) String() string { return id.Name + " of " + id.Instance }
+func (id DeviceID) String() string {
+	return id.Name + " on " + strings.Replace(id.Instance, "_", "/", 1)
+}
 
 // ProxyProcess is the process of a userspace device.
 type ProxyProcess struct {

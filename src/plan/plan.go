@@ -117,6 +117,7 @@ func planFor(p *planner, wanted state.State) Plan {
 	p.noteBorrowedBridges()
 	p.checkPlacement()
 	p.rememberKept()
+	p.Memory.Editing = p.Memory.Editing || p.Memory.LXD != nil && slices.ContainsFunc(p.Steps, InLXD)
 	return p.Plan
 }
 
@@ -148,8 +149,8 @@ func (p *planner) recallLXD() {
 	default:
 		lxd = remembered.AfterReboot()
 	}
-	p.inventory = newInventory(lxd, p.host.Network)
-	if !p.config.Idle() || lxd.Marked() || len(p.strayListeners()) > 0 {
+	p.inventory, p.Memory.Editing = newInventory(lxd, p.host.Network), p.host.LXD == nil && p.memory.Editing
+	if !p.config.Idle() || lxd.Marked() || p.Memory.Editing || len(p.strayListeners()) > 0 {
 		p.Memory.LXD, p.Memory.BootID = &lxd, p.host.BootID
 	}
 }

@@ -127,6 +127,12 @@ func (p *planner) awaitsProxy(f Forward) bool {
 	return slices.ContainsFunc(f.proxies, func(proxy facts.Proxy) bool { return !p.isInPlace(f, proxy) })
 }
 
+func (p *planner) hasOldProxy(f Forward) bool {
+	return slices.ContainsFunc(f.instance.Proxies, func(proxy facts.Proxy) bool {
+		return !slices.Contains(f.proxies, proxy) && f.Listen.Overlaps(proxy.Listen)
+	})
+}
+
 // planProxies edits a stopped instance only to take a device away, since an edit could collide with its next start.
 func (p *planner) planProxies() {
 	if p.host.LXD == nil {

@@ -94,3 +94,12 @@ func TestLXDsOwnSocketIsNotTakenForADeviceOfOurs(t *testing.T) {
 	serve(&h, "lxd", "8443")
 	assert.Equal(t, []string{"set-proxies"}, outline(next(first, line, h).Steps), "it is withdrawn, and the port is not filtered")
 }
+
+func TestAForwardIsGatedWhileTheDeviceOfAnEarlierMethodRemains(t *testing.T) {
+	const userspace = "expose-method=proxy-userspace " + toWeb
+	first, served := build(userspace, host(web())), web()
+	served.Proxies = stepsOf[SetProxies](first.Steps)[0].Proxies
+	assert.False(t, next(first, userspace, host(served)).Forwards[0].Gated)
+	assert.True(t, next(first, toWeb, host(served)).Forwards[0].Gated)
+	assert.False(t, next(first, toWeb, host(web())).Forwards[0].Gated)
+}

@@ -53,8 +53,10 @@ func (f firewall) gateProxies(table *rules.Table) {
 		closed = append(closed, stray.Listen)
 	}
 	var closing []rules.Leaf
+	seen := map[spec.Listen]bool{}
 	for _, listen := range closed {
-		if f.receives(listen) {
+		if f.receives(listen) && !seen[listen] {
+			seen[listen] = true
 			closing = append(closing, rules.Leaf{Protocol: listen.Protocol, Ports: listen.Ports, Rules: []string{listenMatch(listen) + " -j DROP"}})
 		}
 	}

@@ -19,7 +19,7 @@ type EndProxyProcess struct {
 }
 
 func (s EndProxyProcess) String() string {
-	return fmt.Sprintf("end the process %d, which is left over from the proxy device %s", s.PID, s.Device)
+	return fmt.Sprintf("end the process %d of the proxy device %s, which is no longer in use", s.PID, s.Device)
 }
 
 // Risk implements Step.

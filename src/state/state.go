@@ -53,8 +53,10 @@ func (s State) WithUndone(undone Undone) State {
 // Memory is what one plan leaves for the next.
 type Memory struct {
 	// LXD is its last answer, given during the boot BootID. It serves while LXD is silent.
-	LXD         *facts.LXD            `json:"lxd,omitempty"`
-	BootID      string                `json:"boot-id,omitempty"`
+	LXD    *facts.LXD `json:"lxd,omitempty"`
+	BootID string     `json:"boot-id,omitempty"`
+	// Editing means that edits were planned from that answer. LXD may have made them, even if it never said so.
+	Editing     bool                  `json:"editing,omitempty"`
 	Controllers map[string]Allocation `json:"controllers,omitempty"` // by the instance's ID
 	// Translations is the DNAT in force, so that its flows can be found once it has changed.
 	Translations []Translation `json:"translations,omitempty"`
