@@ -21,8 +21,6 @@ type Forward struct {
 
 	// Incomplete means that a proxy device of its is not there yet.
 	Incomplete bool
-	// Gated means that its port is closed until a device from an earlier config is gone.
-	Gated bool
 
 	instance facts.Instance // zero if there is none
 	proxies  []facts.Proxy  // none under DNAT
@@ -72,7 +70,6 @@ func (p *planner) resolveForwards() {
 			p.decideProxies(forward)
 			forward.Incomplete = p.awaitsProxy(*forward)
 		}
-		forward.Gated = p.hasOldProxy(*forward)
 		for _, t := range forward.Translations {
 			if forward.methodOf(t) != spec.ProxyUserspace {
 				p.Memory.Translations = append(p.Memory.Translations, t)

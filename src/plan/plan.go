@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
@@ -70,6 +71,9 @@ type planner struct {
 	routing routing
 	leaving bool     // this plan tells the cluster that we are
 	shared  []string // the sharedBridges
+
+	strays     []facts.Listener // the strayListeners
+	proxyRules map[facts.DeviceID][]rules.NATRule
 }
 
 // Build plans for wanted, on a host where committed is in force.
@@ -91,7 +95,8 @@ func planFor(p *planner, wanted state.State) Plan {
 	// A host with no LXD can still route to the instances of others.
 	onlyRoutes := p.config.Spec.EffectiveMode() == spec.Routed && errors.Is(p.host.LXDError, facts.ErrNoLXD) && !p.config.ExposesControllers() && len(p.config.Spec.Forwards) == 0
 	p.Waiting = p.host.LXD == nil && !p.config.Idle() && !onlyRoutes
-	p.recallLXD()
+	lxd := p.recallLXD()
+	p.strays, p.proxyRules = p.strayListeners(), p.host.Firewall.ProxyRules()
 	p.decideMode()
 	p.decideRouted()
 	p.shared, p.trustedSources = p.sharedBridges(), p.trusted()
@@ -117,7 +122,7 @@ func planFor(p *planner, wanted state.State) Plan {
 	p.noteBorrowedBridges()
 	p.checkPlacement()
 	p.rememberKept()
-	p.Memory.Editing = p.Memory.Editing || p.Memory.LXD != nil && slices.ContainsFunc(p.Steps, InLXD)
+	p.rememberLXD(lxd)
 	return p.Plan
 }
 
@@ -132,8 +137,8 @@ func (p *planner) noteOnce(format string, args ...any) {
 }
 
 // recallLXD falls back on LXD's last answer: silence is not "no instances".
-// After a reboot its addresses mean nothing, so only the filter is built from it.
-func (p *planner) recallLXD() {
+// After a reboot its addresses mean nothing, so only the filter is built from it. It is nil if there is no answer at all.
+func (p *planner) recallLXD() *facts.LXD {
 	var lxd facts.LXD
 	switch remembered := p.memory.LXD; {
 	case p.host.LXD != nil:
@@ -143,15 +148,22 @@ func (p *planner) recallLXD() {
 		}
 	case remembered == nil:
 		p.inventory = newInventory(lxd, p.host.Network)
-		return
+		return nil
 	case p.memory.BootID == p.host.BootID:
 		lxd = *remembered
 	default:
 		lxd = remembered.AfterReboot()
 	}
-	p.inventory, p.Memory.Editing = newInventory(lxd, p.host.Network), p.host.LXD == nil && p.memory.Editing
-	if !p.config.Idle() || lxd.Marked() || p.Memory.Editing || len(p.strayListeners()) > 0 {
-		p.Memory.LXD, p.Memory.BootID = &lxd, p.host.BootID
+	p.inventory = newInventory(lxd, p.host.Network)
+	return &lxd
+}
+
+// rememberLXD keeps the answer for as long as LXD has, or may have, anything of ours to follow or remove.
+func (p *planner) rememberLXD(lxd *facts.LXD) {
+	unseenEdits := p.host.LXD == nil && p.memory.Editing
+	if lxd != nil && (!p.config.Idle() || lxd.Marked() || unseenEdits || len(p.strays) > 0) {
+		p.Memory.LXD, p.Memory.BootID = lxd, p.host.BootID
+		p.Memory.Editing = unseenEdits || slices.ContainsFunc(p.Steps, InLXD)
 	}
 }
 

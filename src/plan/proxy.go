@@ -127,7 +127,8 @@ func (p *planner) awaitsProxy(f Forward) bool {
 	return slices.ContainsFunc(f.proxies, func(proxy facts.Proxy) bool { return !p.isInPlace(f, proxy) })
 }
 
-func (p *planner) hasOldProxy(f Forward) bool {
+// HasOldProxy reports whether its port is closed until a device from an earlier config is gone.
+func (f Forward) HasOldProxy() bool {
 	return slices.ContainsFunc(f.instance.Proxies, func(proxy facts.Proxy) bool {
 		return !slices.Contains(f.proxies, proxy) && f.Listen.Overlaps(proxy.Listen)
 	})
@@ -237,17 +238,12 @@ func (p *planner) carries(instance facts.Instance, proxy facts.Proxy) bool {
 		return slices.ContainsFunc(p.host.Listeners, func(l facts.Listener) bool { return l.Overlaps(proxy.Listen) })
 	}
 	// LXD names them for the instance and the device, in either of its drivers.
-	name := facts.DeviceOf(instance.Ref, proxy.Name).Instance
+	id := facts.DeviceOf(instance.Ref, proxy.Name)
 	for _, table := range p.host.Firewall.Native {
-		if table.Name == "inet lxd" && table.Holds("prert."+name+"."+proxy.Name) {
+		if table.Name == "inet lxd" && table.Holds("prert."+id.Instance+"."+id.Name) {
 			return true
 		}
 	}
-	for id, listing := range p.host.Firewall.Rules {
-		mentions := func(rule rules.Rule) bool { return strings.Contains(rule.Text, " "+name+" ("+proxy.Name+")") }
-		if id.Name == rules.NAT && slices.ContainsFunc(listing.Chains["PREROUTING"], mentions) {
-			return true
-		}
-	}
-	return slices.Contains(p.host.Firewall.Unread, "inet lxd")
+	return slices.ContainsFunc(p.proxyRules[id], func(rule rules.NATRule) bool { return rule.Chain == "PREROUTING" }) ||
+		slices.Contains(p.host.Firewall.Unread, "inet lxd")
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
@@ -99,7 +100,25 @@ func TestAForwardIsGatedWhileTheDeviceOfAnEarlierMethodRemains(t *testing.T) {
 	const userspace = "expose-method=proxy-userspace " + toWeb
 	first, served := build(userspace, host(web())), web()
 	served.Proxies = stepsOf[SetProxies](first.Steps)[0].Proxies
-	assert.False(t, next(first, userspace, host(served)).Forwards[0].Gated)
-	assert.True(t, next(first, toWeb, host(served)).Forwards[0].Gated)
-	assert.False(t, next(first, toWeb, host(web())).Forwards[0].Gated)
+	assert.False(t, next(first, userspace, host(served)).Forwards[0].HasOldProxy())
+	assert.True(t, next(first, toWeb, host(served)).Forwards[0].HasOldProxy())
+	assert.False(t, next(first, toWeb, host(web())).Forwards[0].HasOldProxy())
+}
+
+func TestADeviceUnderLXDsXtablesDriverWorksWhileItHasItsRuleInPrerouting(t *testing.T) {
+	first := build(proxied, host(web()))
+	given, served := stepsOf[SetProxies](first.Steps)[0], web()
+	served.Proxies, served.AddressPin, served.NICs[0].Static = given.Proxies, given.Pin, []netip.Addr{given.Pin.Address}
+	restarts := func(chain, instance string) bool {
+		h, saved := host(served), "*nat\n:"+chain+" ACCEPT [0:0]\n"
+		for _, proxy := range given.Proxies {
+			saved += "[0:0] -A " + chain + ` -m comment --comment "generated for LXD container ` + instance + " (" + proxy.Name + `)" -j DNAT --to-destination 10.20.0.10` + "\n"
+		}
+		h.Firewall.Rules = rules.Dump{}
+		h.Firewall.Rules.Read(rules.IPv4, saved+"COMMIT\n")
+		return len(stepsOf[SetProxies](next(first, proxied, h).Steps)) > 0
+	}
+	assert.False(t, restarts("PREROUTING", "web"))
+	assert.True(t, restarts("OUTPUT", "web"))
+	assert.True(t, restarts("PREROUTING", "shop_web"))
 }

@@ -49,7 +49,7 @@ func (f firewall) gateProxies(table *rules.Table) {
 			}
 		}
 	}
-	for _, stray := range f.strayListeners() {
+	for _, stray := range f.strays {
 		closed = append(closed, stray.Listen)
 	}
 	var closing []rules.Leaf

@@ -72,7 +72,7 @@ func (p *planner) strayListeners() (strays []facts.Listener) {
 // planStrayProcesses may fail, since the gate keeps their ports closed.
 func (p *planner) planStrayProcesses() {
 	ended := map[int]bool{}
-	for _, l := range p.strayListeners() {
+	for _, l := range p.strays {
 		if !ended[l.Proxy.PID] && p.mayRemove(l.Proxy.Device) {
 			ended[l.Proxy.PID] = true
 			p.add(EndProxyProcess{l.Proxy.Device, l.Proxy.PID})
@@ -82,10 +82,9 @@ func (p *planner) planStrayProcesses() {
 
 // planStrayRules must succeed before the gate changes, which does not know their ports.
 func (p *planner) planStrayRules() {
-	translating := p.host.Firewall.ProxyRules()
-	for _, id := range slices.SortedFunc(maps.Keys(translating), facts.DeviceID.Compare) {
+	for _, id := range slices.SortedFunc(maps.Keys(p.proxyRules), facts.DeviceID.Compare) {
 		if p.isGone(id, true) && p.mayRemove(id) {
-			p.add(DeleteProxyRules{id, translating[id]})
+			p.add(DeleteProxyRules{id, p.proxyRules[id]})
 		}
 	}
 }

@@ -58,7 +58,6 @@ func TestOnlyRulesOfOursThatLostTheirDeviceAreDeleted(t *testing.T) {
 		deleted = append(deleted, step.Device.Name)
 	}
 	assert.Equal(t, []string{"hostnet-tcp-81", "hostnet-tcp-82"}, deleted)
-
 }
 
 func TestChainsOfOursAreToldFromOtherPeoples(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/news"
 )
 
 const exitPatience = 2 * time.Second
@@ -56,17 +57,17 @@ func End(ctx context.Context, pid int, device facts.DeviceID) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, exitPatience)
 	defer cancel()
-	// Its sockets close with its last thread. What then remains, if anything, waits to be reaped.
-	for {
-		threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-		if err != nil || len(threads) <= 1 && strings.Contains(string(stat), ") Z ") {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
+	for ; !hasExited(pid); news.Sleep(ctx, 10*time.Millisecond) {
+		if ctx.Err() != nil {
 			return fmt.Errorf("it was killed, and still runs: %w", ctx.Err())
-		case <-time.After(10 * time.Millisecond):
 		}
 	}
+	return nil
+}
+
+// hasExited asks about the last thread, with which the sockets close. What then remains, if anything, is only to be reaped.
+func hasExited(pid int) bool {
+	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return err != nil || len(threads) <= 1 && strings.Contains(string(stat), ") Z ")
 }
