@@ -12,7 +12,8 @@ LONG := ^TestBootstrapReachesAFanCluster|^TestClustersProfile|^TestOutsideMachin
 LONG := $(LONG)|^TestRoutedContainers/plain|^TestPoolServes|^TestCollidingSubnets|^TestHowTosForStandaloneHosts
 LONG := $(LONG)|^TestDoctorKnowsTheNextBoot|^TestDoctorLeadsFromThreeNetworks|^TestMapsAreListed
 
-LINTER_VERSION := v2.15.0
+LINTER_VERSION  := v2.15.0
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 
 # scripts/setup links this toolchain at .cache/go, whatever Go the machine has.
 override GOTOOLCHAIN := go1.27.3
@@ -28,7 +29,7 @@ GO      := .cache/go/bin/go
 BUILD   := $(GO) build
 AS_ROOT := scripts/as-root
 
-.PHONY: build lab test test-long test-faults test-chaos bench demo charm dist lint clean toolchain lab-tools
+.PHONY: build lab test test-long test-faults test-chaos bench demo charm dist lint clean toolchain released lab-tools
 
 build: toolchain
 	$(BUILD) -ldflags '-s -w -X lxd-hostnet/src/version.Version=$(VERSION)' -o bin/hostnet ./src/cmd/hostnet
@@ -61,13 +62,16 @@ charm: toolchain
 dist: toolchain
 	$(GO) run ./tools/dist -version $(VERSION) -arch '$(ARCH)' -o dist
 
-lint: toolchain
+lint: toolchain released
 	@bin/golangci-lint version 2>/dev/null | grep -qF ' $(LINTER_VERSION:v%=%) ' || { \
 		echo '==> building golangci-lint $(LINTER_VERSION)'; \
 		GOBIN='$(CURDIR)/bin' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION); }
+	@$(GO) version -m bin/apidiff 2>/dev/null | grep -qF '$(APIDIFF_VERSION)' || \
+		GOBIN='$(CURDIR)/bin' $(GO) install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 	scripts/check-format
 	bin/golangci-lint run $(PACKAGES)
 	$(GO) vet $(PACKAGES)
+	scripts/check-api
 
 clean:
 	rm -rf bin dist .cache
@@ -75,7 +79,10 @@ clean:
 toolchain:
 	@scripts/setup go
 
-lab-tools: toolchain
+released:
+	@scripts/setup released
+
+lab-tools: toolchain released
 	@scripts/setup lab
 	$(BUILD) -o bin/lab ./tests/lab/cmd/lab
 	$(AS_ROOT) bin/lab prepare

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"lxd-hostnet/tests/agent"
-	"lxd-hostnet/tests/project"
 	"lxd-hostnet/tools/binary"
 	"lxd-hostnet/tools/packcharm/charmpack"
 )
@@ -23,7 +22,7 @@ func Charm(t testing.TB, version string) string {
 	t.Helper()
 	path := filepath.Join(scratch, version+".charm")
 	pack, _ := charms.LoadOrStore(version, sync.OnceValue(func() error {
-		return charmpack.Pack(context.Background(), charmpack.Options{Root: project.Root(), Version: version, Output: path, Architectures: []string{binary.Native()}})
+		return charmpack.Pack(context.Background(), charmpack.Options{Root: testedRoot(), Version: version, Output: path, Architectures: []string{binary.Native()}})
 	}))
 	require.NoError(t, pack.(func() error)())
 	return path

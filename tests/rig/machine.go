@@ -211,7 +211,7 @@ func (m *Machine) AddLXCRemote(user string, host *Machine) {
 }
 
 var faulty = sync.OnceValues(func() ([]byte, error) {
-	path, err := build("./tests/faulty")
+	path, err := build(testedRoot(), "./tests/faulty")
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,6 @@ import (
 
 	"lxd-hostnet/tests/lab"
 	"lxd-hostnet/tests/lab/labtest"
-	"lxd-hostnet/tests/project"
 )
 
 // Patience bounds each wait. It is generous, since no test is about speed.
@@ -28,7 +27,7 @@ var (
 	scratch string
 	labName = fmt.Sprintf("rig%d", os.Getpid())
 	shared  = sync.OnceValues(func() (*lab.Lab, error) {
-		binary, err := build("./src/cmd/hostnet")
+		binary, err := build(testedRoot(), "./src/cmd/hostnet")
 		if err != nil {
 			return nil, err
 		}
@@ -72,10 +71,14 @@ func Lab(t testing.TB) *lab.Lab {
 	return l
 }
 
-func build(pkg string) (string, error) {
-	binary := filepath.Join(scratch, filepath.Base(pkg))
-	command := exec.Command("go", "build", "-trimpath", "-ldflags", "-s -w", "-o", binary, pkg)
-	command.Dir, command.Env = project.Root(), append(os.Environ(), "CGO_ENABLED=0")
+func build(root, pkg string) (string, error) {
+	folder, err := os.MkdirTemp(scratch, "build")
+	if err != nil {
+		return "", err
+	}
+	binary := filepath.Join(folder, filepath.Base(pkg))
+	command := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags", "-s -w", "-o", binary, pkg)
+	command.Dir, command.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := command.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", pkg, err, out)
 	}
