@@ -84,14 +84,19 @@ func (c *charm) reconcile(ctx context.Context, insistence state.Insistence) (rep
 		return report.Applied{}, errors.Join(standingBy(acting), c.abstain(ctx), c.standBy(ctx, acting, parsed))
 	}
 	var outcome plan.Outcome
-	if err == nil {
-		outcome, err = c.apply(ctx, options, insistence)
-	}
-	if err = errors.Join(optionsErr, err); optionsErr != nil {
-		c.peers.Own.Progress = c.peers.Own.Withdraw()
-	}
-	if err := c.offerSubnet(ctx, outcome, err); err != nil {
-		c.log(ctx, slog.LevelWarn, err.Error())
+	joinErr := err
+	// A leader may decide its own subnet, and then its own turn.
+	const mostAttempts = 3
+	for attempt := 1; attempt == 1 || attempt <= mostAttempts && c.followOwnDecision(ctx, err); attempt++ {
+		if err = joinErr; err == nil {
+			outcome, err = c.apply(ctx, options, insistence)
+		}
+		if err = errors.Join(optionsErr, err); optionsErr != nil {
+			c.peers.Own.Progress = c.peers.Own.Withdraw()
+		}
+		if err := c.offerSubnet(ctx, outcome, err); err != nil {
+			c.log(ctx, slog.LevelWarn, err.Error())
+		}
 	}
 	if err := errors.Join(c.publish(ctx), c.offerMetrics(ctx)); err != nil {
 		return report.Applied{}, err
@@ -180,7 +185,7 @@ func (c *charm) remove(ctx context.Context) {
 		return state.Leave(c.unit)(s)
 	})
 	if err == nil && last {
-		_, err = engine.Vacate(ctx, foundService || outcome.State.NeedsService())
+		err = c.vacate(ctx, foundService || outcome.State.NeedsService())
 	}
 	if remains := outcome.Remains(); err == nil && remains != "" {
 		c.log(ctx, slog.LevelWarn, remains)
@@ -188,4 +193,18 @@ func (c *charm) remove(ctx context.Context) {
 	if err != nil {
 		c.log(ctx, slog.LevelError, "the host was not cleaned up, so hostnet stays installed; finish with `hostnet reset`: "+err.Error())
 	}
+}
+
+func (c *charm) vacate(ctx context.Context, servicesStay bool) error {
+	vacate := func() error {
+		_, err := engine.Vacate(ctx, servicesStay)
+		return err
+	}
+	if servicesStay {
+		return vacate()
+	}
+	for _, warning := range engine.SavedCopies() {
+		c.log(ctx, slog.LevelWarn, warning)
+	}
+	return c.engine.WhileRemoved(ctx, vacate)
 }

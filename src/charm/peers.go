@@ -19,7 +19,7 @@ const (
 	bagKey = "hostnet"
 )
 
-// peers is the peer relation during one hook. The view's ledger is the one that Juju has stored.
+// peers is the peer relation during one hook. The view's ledger is the one that Juju has stored, until the leader follows its own decision.
 type peers struct {
 	peer.View
 	relation juju.Relation // empty until Juju has created it
@@ -84,8 +84,8 @@ func (c *charm) departed(unit string) bool {
 	return c.juju.Relation == peersEndpoint && c.juju.DepartingUnit == unit
 }
 
-// publish writes what has changed of this unit's data and, on the leader, of the ledger. In a
-// peer relation a new ledger wakes the leader too, but its own data does not, so it decides last.
+// publish writes what has changed of this unit's data and, on the leader, of the ledger.
+// The leader's own data wakes no hook, so it decides last.
 func (c *charm) publish(ctx context.Context) error {
 	p := c.peers
 	if p.relation == "" {

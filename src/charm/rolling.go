@@ -71,6 +71,30 @@ func (c *charm) takeTurn(config peer.Hash, retrying, settled bool) (err error) {
 	return errNoTurn
 }
 
+// followOwnDecision reports whether the leader has just given itself a turn or a subnet, and puts that in its view.
+// Juju need not wake a leader for its own write, so it acts in this hook. failure is that of its last attempt.
+func (c *charm) followOwnDecision(ctx context.Context, failure error) bool {
+	p := c.peers
+	// A unit's first hook sees no other, whether or not there is one. More always follow it.
+	firstHook := p.ownText == "" && c.juju.Kind == juju.Hook
+	_, rolledBack := errors.AsType[*engine.RolledBack](failure)
+	if !p.leads || p.relation == "" || firstHook || rolledBack {
+		return false
+	}
+	decided := p.View
+	decided.Ledger = p.Lead(p.orders)
+	newTurn := errors.Is(failure, errNoTurn) && decided.MayChange(p.orders.Config)
+	newSubnet := decided.Mesh(state.Mesh{}).Allocated != p.Mesh(state.Mesh{}).Allocated
+	if !newTurn && !newSubnet {
+		return false
+	}
+	if leads, err := c.juju.IsLeader(ctx); err != nil || !leads {
+		return false
+	}
+	p.View = decided
+	return true
+}
+
 // awaited says whom a unit without a turn waits for.
 func (p *peers) awaited() waiting {
 	view := p.View

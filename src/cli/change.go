@@ -171,19 +171,23 @@ func (a *app) resetCommand() *cobra.Command {
 	}
 	force := addForce(command)
 	command.RunE = asRoot(func(ctx context.Context, _ []string) error {
-		remains, err := a.reset(ctx, *force)
+		said, err := a.reset(ctx, *force)
 		if err != nil {
 			return err
 		}
-		if remains != "" {
-			return a.print(message{remains})
+		if said == "" {
+			err = a.engine.WhileRemoved(ctx, func() error {
+				packaged, err := engine.Vacate(ctx, false)
+				if said = "Nothing of hostnet's is left on this machine."; packaged {
+					said = "Only the package and its idle services are left. `apt purge lxd-hostnet` removes them."
+				}
+				return err
+			})
 		}
-		if packaged, err := engine.Vacate(ctx, false); err != nil {
+		if err != nil {
 			return err
-		} else if packaged {
-			return a.print(message{"Only the package and its idle services are left. `apt purge lxd-hostnet` removes them."})
 		}
-		return a.print(message{"Nothing of hostnet's is left on this machine."})
+		return a.print(message{strings.Join(append([]string{said}, engine.SavedCopies()...), "\n")})
 	})
 	return command
 }

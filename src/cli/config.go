@@ -52,13 +52,21 @@ func (c *configFlags) edit(charmManages bool) (state.Edit, error) {
 		}
 	}
 	if values == nil {
-		return state.SetOptions(nil, changes), spec.Validate(changes)
+		return deciding(state.SetOptions(nil, changes), changes), spec.Validate(changes)
 	}
 	options, err := spec.Parse(values.With(changes))
-	if _, named := values.With(changes)[spec.FirewallAllowlist]; !named && c.path == "" && len(changes) > 0 {
-		return state.KeepingClosed(state.SetOptions(&options, nil), defaultConfig), err
+	if c.path != "" || len(changes) == 0 {
+		return state.Deciding(state.SetOptions(&options, changes)), err
 	}
-	return state.SetOptions(&options, nil), err
+	return deciding(state.OverFile(options, changes, defaultConfig), changes), err
+}
+
+// deciding lets changes replace a lost config if they say who is admitted.
+func deciding(edit state.Edit, changes spec.Values) state.Edit {
+	if _, named := changes[spec.FirewallAllowlist]; named {
+		return state.Deciding(edit)
+	}
+	return edit
 }
 
 // readFile returns nil if no file was named and the default one does not exist.

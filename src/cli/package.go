@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -36,5 +37,8 @@ func (a *app) removePackage(ctx context.Context) (left string, err error) {
 	} else if remains != "" {
 		return "", errors.New(remains) // an instance was made meanwhile
 	}
-	return "", engine.Uninstall(ctx)
+	for _, warning := range engine.SavedCopies() {
+		fmt.Fprintln(a.stderr, "hostnet:", warning)
+	}
+	return "", a.engine.WhileRemoved(ctx, func() error { return engine.Uninstall(ctx) })
 }

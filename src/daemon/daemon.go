@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"os"
 	"runtime/debug"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"lxd-hostnet/src/engine"
@@ -22,15 +24,18 @@ const (
 	idleInterval  = 10 * time.Second
 	// quietInterval is reached once events have stopped, when a collection delays nothing.
 	quietInterval = time.Second
+	// stuckInterval is for damage that sends no event, such as to a set, while a reconcile is held up.
+	stuckInterval = 2 * time.Second
 	// pollInterval is for the state file.
 	pollInterval = time.Second
 )
 
 type daemon struct {
-	engine  *engine.Engine
-	log     *slog.Logger
-	wake    news.Bell
-	metrics metrics.Endpoint
+	engine      *engine.Engine
+	log         *slog.Logger
+	wake        news.Bell
+	metrics     metrics.Endpoint
+	reconciling atomic.Bool
 	// said holds what the last reconcile logged, so that a lasting condition is logged once.
 	said map[string]bool
 }
@@ -47,7 +52,9 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 		go news.Keep(ctx, watcher, d.wake)
 	}
 	rulesChanged := news.NewBell()
-	go news.Keep(ctx, engine.WatchRules, rulesChanged)
+	var enforcing sync.WaitGroup
+	defer enforcing.Wait()
+	enforcing.Go(func() { d.enforce(ctx, rulesChanged) })
 
 	var pace pace
 	for interval := firstInterval; ctx.Err() == nil; {
@@ -60,8 +67,6 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 		select {
 		case <-ctx.Done():
 		case <-rulesChanged:
-			// A flushed filter can't wait for a slow LXD. The reconcile that follows reports any trouble.
-			_, _ = e.Restore(ctx)
 		case <-d.wake:
 			interval = firstInterval
 		case <-time.After(interval):
@@ -70,9 +75,34 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	}
 }
 
+// enforce repairs the filter beside the main loop, which may be waiting for LXD or the lock, and then rings repaired.
+// The reconcile that follows reports any trouble.
+func (d *daemon) enforce(ctx context.Context, repaired news.Bell) {
+	changed := news.NewBell()
+	go news.Keep(ctx, engine.WatchRules, changed)
+	var pace pace
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-time.After(stuckInterval):
+			if !d.reconciling.Load() {
+				continue
+			}
+		}
+		started := time.Now()
+		_ = d.engine.Enforce(ctx)
+		repaired.Ring()
+		news.Sleep(ctx, pace.after(started, time.Now()))
+	}
+}
+
 func (d *daemon) reconcile(ctx context.Context) {
 	started := time.Now()
+	d.reconciling.Store(true)
 	outcome, err := d.engine.Reconcile(ctx)
+	d.reconciling.Store(false)
 	if ctx.Err() != nil {
 		return
 	}

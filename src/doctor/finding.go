@@ -13,6 +13,8 @@ type Code string
 
 // The codes.
 const (
+	StateLost             Code = "state-lost"
+	SavedRules            Code = "saved-rules"
 	LXDSilent             Code = "lxd-silent"
 	ServiceStopped        Code = "service-stopped"
 	Drift                 Code = "drift"
@@ -35,8 +37,8 @@ const (
 
 // Codes lists them all, in the order of a report, which is the order in which to fix them.
 var Codes = []Code{
-	LXDSilent, ServiceStopped, Drift, ConfigBlocked, ConntrackFull, ForwardingOff, LXDRulesGone, MixedBackends, ForeignDrop,
-	SubnetOverlap, PeerOverlap, MTUMismatch, MacvlanIsolated, ControllerUnreachable, ControllerOpen, DatabaseOpen, ManyNetworks, BootDiffers,
+	StateLost, LXDSilent, ServiceStopped, Drift, ConfigBlocked, ConntrackFull, ForwardingOff, LXDRulesGone, MixedBackends, ForeignDrop,
+	SubnetOverlap, PeerOverlap, MTUMismatch, MacvlanIsolated, ControllerUnreachable, ControllerOpen, DatabaseOpen, ManyNetworks, BootDiffers, SavedRules,
 }
 
 // Finding is one thing that is wrong.

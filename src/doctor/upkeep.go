@@ -14,6 +14,9 @@ import (
 func (e *exam) checkLXD() {
 	switch {
 	case e.LXD != nil:
+	case errors.Is(e.LXDError, facts.ErrLXDStopped):
+		e.find(LXDSilent, "LXD is stopped, so its networks and instances can't be judged", []string{"someone shut it down, and hostnet does not start it"},
+			onHost("lxd waitready --timeout 60").note("This starts its instances too."))
 	case !errors.Is(e.LXDError, facts.ErrNoLXD):
 		e.find(LXDSilent, "LXD does not answer, so its networks and instances can't be judged", []string{fmt.Sprint(e.LXDError)},
 			e.restartLXD().note("If it stays silent, `journalctl -u lxd -u snap.lxd.daemon` says why."))
@@ -53,6 +56,22 @@ func (e *exam) checkUpkeep() {
 			fix = fix.note("With drift=report, the service does not repair this by itself.")
 		}
 		e.find(Drift, "the host differs from hostnet's config", drift, fix)
+	case e.Units.Installed && len(e.Units.Damaged) > 0 && e.State.NeedsService():
+		e.find(Drift, "some of hostnet's services won't start at boot", e.Units.Damaged, onHost(e.hostnet("install")))
+	}
+}
+
+func (e *exam) reportLoss() {
+	e.find(StateLost, "hostnet's config is unknown, and nothing repairs its rules or loads them at boot", []string{e.State.Lost},
+		e.managed(e.hostnet(e.State.ClosingCommand())).
+			note("The fix closes every instance to the outside, and keeps any bridge. Then, or instead, apply the whole config again."))
+	e.skip("all that depends on the config")
+}
+
+func (e *exam) checkSavedRules() {
+	for _, saved := range e.Firewall.Saved {
+		e.find(SavedRules, "a file of saved rules holds a copy of hostnet's, and may fail to load without hostnet", []string{saved.Path},
+			onHost(saved.Cleanup()).note("hostnet loads its own rules at boot."))
 	}
 }
 

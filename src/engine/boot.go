@@ -8,9 +8,11 @@ import (
 	"time"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/netplan"
 	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/rules"
 )
 
 // bridgePatience is how long a boot waits for a bridge that must be filtered before LXD may start.
@@ -18,7 +20,16 @@ const bridgePatience = 20 * time.Second
 
 // PrepareNetwork runs before the network starts. It puts back the files of a change that a reboot
 // caught uncommitted, and leaves the rest of its undo to Boot, when services answer.
+// It also makes the sets without which the administrator's saved rules would not load.
 func (e *Engine) PrepareNetwork(ctx context.Context) error {
+	errs := []error{e.restoreFiles(ctx)}
+	for _, set := range plan.Placeholders(firewall.Saved()) {
+		errs = append(errs, firewall.CreateSet(set))
+	}
+	return errors.Join(errs...)
+}
+
+func (e *Engine) restoreFiles(ctx context.Context) error {
 	journal, err := e.Store.Claim()
 	if journal != nil {
 		return e.undoPass(ctx, slices.DeleteFunc(journal.Undo, func(step plan.Step) bool { return !plan.OnDisk(step) }))
@@ -40,8 +51,10 @@ func (e *Engine) Boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err = e.Restore(ctx); err != nil {
-		return err
+	daemonWasBroken := daemonUnit.Broken()
+	// A failure here must not keep the bridge unfiltered, and the second attempt reports it.
+	if o, _ := e.Restore(ctx); o.State.Lost != "" {
+		return e.closeSavedCopies(ctx, o.Facts.Firewall.Rules)
 	}
 	// A bridge's own switches come with the bridge, which networkd may still be making.
 	missing := func(name facts.Switch) bool {
@@ -54,5 +67,18 @@ func (e *Engine) Boot(ctx context.Context) error {
 		news.Sleep(waiting, 50*time.Millisecond)
 	}
 	_, err = e.Restore(ctx)
+	if daemonWasBroken && !daemonUnit.Broken() {
+		err = errors.Join(err, daemonUnit.Queue(ctx)) // this boot was planned without it
+	}
+	return err
+}
+
+// closeSavedCopies removes what opens anything. At boot, rules with no state behind them have come from a saved file.
+func (e *Engine) closeSavedCopies(ctx context.Context, loaded rules.Dump) (err error) {
+	for _, id := range loaded.IDs() {
+		if id.Name != rules.Mangle && !loaded.Owned(id, rules.Host).Empty() {
+			err = errors.Join(err, e.run(ctx, plan.LoadTable{Table: rules.NewTable(id, rules.Host)}, false))
+		}
+	}
 	return err
 }

@@ -60,7 +60,7 @@ func (e *Engine) applyChange(ctx context.Context, o *plan.Outcome) error {
 	}
 	o.Repairing, o.Changing = true, false
 	o.Replan()
-	return e.repair(ctx, o) // what was deferred until the commit
+	return e.repair(ctx, repairer{Engine: e, outcome: o}) // what was deferred until the commit
 }
 
 func (c *change) fail(ctx context.Context, cause error) error {
@@ -81,6 +81,8 @@ func (c *change) begin() error {
 }
 
 func (c *change) skips(step plan.Step) bool { return plan.Deferred(step) }
+
+func (*change) goesOn(_, _ plan.Step) bool { return false }
 
 // prepare writes a round's undo to the journal, before any of its steps runs.
 func (c *change) prepare(ctx context.Context) error {

@@ -2,10 +2,12 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io/fs"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"lxd-hostnet/src/facts"
@@ -32,6 +34,9 @@ type Engine struct {
 	Permit func(plan.Outcome) error
 
 	lastProbe time.Time
+	backoff   backoff
+	// uncounted is the repairs that were made without the lock, and that the state does not count yet.
+	uncounted atomic.Uint64
 }
 
 // New returns the engine of this machine.
@@ -57,6 +62,9 @@ func (r *RolledBack) Unwrap() error { return r.Cause }
 // State returns the committed state.
 func (e *Engine) State() (state.State, error) {
 	loaded, err := e.Store.Load()
+	if errors.Is(err, txn.ErrDamaged) {
+		loaded.Lost, err = e.Store.StatePath()+" is damaged, and has no good backup", nil
+	}
 	return loaded.WithoutUnits(func(unit state.Unit) bool {
 		_, err := os.Stat(unit.Dir)
 		return errors.Is(err, fs.ErrNotExist)
@@ -65,6 +73,13 @@ func (e *Engine) State() (state.State, error) {
 
 // Amend changes the state alone, and returns the result.
 func (e *Engine) Amend(ctx context.Context, amend func(state.State) state.State) (state.State, error) {
+	// Most amend nothing, and a hook that narrows the allowlist must not wait for the lock on their account.
+	if current, err := e.State(); err == nil {
+		before, _ := current.Encode()
+		if after, err := amend(current).Encode(); err == nil && bytes.Equal(before, after) {
+			return current, nil
+		}
+	}
 	o, err := e.locked(ctx, never, func(error) (o plan.Outcome, err error) {
 		if o.State, err = e.State(); err != nil {
 			return o, err
@@ -83,12 +98,16 @@ func never(state.State) bool  { return false }
 
 // Preview plans an edit and changes nothing. It takes no lock, so it answers during a change too.
 func (e *Engine) Preview(ctx context.Context, edit state.Edit) (plan.Outcome, error) {
-	o, err := e.request(edit)
+	return e.preview(ctx, edit, facts.Need{LXD: true})
+}
+
+func (e *Engine) preview(ctx context.Context, edit state.Edit, need facts.Need) (plan.Outcome, error) {
+	o, err := e.survey(ctx, edit, need)
 	if err != nil {
 		return o, err
 	}
-	if err := e.observe(ctx, &o, facts.Need{LXD: true, Detail: o.Reconfigures}); err != nil {
-		return o, err
+	if o.State.Lost != "" && o.State.Sweep {
+		o.Refusals = o.Plan.Problems
 	}
 	if o.Reconfigures || o.Plan.Relinks || o.State.Sweep && o.Plan.Attachment.Parent == "" {
 		o.Notes = o.Plan.Notes
@@ -102,20 +121,50 @@ func (e *Engine) Preview(ctx context.Context, edit state.Edit) (plan.Outcome, er
 
 // Examine reads as much as is asked of any host, managed or not, and plans for its committed config. It sends no packet, and takes no lock.
 func (e *Engine) Examine(ctx context.Context, need facts.Need) (plan.Outcome, error) {
-	o, err := e.request(state.Keep)
-	if err == nil {
-		need.LXD, need.Paths = true, []facts.Path{} // asked already, so that no peer is probed
-		err = e.observe(ctx, &o, need)
+	need.LXD, need.Paths = true, noProbes
+	return e.survey(ctx, state.Keep, need)
+}
+
+// noProbes says that the peers have been asked for already, so that none is probed.
+var noProbes = []facts.Path{}
+
+// survey makes an edit to the committed state, reads the host, and plans.
+func (e *Engine) survey(ctx context.Context, edit state.Edit, need facts.Need) (plan.Outcome, error) {
+	committed, err := e.State()
+	if err != nil {
+		return plan.Outcome{}, err
+	}
+	o, err := e.request(committed, edit)
+	if err != nil {
+		return o, err
+	}
+	need.Detail = need.Detail || o.Reconfigures
+	if err := e.observe(ctx, &o, need); err != nil {
+		return o, err
+	}
+	if lost, is := e.noticeLoss(committed, o.Facts); is {
+		if o, err = e.request(lost, edit); err == nil {
+			err = e.observe(ctx, &o, need)
+		}
 	}
 	return o, err
 }
 
-func (e *Engine) request(edit state.Edit) (o plan.Outcome, err error) {
-	if o.Committed, err = e.State(); err != nil {
-		return o, err
+// noticeLoss reports whether the host has things of ours that the state does not account for, and returns the state that says so.
+func (e *Engine) noticeLoss(committed state.State, host facts.Facts) (state.State, bool) {
+	lost := plan.NoticeLoss(committed, host)
+	if !committed.AccountsForNothing() || lost.Lost == "" || e.Store.Changing() {
+		return committed, false
 	}
-	if o.State, err = edit(o.Committed); err == nil {
-		o.Reconfigures, o.Changing = !o.State.Config.Equal(o.Committed.Config), e.Store.Changing()
+	// Whoever reads without the lock may have seen the work of a first apply that has ended since.
+	again, err := e.State()
+	return lost, err == nil && again.AccountsForNothing()
+}
+
+func (e *Engine) request(committed state.State, edit state.Edit) (o plan.Outcome, err error) {
+	o.Committed = committed
+	if o.State, err = edit(committed); err == nil {
+		o.Reconfigures, o.Changing, o.Abandoned = !o.State.Config.Equal(committed.Config), e.Store.Changing(), e.Store.Abandoned()
 	}
 	return o, err
 }
@@ -123,7 +172,7 @@ func (e *Engine) request(edit state.Edit) (o plan.Outcome, err error) {
 // observe reads the host and plans again.
 func (e *Engine) observe(ctx context.Context, o *plan.Outcome, need facts.Need) (err error) {
 	need.Mesh = need.Mesh || o.State.Memory.Routed || o.State.Config.Spec.EffectiveMode() == spec.Routed
-	need.Files = o.State.Memory.Bridge != nil
+	need.Files = o.State.Memory.Bridge != nil || o.Committed.AccountsForNothing()
 	need.Programs = need.Programs || o.State.Sweep || o.State.Config.Spec.ExposeMethod != spec.DNAT || o.Before().ExposeMethod != spec.DNAT
 	if o.Facts, err = e.Host.Observe(ctx, need); err != nil {
 		return err
@@ -133,7 +182,7 @@ func (e *Engine) observe(ctx context.Context, o *plan.Outcome, need facts.Need) 
 	more := need
 	more.LXD, more.Silence, more.Setup, more.Detail = o.Facts.LXD != nil, o.Facts.LXDError, need.Setup || o.Plan.NeedsSetup, need.Detail || o.Plan.Blocked()
 	more.Programs = need.Programs || !need.Detail && plan.Gated(o.Facts.Firewall)
-	if len(o.Plan.Paths) > 0 && o.State.Memory.Routed && need.Paths == nil && time.Since(e.lastProbe) > probeInterval {
+	if need.Paths == nil && len(o.Plan.Paths) > 0 && o.State.Memory.Routed && time.Since(e.lastProbe) > probeInterval {
 		more.Paths, e.lastProbe = o.Plan.Paths, time.Now()
 	}
 	if more.Setup != need.Setup || more.Detail != need.Detail || more.Programs != need.Programs || len(more.Paths) != len(need.Paths) {

@@ -12,13 +12,20 @@ import (
 	"lxd-hostnet/src/host/service"
 )
 
-const installedBinary service.Binary = "/usr/local/lib/hostnet/hostnet"
+// The backup is a file of its own, with a unit of its own, so that the filter loads at boot whichever one file is lost.
+const (
+	binaryDir                      = "/usr/local/lib/hostnet"
+	installedBinary service.Binary = binaryDir + "/hostnet"
+	backupBinary    service.Binary = binaryDir + "/hostnet-backup"
+)
+
+var binaries = []service.Binary{backupBinary, installedBinary}
 
 const commandLink = "/usr/local/bin/hostnet"
 
 var daemonUnit = service.Unit{Name: "hostnet.service", Text: `[Unit]
 Description=Keep LXD instances reachable
-After=hostnet-filter.service network.target
+After=hostnet-filter.service hostnet-filter-backup.service network.target
 StartLimitIntervalSec=0
 
 [Service]
@@ -31,25 +38,32 @@ RestartSec=1
 WantedBy=multi-user.target
 `}
 
-var filterUnit = service.Unit{Name: "hostnet-filter.service", Text: `[Unit]
-Description=Load hostnet's allowlist before any LXD instance starts
-After=nftables.service ufw.service netfilter-persistent.service hostnet-undo.service
+var (
+	filterUnit       = bootFilter("hostnet-filter.service", "Load hostnet's allowlist before any LXD instance starts", installedBinary, "")
+	backupFilterUnit = bootFilter("hostnet-filter-backup.service", "Load hostnet's allowlist if "+filterUnit.Name+" did not", backupBinary, " "+filterUnit.Name)
+)
+
+func bootFilter(name, description string, binary service.Binary, alsoAfter string) service.Unit {
+	return service.Unit{Name: name, Text: `[Unit]
+Description=` + description + `
+After=nftables.service ufw.service netfilter-persistent.service hostnet-undo.service` + alsoAfter + `
 Before=lxd.service lxd-containers.service snap.lxd.daemon.service snap.lxd.activate.service
 
 [Service]
 Type=oneshot
 RemainAfterExit=yes
-ExecStart=` + string(installedBinary) + ` boot
+ExecStart=` + string(binary) + ` boot
 ` + sandbox + `
 [Install]
 WantedBy=multi-user.target
 `}
+}
 
 var networkUnit = service.Unit{Name: "hostnet-undo.service", Text: `[Unit]
 Description=Undo an uncommitted change of hostnet's before the network starts
 DefaultDependencies=no
 After=local-fs.target cloud-init-local.service
-Before=network-pre.target systemd-networkd.service shutdown.target
+Before=network-pre.target systemd-networkd.service netfilter-persistent.service iptables.service ip6tables.service shutdown.target
 Wants=network-pre.target
 Conflicts=shutdown.target
 
@@ -57,13 +71,14 @@ Conflicts=shutdown.target
 Type=oneshot
 RemainAfterExit=yes
 TimeoutStartSec=60
-ExecStart=` + string(installedBinary) + ` boot --before-network
+ExecStart=-` + string(installedBinary) + ` boot --before-network
+ExecStart=` + string(backupBinary) + ` boot --before-network
 ` + sandbox + `
 [Install]
 WantedBy=multi-user.target
 `}
 
-var units = []service.Unit{daemonUnit, filterUnit, networkUnit}
+var units = []service.Unit{daemonUnit, filterUnit, backupFilterUnit, networkUnit}
 
 // installedAsThis reports whether the services are in place, and run this very binary, which alone is sure to read its journal.
 func installedAsThis() bool {
@@ -71,16 +86,38 @@ func installedAsThis() bool {
 }
 
 func observeUnits() (observed facts.Units) {
+	observed.Installed = slices.ContainsFunc(units, service.Unit.Installed)
 	for _, unit := range units {
 		if observed.Text += unit.Text; !unit.Intact() {
 			observed.Damaged = append(observed.Damaged, unit.Name)
 		}
+		if observed.Installed && unit.Broken() {
+			observed.Broken = append(observed.Broken, unit.Name)
+		}
 	}
-	// During an upgrade the old daemon must not take the new units for damage.
-	if len(observed.Damaged) > 0 && installedBinary.IsAnother() {
+	for _, binary := range binaries {
+		if observed.Installed && !binary.Whole() {
+			observed.Broken = append(observed.Broken, string(binary))
+		}
+	}
+	// During an upgrade the old daemon must not take the new files for damage. Nor may another version put its own there unasked.
+	if len(observed.Damaged)+len(observed.Broken) > 0 && (installedBinary.IsAnother() || !installedBinary.Whole() && backupBinary.IsAnother()) {
 		return facts.Units{}
 	}
 	return observed
+}
+
+// restoreServices puts back the units and binaries of those names.
+func restoreServices(ctx context.Context, names []string) error {
+	for _, binary := range binaries {
+		if slices.Contains(names, string(binary)) {
+			if _, err := binary.Install(); err != nil {
+				return err
+			}
+		}
+	}
+	_, err := service.Write(ctx, slices.DeleteFunc(slices.Clone(units), func(unit service.Unit) bool { return !slices.Contains(names, unit.Name) })...)
+	return err
 }
 
 // Installed reports whether the services are in place.
@@ -102,6 +139,9 @@ func Service(ctx context.Context) facts.ServiceState {
 func Install(ctx context.Context) error {
 	if !service.Available() {
 		return fmt.Errorf("%w: have its init system run `hostnet daemon`", service.ErrNoSystemd)
+	}
+	if _, err := backupBinary.Install(); err != nil {
+		return err
 	}
 	newBinary, err := installedBinary.Install()
 	if err != nil {
@@ -139,5 +179,5 @@ func Uninstall(ctx context.Context) error {
 			return err
 		}
 	}
-	return installedBinary.Remove()
+	return errors.Join(backupBinary.Remove(), installedBinary.Remove())
 }

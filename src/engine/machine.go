@@ -6,13 +6,11 @@ import (
 	"fmt"
 
 	"lxd-hostnet/src/facts"
-	"lxd-hostnet/src/host/file"
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/forkproxy"
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/lxd"
 	"lxd-hostnet/src/host/netplan"
-	"lxd-hostnet/src/host/service"
 	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/plan"
 )
@@ -74,18 +72,16 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 		return link.LoadBridgeNetfilter(ctx)
 	case plan.GuardTags:
 		return firewall.GuardTags(ctx, step.On)
+	case plan.GuardNamedPorts:
+		return firewall.GuardNamedPorts(ctx, step.Ports)
 	case plan.Install:
 		return Install(ctx)
 	case plan.WriteFile:
-		if step.Content == nil {
-			return file.Retire(step.Path)
-		}
-		return file.Replace(step.Path, step.Content.Data, step.Content.Mode)
+		return writeFile(step)
 	case plan.RestoreFile:
 		return restoreFile(step)
 	case plan.RestoreUnits:
-		_, err := service.Write(ctx, units...)
-		return err
+		return restoreServices(ctx, step.Damaged)
 	case plan.ReviveBridge:
 		return reviveBridge(ctx, step)
 	case plan.Generate:

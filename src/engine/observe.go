@@ -23,7 +23,7 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 		firewallRead <- err
 	}()
 	if f.LXDError = need.Silence; need.LXD {
-		f.LXD, f.LXDError = localLXD.Observe(ctx, link.Kernel{})
+		f.LXD, f.LXDError = observeLXD(ctx, need.LXDTimeout)
 	}
 	// Links are read after LXD, so that every port and bridge that it named is among them.
 	var errs [9]error
@@ -46,6 +46,22 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 	f.Now, f.Units = time.Now(), observeUnits()
 	errs[8] = <-firewallRead
 	return f, errors.Join(errs[:]...)
+}
+
+// errSlowLXD means that LXD had not answered when a short wait ended.
+var errSlowLXD = errors.New("LXD is slow to answer")
+
+func observeLXD(ctx context.Context, timeout time.Duration) (*facts.LXD, error) {
+	if timeout == 0 {
+		return localLXD.Observe(ctx, link.Kernel{})
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	observed, err := localLXD.Observe(ctx, link.Kernel{})
+	if ctx.Err() != nil {
+		return nil, errSlowLXD
+	}
+	return observed, err
 }
 
 func bootID() (string, error) {

@@ -13,6 +13,7 @@ func BridgeOffline(from, to string, request netplan.Request) ([]netplan.File, ne
 	if err != nil {
 		return nil, netplan.Result{}, err
 	}
+	request.OthersUnknown = len(request.Others) == 0
 	result, err := netplan.Bridge(files, request)
 	if err != nil {
 		return nil, result, err

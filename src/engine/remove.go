@@ -3,10 +3,11 @@ package engine
 import (
 	"context"
 	"errors"
-
-	"lxd-hostnet/src/plan"
+	"fmt"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/firewall"
+	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/state"
 )
 
@@ -19,7 +20,7 @@ func (e *Engine) Remove(ctx context.Context, edit state.Edit) (plan.Outcome, err
 		}
 		wanted := o.State
 		if wanted.Config.Idle() && len(o.Plan.Staying) > 0 {
-			wanted.Config = o.Committed.Config.Guarding()
+			wanted.Config = o.Guarding()
 		}
 		if wanted.Config.Idle() && errors.Is(o.Facts.LXDError, facts.ErrNoLXD) {
 			wanted.Memory.LXD, wanted.Memory.BootID = nil, "" // what an uninstalled LXD held has gone with it
@@ -29,4 +30,27 @@ func (e *Engine) Remove(ctx context.Context, edit state.Edit) (plan.Outcome, err
 		}
 		return o, o.Leftovers()
 	})
+}
+
+// WhileRemoved runs what takes the services away, unless another command has applied a config since the removal.
+func (e *Engine) WhileRemoved(ctx context.Context, vacate func() error) error {
+	_, err := e.locked(ctx, never, func(error) (o plan.Outcome, err error) {
+		if o.State, err = e.State(); err != nil {
+			return o, err
+		}
+		if o.State.NeedsService() {
+			return o, errors.New("another command applied a config while this one removed the last, so that config and the services stay; to remove them too, run `hostnet reset` again")
+		}
+		return o, vacate()
+	})
+	return err
+}
+
+// SavedCopies warns of each file of the administrator's that will be the worse for our removal.
+func SavedCopies() (warnings []string) {
+	for _, saved := range firewall.Saved() {
+		warnings = append(warnings, fmt.Sprintf("Warning: %s holds a copy of hostnet's rules. Without hostnet, the next boot either brings them back or "+
+			"fails to load that file, with all your own rules. Take them out: `%s`", saved.Path, saved.Cleanup()))
+	}
+	return warnings
 }

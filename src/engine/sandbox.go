@@ -8,7 +8,7 @@ CapabilityBoundingSet=CAP_NET_ADMIN CAP_NET_RAW CAP_NET_BROADCAST CAP_NET_BIND_S
 CapabilityBoundingSet=CAP_SYS_MODULE CAP_KILL CAP_SYS_PTRACE CAP_DAC_OVERRIDE CAP_CHOWN CAP_FOWNER
 ProtectSystem=strict
 ReadOnlyPaths=/sys /proc/sys -/proc/sysrq-trigger
-ReadWritePaths=/etc /run /var/lib /proc/sys/net /sys/devices/virtual/net
+ReadWritePaths=/etc /run /var/lib -` + binaryDir + ` /proc/sys/net /sys/devices/virtual/net
 Environment=TMPDIR=/run
 ProtectHome=yes
 ProtectKernelLogs=yes

@@ -41,9 +41,13 @@ func (e *Engine) undo(ctx context.Context, why state.Undone, asks asksLXD) error
 	}
 	defer unlock()
 	journal, err := e.Store.Claim()
+	if errors.Is(err, txn.ErrDamaged) {
+		return e.giveUpUndo(ctx)
+	}
 	if journal == nil {
 		return err
 	}
+	e.withdrawIntent(ctx)
 	boot, err := bootID()
 	if err != nil {
 		return err
@@ -59,6 +63,7 @@ func (e *Engine) undo(ctx context.Context, why state.Undone, asks asksLXD) error
 			break
 		}
 	}
+	err = errors.Join(err, e.keepNarrowed(ctx))
 	// LXD comes last, so that it can't hold up the way back to the host.
 	asking, cancel := context.WithTimeout(ctx, lxdPatience)
 	defer cancel()
@@ -81,11 +86,45 @@ func (e *Engine) undo(ctx context.Context, why state.Undone, asks asksLXD) error
 	return errors.Join(err, e.record(why), e.Store.Release(*journal))
 }
 
+// giveUpUndo ends a change whose journal is lost. Repair takes the firewall and LXD back to the committed config, and leaves the uplink.
+func (e *Engine) giveUpUndo(ctx context.Context) error {
+	e.withdrawIntent(ctx)
+	why := state.Undone{Config: state.New().Config, Reason: "the change was interrupted, and its journal is damaged; rules and LXD are repaired. " +
+		"If it was changing links, put back any /etc/netplan/.*.hostnet-old under its old name, and reboot"}
+	return errors.Join(e.record(why), e.Store.Release(txn.Journal{}))
+}
+
+// keepNarrowed loads the committed rules where a narrowing has made the journal's out of date.
+func (e *Engine) keepNarrowed(ctx context.Context) error {
+	if e.Store.Narrowing() == nil {
+		return nil
+	}
+	lock := firewallLock{store: e.Store}
+	defer lock.release()
+	lock.takeOrGoOn(ctx)
+	committed, err := e.State()
+	if err != nil {
+		return err
+	}
+	o, err := e.planWithoutLXD(ctx, committed)
+	if err != nil {
+		return err
+	}
+	return e.loadRules(ctx, &o)
+}
+
 // undoPass lets no step that fails hold up another.
 func (e *Engine) undoPass(ctx context.Context, steps []plan.Step) error {
 	var errs []error
+	lock := firewallLock{store: e.Store}
+	defer lock.release()
 	for _, step := range steps {
-		if err := e.run(ctx, step, true); err != nil && !plan.Optional(step) {
+		if !inFirewall(step) {
+			lock.release()
+		} else if lock.takeOrGoOn(ctx); e.Store.Narrowing() != nil {
+			continue // it would readmit those who have been shut out since
+		}
+		if err := e.run(ctx, step, true); err != nil && !plan.Optional(step) && !errors.Is(err, errEdited) {
 			errs = append(errs, fmt.Errorf("could not undo: %w", err))
 		}
 	}

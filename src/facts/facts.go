@@ -17,9 +17,11 @@ type Need struct {
 	LXD bool
 	// Silence is why LXD is not asked, if it failed a moment ago.
 	Silence error
-	Setup   bool
-	Mesh    bool
-	Files   bool
+	// LXDTimeout, if set, cuts the wait for LXD short.
+	LXDTimeout time.Duration
+	Setup      bool
+	Mesh       bool
+	Files      bool
 	// Programs asks for the names of the programs that hold ports, without the rest of Detail.
 	Programs bool
 	// Words asks for the text of native rules, likewise.
@@ -53,6 +55,10 @@ type Units struct {
 	Text string // what this binary would write
 	// Damaged names those whose file differs from that, or is not enabled.
 	Damaged []string
+	// Broken names the units and binaries that are missing or spoilt, as opposed to disabled.
+	Broken []string
+	// Installed means that any of them is there.
+	Installed bool
 }
 
 // Firewall is the packet filter.
@@ -72,6 +78,27 @@ type Firewall struct {
 	// Unusable says why a family's rules can't be read or loaded.
 	Unusable map[rules.Family]error
 	TagGuard TagGuard
+	// TagPorts is the ports that the table for tags guards by name, beside those that start with a PortStem.
+	TagPorts []string
+	// Saved is the administrator's files of rules that hold a copy of ours.
+	Saved []SavedRules
+}
+
+// SavedRules is such a file.
+type SavedRules struct {
+	Path string
+	// Sets names those of ours that must exist for it to load.
+	Sets []string
+	// Native means that it is in nft's syntax.
+	Native bool
+}
+
+// Cleanup is a command that takes our rules out of the file.
+func (s SavedRules) Cleanup() string {
+	if s.Native {
+		return spec.Shell(`sed -i '/chain HOSTNET-/,/^\s*}/d; /HOSTNET-/d' %s`, s.Path)
+	}
+	return spec.Shell("sed -i /HOSTNET-/d %s", s.Path)
 }
 
 // HasNFT reports whether the nft command is there.

@@ -12,11 +12,15 @@ import (
 // ErrNoLXD means that LXD has no socket on this host, as opposed to not answering on it.
 var ErrNoLXD = errors.New("LXD is not installed")
 
+// ErrLXDStopped means that someone has stopped LXD, and that asking it would start it again.
+var ErrLXDStopped = errors.New("LXD is stopped; any lxc command starts it")
+
 // LXD is what LXD has on this host. The last answer is stored, so the tags are a stored format.
 type LXD struct {
 	Members []Member `json:"members,omitempty"` // by name; none outside a cluster
 	// AliasesElsewhere is the spare addresses that controllers on other members have.
 	AliasesElsewhere []netip.Addr `json:"aliases-elsewhere,omitempty"`
+	Projects         []string     `json:"projects,omitempty"` // other than the default one
 	Profiles         []Profile    `json:"profiles,omitempty"`
 	Networks         []LXDNetwork `json:"networks,omitempty"`
 	Instances        []Instance   `json:"instances,omitempty"` // oldest first
@@ -49,6 +53,10 @@ type Instance struct {
 	// Unread means that LXD failed to give its state, so its NICs lack their addresses.
 	Unread  bool   `json:"-"`
 	Mapping string `json:"mapping,omitempty"` // what we published on it
+	// RestrictedAs is the names whose restrictions it is under, as noted on it.
+	RestrictedAs []spec.Ref `json:"restricted-as,omitempty"`
+	// FormerNames is those that we saw it have, and have yet to note there.
+	FormerNames []spec.Ref `json:"former-names,omitempty"`
 
 	Profiles []spec.Ref        `json:"profiles,omitempty"`
 	Own      map[string]Device `json:"own,omitempty"`  // the NICs that it does not inherit
@@ -93,19 +101,32 @@ type NIC struct {
 
 // Find returns the instance of that name or, failing that, the only one that differs just in case.
 func (l LXD) Find(ref spec.Ref) (Instance, bool) {
-	if at := slices.IndexFunc(l.Instances, func(i Instance) bool { return i.Ref == ref }); at >= 0 {
-		return l.Instances[at], true
-	}
-	var alike []Instance
-	for _, instance := range l.Instances {
-		if instance.Ref.EqualFold(ref) {
-			alike = append(alike, instance)
+	return find(l, l.Instances, ref, func(i *Instance) spec.Ref { return i.Ref })
+}
+
+// FindProfile is Find for profiles.
+func (l LXD) FindProfile(ref spec.Ref) (Profile, bool) {
+	return find(l, l.Profiles, ref, func(p *Profile) spec.Ref { return p.Ref })
+}
+
+func find[T any](l LXD, all []T, ref spec.Ref, refOf func(*T) spec.Ref) (found T, ok bool) {
+	var alike []*T
+	for i := range all {
+		if name := refOf(&all[i]); name == ref {
+			return all[i], true
+		} else if name.EqualFold(ref) && (name.Project == ref.Project || !l.hasProject(ref.Project)) {
+			alike = append(alike, &all[i])
 		}
 	}
 	if len(alike) != 1 {
-		return Instance{}, false
+		return found, false
 	}
-	return alike[0], true
+	return *alike[0], true
+}
+
+func (l LXD) hasProject(name string) bool {
+	return name == spec.DefaultProject || slices.Contains(l.Projects, name) ||
+		slices.ContainsFunc(l.Instances, func(i Instance) bool { return i.Ref.Project == name })
 }
 
 // FilledFrom takes from an earlier answer the NICs of each unread instance, and each note that a profile has lost.

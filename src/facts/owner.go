@@ -23,3 +23,7 @@ func (l LXD) HasPort(link string) bool {
 		return slices.ContainsFunc(i.NICs, func(nic NIC) bool { return nic.Port == link })
 	})
 }
+
+// PortStems is how the names that LXD gives to instances' ports start: veth or tap and eight hex digits or,
+// under instances.nic.host_name=mac, lxd and the MAC. Matching on the stem guards a new instance from its first packet.
+var PortStems = []string{"veth", "tap", "lxd"}

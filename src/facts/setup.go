@@ -25,6 +25,10 @@ type Setup struct {
 type Content struct {
 	Data []byte      `json:"data"`
 	Mode fs.FileMode `json:"mode"`
+	UID  int         `json:"uid,omitempty"`
+	GID  int         `json:"gid,omitempty"`
+	// Link is where the file points, if it is a symbolic link. The other fields are then its target's.
+	Link string `json:"link,omitempty"`
 }
 
 // Same reports whether both have the same bytes, or neither exists.

@@ -10,16 +10,20 @@ import (
 const (
 	mostNodes = 500_000
 	mostDepth = 64
+	// mostCopies is how often over aliases may repeat the text of a file, beyond the first freeBytes.
+	mostCopies, freeBytes = 4, 1 << 20
 )
 
 // bounded tells whether a tree is of a sane size once its aliases are written out.
-func bounded(root *yaml.Node) bool {
-	budget := mostNodes
+func bounded(root *yaml.Node, fileSize int) bool {
+	budget, bytes := mostNodes, freeBytes+mostCopies*fileSize
 	var fits func(node *yaml.Node, depth int) bool
 	fits = func(node *yaml.Node, depth int) bool {
 		budget--
-		return budget > 0 && depth < mostDepth &&
-			!slices.ContainsFunc(resolve(node).Content, func(item *yaml.Node) bool { return !fits(item, depth+1) })
+		target := resolve(node)
+		bytes -= len(target.Value) + len(target.Tag) + len(target.HeadComment) + len(target.LineComment) + len(target.FootComment)
+		return budget > 0 && bytes > 0 && depth < mostDepth &&
+			!slices.ContainsFunc(target.Content, func(item *yaml.Node) bool { return !fits(item, depth+1) })
 	}
 	return fits(root, 0)
 }

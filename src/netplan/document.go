@@ -61,8 +61,8 @@ func decode(content string) (trees []*yaml.Node, err error) {
 			return trees, nil
 		case err != nil:
 			return nil, err
-		case !bounded(tree):
-			return nil, errors.New("it is nested too deeply, or its aliases never end")
+		case !bounded(tree, len(content)):
+			return nil, errors.New("it is nested too deeply, or its aliases never end or make it huge")
 		}
 		trees = append(trees, tree)
 	}

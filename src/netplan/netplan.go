@@ -34,6 +34,8 @@ type Request struct {
 	OVS    bool
 	// Others are the host's other NICs.
 	Others []Link
+	// OthersUnknown means that the files are for another host, which may have any.
+	OthersUnknown bool
 }
 
 // Result is what bridging does to the files.
@@ -63,6 +65,15 @@ func Defines(files []File, id string) bool {
 		}
 	}
 	return false
+}
+
+// PortOf finds a bridge's only port, and guesses which keys Bridge made up, for when its Result is lost.
+func PortOf(files []File, bridge string) (id string, added Added, found bool) {
+	c, err := load(files)
+	if err != nil || c.device(bridge) == nil || len(c.device(bridge).members()) != 1 {
+		return "", Added{}, false
+	}
+	return c.device(bridge).members()[0], Added{Bridge: []string{"macaddress"}}, true
 }
 
 func refuse(fix, cause string, args ...any) error {

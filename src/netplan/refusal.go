@@ -130,6 +130,10 @@ func (c *config) checkNames(port *device, r Request) error {
 			return refuse("narrow the match, or "+anotherName, "the match of %s in %s would also catch the bridge %s", d.id, d.file(), r.Bridge)
 		}
 	}
+	if r.OthersUnknown && port.physical() && port.match().loose() {
+		return refuse(fmt.Sprintf("give %s a definition of its own, and narrow the match", r.NIC),
+			"the match of %s in %s can catch other NICs, which would join the bridge too", port.id, port.file())
+	}
 	for _, other := range r.Others {
 		if d := c.device(other.Name); d != nil && !d.physical() {
 			other.MAC = "" // netplan matches a permanent MAC, and this one is borrowed

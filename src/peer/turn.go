@@ -147,8 +147,7 @@ func (v View) Request(config Hash, retrying bool) (Progress, error) {
 	return v.Own.Ask(config), nil
 }
 
-// MayChangeAlone is MayChange for the leader, with no other unit. Elsewhere a grant counts once Juju has
-// stored it: a leader that cut itself off would be replaced by one that knew nothing of its turn.
+// MayChangeAlone is MayChange for the leader, with no other unit.
 func (v View) MayChangeAlone(o Orders) bool {
 	v.Ledger = v.Lead(o)
 	return len(v.Others) == 0 && v.MayChange(o.Config)

@@ -15,6 +15,7 @@ import (
 var (
 	acceptForward   = rules.Host.Chain("PASS-FORWARD")
 	acceptForwarded = rules.Host.Chain("PASS-DNAT")
+	acceptDirect    = rules.Host.Chain("PASS-DIRECT")
 	acceptInput     = rules.Host.Chain("PASS-INPUT")
 	acceptProxies   = rules.Host.Chain("PASS-PROXIES")
 )
@@ -54,17 +55,9 @@ func (f firewall) acceptForwarded(table *rules.Table) {
 		table.Add(acceptForwarded, "-p", f.icmp(), "-m conntrack --ctstate RELATED", accept)
 		table.Add(acceptForward, "-m conntrack --ctstate DNAT -j", acceptForwarded)
 	}
-	for _, forward := range f.Forwards {
-		for _, addr := range f.directTargets(forward) {
-			if !f.family.Has(addr) {
-				continue
-			}
-			if admitted, anyone := f.admitted(f.sourcesOf(forward)); anyone {
-				connection := rules.Text(dialled(forward.Listen.Protocol, forward.TargetPorts), "--ctorigdst", addr.String())
-				table.Add(acceptForward, connection, admitted, accept)
-				table.Add(acceptForward, connection, "--ctdir REPLY", accept)
-			}
-		}
+	if direct := f.acceptedDirectly(); len(direct) > 0 {
+		table.AddTree(rules.Tree{Root: acceptDirect, Match: dialled}, direct)
+		table.Add(acceptForward, "-j", acceptDirect)
 	}
 	for _, bridge := range f.switchingBridges() {
 		table.Add(acceptForward, "-i", bridge, "-o", bridge, "-m physdev --physdev-is-bridged", accept)
@@ -80,6 +73,22 @@ func (f firewall) acceptForwarded(table *rules.Table) {
 			table.Add(acceptForward, "-i", bridge, "-o", spec.TunnelLink, accept)
 		}
 	}
+}
+
+// acceptedDirectly is for the lines with no forward.
+func (f firewall) acceptedDirectly() []rules.Leaf {
+	var leaves []rules.Leaf
+	lines := slices.DeleteFunc(slices.Clone(f.Forwards), func(line Forward) bool { return !line.Direct() || line.Withdrawn })
+	for _, group := range groupByTarget(lines) {
+		for _, addr := range f.addressesOf(group.instance) {
+			if admitted, anyone := f.admitted(group.sources); anyone {
+				connection := rules.Text(dialled(group.protocol, group.ports), "--ctorigdst", addr.String())
+				texts := []string{rules.Text(connection, admitted, accept), rules.Text(connection, "--ctdir REPLY", accept)}
+				leaves = append(leaves, rules.Leaf{Protocol: group.protocol, Ports: group.ports, Rules: texts})
+			}
+		}
+	}
+	return leaves
 }
 
 func (f firewall) acceptInput(table *rules.Table) {

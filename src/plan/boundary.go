@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -76,37 +75,51 @@ func (p *planner) sharedBridges() []string {
 	})
 }
 
-// LXD names a port veth or tap and eight hex digits, unless it is told a name. Matching
-// on the stem guards a new instance from its first packet, before we have heard of it.
-var (
-	portStems = []string{"veth", "tap"}
-	lxdPort   = regexp.MustCompile(`^(veth|tap)[0-9a-f]{8}$`)
-)
+// lxdPort matches the names that LXD makes up from facts.PortStems.
+var lxdPort = regexp.MustCompile(`^((veth|tap)[0-9a-f]{8}|lxd[0-9a-f]{12})$`)
 
-// sortPorts returns the patterns that match a bridge's instance ports, and the other ports that those would catch.
-func (p *planner) sortPorts(bridge string) (instances, lookalikes []string) {
-	hasStem := func(port string) bool {
-		return slices.ContainsFunc(portStems, func(stem string) bool { return strings.HasPrefix(port, stem) })
-	}
-	for _, stem := range portStems {
-		instances = append(instances, stem+"+")
-	}
-	var named []string
-	for _, instance := range p.inventory.Instances {
+func hasStem(port string) bool {
+	return slices.ContainsFunc(facts.PortStems, func(stem string) bool { return strings.HasPrefix(port, stem) })
+}
+
+// portsOn lists the ports that instances have on a bridge, or will have when they start.
+func (inv inventory) portsOn(bridge string) []string {
+	var ports []string
+	for _, instance := range inv.Instances {
 		for _, nic := range instance.NICs {
-			if port := cmp.Or(nic.HostName, nic.Port); nic.Parent == bridge && rules.CanName(port) {
-				if named = append(named, port); !hasStem(port) {
-					instances = append(instances, port)
-				}
+			if nic.Parent == bridge {
+				ports = append(ports, nic.HostName, nic.Port)
 			}
 		}
 	}
+	for _, profile := range inv.Profiles {
+		for _, nic := range profile.NICs {
+			if nic.Network() == bridge {
+				ports = append(ports, nic["host_name"])
+			}
+		}
+	}
+	slices.Sort(ports)
+	return slices.DeleteFunc(slices.Compact(ports), func(port string) bool { return !rules.CanName(port) })
+}
+
+// namedPorts lists those that no stem matches. With the stems, it is the one list of instances' ports that every rule uses.
+func (inv inventory) namedPorts(bridge string) []string {
+	return slices.DeleteFunc(inv.portsOn(bridge), hasStem)
+}
+
+// sortPorts returns the patterns that match a bridge's instance ports, and the other ports that those would catch.
+func (p *planner) sortPorts(bridge string) (instances, lookalikes []string) {
+	for _, stem := range facts.PortStems {
+		instances = append(instances, stem+"+")
+	}
+	known := p.inventory.portsOn(bridge)
 	for _, port := range p.host.Ports(bridge) {
-		if hasStem(port) && !lxdPort.MatchString(port) && !slices.Contains(named, port) && rules.CanName(port) {
+		if hasStem(port) && !lxdPort.MatchString(port) && !slices.Contains(known, port) && rules.CanName(port) {
 			lookalikes = append(lookalikes, port)
 		}
 	}
-	return instances, lookalikes
+	return append(instances, p.inventory.namedPorts(bridge)...), lookalikes
 }
 
 // sortArrivals ends a chain with one verdict for packets from instances, and another for the rest.
@@ -205,6 +218,9 @@ func (p *planner) checkFilter() {
 		if forward.From.Restricted() {
 			restrictedBy[forward.instance.Ref] = forward.Option
 		}
+	}
+	for ref := range p.inherited {
+		restrictedBy[ref] = spec.Expose
 	}
 	private := p.inventory.private()
 	for _, instance := range p.inventory.Instances {

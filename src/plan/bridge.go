@@ -123,7 +123,7 @@ func (p *planner) planBridging(b bridging) {
 	move := MoveUplink{b.nic.Name, b.bridge.Name, b.bridge.Kind, true, p.host.Setup.Layer3[b.nic.Name]}
 	var files []WriteFile
 	for _, file := range b.bridge.Files {
-		files = append(files, WriteFile{file.Path, file.Ours})
+		files = append(files, p.write(file.Path, file.Ours))
 	}
 	p.planMove(move, create, files)
 	p.Memory.Bridge = &b.bridge
@@ -166,7 +166,7 @@ func (p *planner) planUnbridging() {
 	p.Memory.Bridge = nil
 	if !exists {
 		for _, file := range files {
-			p.add(file, WriteFile{file.Path, p.host.Setup.Files[file.Path]})
+			p.add(file, file.reversed())
 		}
 		p.add(p.proof(Prove{}))
 		return
@@ -182,7 +182,7 @@ func (p *planner) planMove(move MoveUplink, create CreateBridge, files []WriteFi
 		if trial, ok := p.trialOf(file); ok {
 			trials, endTrials = append(trials, trial), append(endTrials, WriteFile{Path: trial.Path})
 		}
-		persist, restore = append(persist, file), append(restore, WriteFile{file.Path, p.host.Setup.Files[file.Path]})
+		persist, restore = append(persist, file), append(restore, file.reversed())
 	}
 	remove := DeleteBridge{create.Name, create.Kind}
 	there, back := []Step{create, PauseNetworkd{}, move}, []Step{PauseNetworkd{}, move.reversed(), remove}

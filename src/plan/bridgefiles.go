@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -30,6 +31,10 @@ const (
 	sysctlFile    = "/etc/sysctl.d/99-hostnet.conf"
 	fileHeader    = "# Written by hostnet, which removes it together with its bridge.\n"
 )
+
+func dropInPath(bridge string) string {
+	return fmt.Sprintf("%s10-netplan-%s.network.d/90-hostnet.conf", networkdEtc, bridge)
+}
 
 func (p *planner) paths() []string { return slices.Sorted(maps.Keys(p.host.Setup.Files)) }
 
@@ -86,7 +91,7 @@ func (p *planner) draftFiles(nic facts.Link, bridge *state.Bridge) *spec.Error {
 	}
 
 	dropIn, problem := p.dropIn(nic, bridge)
-	p.draftText(bridge, fmt.Sprintf("%s10-netplan-%s.network.d/90-hostnet.conf", networkdEtc, bridge.Name), dropIn)
+	p.draftText(bridge, dropInPath(bridge.Name), cmp.Or(dropIn, "# It marks the bridge as ours, should the state be lost.\n"))
 	p.draftText(bridge, sysctlFile, p.sysctlsFor(nic.Name, bridge.Name))
 	if p.host.Setup.CloudInit {
 		p.draftText(bridge, cloudInitOff, "network: {config: disabled}\n")
@@ -178,7 +183,7 @@ func (p *planner) restoredFiles(own state.Bridge) ([]WriteFile, error) {
 		case strings.HasPrefix(change.Path, netplanEtc):
 			untouched[change.Path] = change.Original
 		default:
-			restored = append(restored, WriteFile{change.Path, change.Original})
+			restored = append(restored, p.write(change.Path, change.Original))
 		}
 	}
 	edited := slices.ContainsFunc(files, func(file netplan.File) bool {
@@ -191,7 +196,7 @@ func (p *planner) restoredFiles(own state.Bridge) ([]WriteFile, error) {
 	}
 	if !edited {
 		for _, file := range slices.Sorted(maps.Keys(untouched)) {
-			restored = append(restored, WriteFile{file, untouched[file]})
+			restored = append(restored, p.write(file, untouched[file]))
 		}
 		return restored, nil
 	}
@@ -199,7 +204,7 @@ func (p *planner) restoredFiles(own state.Bridge) ([]WriteFile, error) {
 		if strings.HasPrefix(paths[file.Name], netplanRun) {
 			return nil, &spec.Error{Cause: paths[file.Name] + " defines it too", Fix: "remove that file"}
 		}
-		restored = append(restored, WriteFile{netplanEtc + file.Name, &facts.Content{Data: file.Data, Mode: 0o600}})
+		restored = append(restored, p.write(netplanEtc+file.Name, &facts.Content{Data: file.Data, Mode: 0o600}))
 	}
 	p.note("netplan's files were edited after the bridge was made, so they are edited back, not restored.")
 	return restored, nil
@@ -211,8 +216,17 @@ func (p *planner) trialOf(file WriteFile) (WriteFile, bool) {
 	if isNetplan && file.Content == nil {
 		file.Content = p.host.Setup.Files[netplanLib+name]
 	}
-	trial := WriteFile{"/run" + strings.TrimPrefix(file.Path, "/etc"), file.Content}
-	return trial, file.Content != nil && (isNetplan || strings.HasPrefix(file.Path, networkdEtc))
+	if file.Content == nil {
+		return WriteFile{}, false
+	}
+	// A trial is a plain copy: a relative link would point elsewhere from there.
+	trial := WriteFile{Path: "/run" + strings.TrimPrefix(file.Path, "/etc"), Content: &facts.Content{Data: file.Content.Data, Mode: file.Content.Mode}}
+	return trial, isNetplan || strings.HasPrefix(file.Path, networkdEtc)
+}
+
+// write gives a file new content, unless someone edits it between this plan and that step.
+func (p *planner) write(path string, content *facts.Content) WriteFile {
+	return WriteFile{Path: path, Content: content, Over: &Expected{p.host.Setup.Files[path]}}
 }
 
 // Reinstate plans for a boot, before the network starts. If cloud-init has written its
@@ -227,7 +241,7 @@ func Reinstate(st state.State, files map[string]*facts.Content) []Step {
 	}
 	for _, change := range st.Memory.Bridge.Files {
 		if change.Path == cloudInitYAML && files[change.Path].Same(change.Original) {
-			return []Step{WriteFile{change.Path, change.Ours}, Generate{}}
+			return []Step{WriteFile{Path: change.Path, Content: change.Ours}, Generate{}}
 		}
 	}
 	return nil

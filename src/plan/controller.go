@@ -21,15 +21,32 @@ type Controller struct {
 
 // exposure says whether an instance is a controller, and how it is exposed.
 func (p Plan) exposure(instance facts.Instance) (exposure spec.Exposure, isController bool) {
-	for ref, named := range p.config.Override.Named {
-		if found, ok := p.inventory.Find(ref); ok && found.Ref == instance.Ref {
-			if instance.Controller {
-				named.Allow = named.Allow.Or(p.config.Tagged().Allow)
+	exposure, named := p.config.Tagged(), false
+	for _, ref := range p.namedControllers() {
+		if !ref.EqualFold(instance.Ref) {
+			continue
+		}
+		if found, _ := p.inventory.Find(ref); found.Ref == instance.Ref {
+			exposure, named = p.config.ExposureOf(ref, instance.Controller), true
+			if own := p.config.Override.Named[ref]; !own.Allow.IsZero() {
+				return exposure, exposure.Exposed || instance.Controller
 			}
-			return named, named.Exposed || instance.Controller
 		}
 	}
-	return p.config.Tagged(), instance.Controller
+	for _, ref := range p.namedControllers() {
+		if slices.ContainsFunc(formerNames(instance), ref.EqualFold) {
+			former := p.config.ExposureOf(ref, true)
+			exposure.Exposed = exposure.Exposed && (named || former.Exposed)
+			if former.Allow.Restricted() {
+				exposure.Allow = former.Allow.Intersect(exposure.Allow.Or(p.config.Spec.Allowlist))
+			}
+		}
+	}
+	return exposure, named && exposure.Exposed || instance.Controller
+}
+
+func (p Plan) namedControllers() []spec.Ref {
+	return slices.SortedFunc(maps.Keys(p.config.Override.Named), spec.Ref.Compare)
 }
 
 func (p *planner) isController(instance facts.Instance) bool {
@@ -137,7 +154,7 @@ func (p *planner) checkFirstPorts(book portBook) {
 
 func (p *planner) checkNamedControllers() {
 	named := p.config.Override.Named
-	for _, ref := range slices.SortedFunc(maps.Keys(named), spec.Ref.Compare) {
+	for _, ref := range p.namedControllers() {
 		if _, found := p.inventory.Find(ref); !found && named[ref].Exposed && !p.Waiting {
 			p.report(Warning, spec.Error{
 				Option: spec.ExposeController, Entry: ref.String(), Cause: "the instance " + ref.String() + " does not exist on this host", Fix: "it is exposed when it exists",

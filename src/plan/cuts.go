@@ -103,5 +103,8 @@ func (p policy) admits(flow facts.Flow) bool {
 			governed = true
 		}
 	}
-	return !governed && p.config.Spec.Allowlist.Admits(client)
+	refuses := func(r restriction) bool {
+		return r.protocol == flow.Protocol && r.ports.Contains(flow.Server.Port()) && !r.sources.Admits(client)
+	}
+	return !governed && !slices.ContainsFunc(p.inherited[p.inventory.owners[flow.Server.Addr()]], refuses) && p.config.Spec.Allowlist.Admits(client)
 }

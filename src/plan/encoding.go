@@ -45,6 +45,7 @@ var stepKinds = map[string]Step{
 	"restore-file":       RestoreFile{},
 	"restore-units":      RestoreUnits{},
 	"revive-bridge":      ReviveBridge{},
+	"guard-named-ports":  GuardNamedPorts{},
 	"guard-tags":         GuardTags{},
 }
 

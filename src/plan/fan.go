@@ -101,7 +101,11 @@ func (p *planner) autoUnderlay() netip.Prefix {
 	}
 	own := p.host.Primary[at]
 	link, _ := p.host.LinkWith(own)
-	actual := link.Addresses[slices.IndexFunc(link.Addresses, func(a netip.Prefix) bool { return a.Addr() == own })].Masked()
+	held := slices.IndexFunc(link.Addresses, func(a netip.Prefix) bool { return a.Addr() == own })
+	if held < 0 {
+		return netip.Prefix{} // the address has gone between two readings
+	}
+	actual := link.Addresses[held].Masked()
 	holdsAll := func(network netip.Prefix) bool {
 		outside := func(member facts.Member) bool {
 			return !member.Self && !network.Contains(member.Address) && !slices.ContainsFunc(member.Note.Addresses, network.Contains)
@@ -138,7 +142,7 @@ func (p *planner) checkFan(network facts.LXDNetwork) {
 	}
 	p.report(Blocking, spec.Error{
 		Option: spec.FanOverlay, Cause: "the Fan " + network.Name + " " + cause,
-		Fix: "have LXD set it up again: `snap restart lxd` or `systemctl restart lxd`",
+		Fix: "have LXD set it up again: " + reloadLXD,
 	})
 }
 

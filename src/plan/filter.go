@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"lxd-hostnet/src/facts"
@@ -40,7 +39,12 @@ var linkUpkeep = map[rules.Family][]string{
 }
 
 // filters reports whether anyone is to be kept from any instance.
-func (p Plan) filters() bool {
+func (p *planner) filters() bool {
+	for _, restrictions := range p.restricted {
+		if len(restrictions) > 0 {
+			return true
+		}
+	}
 	return p.config.Spec.Allowlist.Restricted() || slices.ContainsFunc(p.Forwards, func(f Forward) bool { return f.From.Restricted() })
 }
 
@@ -139,36 +143,6 @@ func (f firewall) forwardedLeaves() []rules.Leaf {
 				leaves = append(leaves, leafFor(t, slices.Concat(f.admit(match, forward.From), f.refuse(match, forward.From))...))
 			}
 		}
-	}
-	return leaves
-}
-
-// directLeaves applies each line's own sources to its target's port. Where lines share a port, any of them admits.
-func (f firewall) directLeaves() []rules.Leaf {
-	var leaves []rules.Leaf
-	var known []netip.Prefix
-	for addr := range f.inventory.owners {
-		known = append(known, spec.Single(addr))
-	}
-	for _, forward := range f.Forwards {
-		if forward.From.IsZero() {
-			continue
-		}
-		leaf := rules.Leaf{Protocol: forward.Listen.Protocol, Ports: forward.TargetPorts}
-		ports := rules.ToPorts(leaf.Protocol, leaf.Ports)
-		for _, addr := range f.inventory.addresses(forward.instance.Ref, forward.instance.NICs...) {
-			// A line that was withdrawn may still close its port, but opens nothing.
-			if f.family.Has(addr) && (!forward.Withdrawn || forward.From.Restricted()) {
-				match := rules.Text(rules.ToAddress(addr), ports)
-				leaf.Rules = append(leaf.Rules, f.admit(match, forward.From)...)
-				leaf.Last = append(leaf.Last, f.refuse(match, forward.From)...)
-			}
-		}
-		if forward.From.Restricted() {
-			// An address that we have not seen yet may be the target's next one: at boot, all are such.
-			leaf.Last = append(leaf.Last, rules.Text(ports, f.except(forward.From.Prefixes(), "src"), f.except(known, "dst"), "-j DROP"))
-		}
-		leaves = append(leaves, leaf)
 	}
 	return leaves
 }

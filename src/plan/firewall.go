@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
@@ -68,10 +69,10 @@ func (p *planner) planFirewall() {
 			continue
 		}
 		f := firewall{p, family, sets, map[*netip.Prefix]rules.Set{}}
-		filters, translations = append(filters, f.filterTable()), append(translations, f.natTable())
+		filters, translations = append(filters, f.filterTable().Shorten()), append(translations, f.natTable().Shorten())
 		for _, id := range p.host.Firewall.Rules.IDs() {
 			if id.Family == family && id.Name == rules.Filter {
-				accepts = append(accepts, f.acceptTable(id))
+				accepts = append(accepts, f.acceptTable(id).Shorten())
 			} else if id.Family == family && id.Backend != "" && (id.Name == rules.NAT || id.Name == rules.Mangle) {
 				leftovers = append(leftovers, rules.NewTable(id, rules.Host)) // from when that backend was the default
 			}
@@ -81,12 +82,17 @@ func (p *planner) planFirewall() {
 	p.planStrayRules()
 	slices.Reverse(leftovers) // DNAT goes before its filter
 
-	loaded := map[string]rules.Set{}
-	for _, set := range p.host.Firewall.Sets {
-		loaded[set.Name] = set
-	}
+	loaded := setsByName(p.host.Firewall.Sets)
 	// A set's name stands for its members, except for the hosts'.
 	wanted := slices.Sorted(maps.Keys(sets))
+	for _, name := range wanted {
+		p.Filter = append(p.Filter, LoadSet{sets[name]})
+	}
+	for _, table := range filters {
+		if !table.Empty() {
+			p.Filter = append(p.Filter, LoadTable{table})
+		}
+	}
 	p.keep("the sets of sources", vital, []any{wanted, p.trustedSources}, func() {
 		for _, name := range wanted {
 			if old, ok := loaded[name]; !ok {
@@ -105,16 +111,45 @@ func (p *planner) planFirewall() {
 	p.planStrayProcesses()
 	p.planProxies()
 	p.planForgetting(reloaded)
-	p.keep("the list of sets", ordinary, wanted, func() {
-		for _, name := range slices.Sorted(maps.Keys(loaded)) {
-			if _, wanted := sets[name]; !wanted && !rulesWait && len(p.host.Firewall.Unusable) == 0 {
-				p.add(DestroySet{name}, LoadSet{loaded[name]})
-			}
-		}
-	})
-	if rulesWait {
+	if rulesWait || len(p.host.Firewall.Unusable) > 0 {
 		p.keepAsBefore("the list of sets")
+	} else {
+		p.keep("the list of sets", ordinary, []any{wanted, p.host.Firewall.Saved}, func() { p.retireSets(sets, loaded) })
 	}
+}
+
+// retireSets removes the sets that no rule of ours names. One that a saved copy of our rules
+// names stays, empty: without it the administrator's whole file would fail to load, and with members the copy would admit them.
+func (p *planner) retireSets(wanted, loaded map[string]rules.Set) {
+	var placeholders map[string]rules.Set
+	if !p.config.Idle() {
+		placeholders = setsByName(Placeholders(p.host.Firewall.Saved))
+	}
+	for _, name := range slices.Sorted(maps.Keys(loaded)) {
+		_, isWanted := wanted[name]
+		switch empty, isSaved := placeholders[name]; {
+		case isWanted:
+		case !isSaved:
+			p.add(DestroySet{name}, LoadSet{loaded[name]})
+		case len(loaded[name].Members) > 0:
+			p.add(LoadSet{empty}, LoadSet{loaded[name]})
+		}
+	}
+}
+
+// Placeholders returns an empty set for each of ours that saved rules name.
+func Placeholders(saved []facts.SavedRules) []rules.Set {
+	var sets []rules.Set
+	for _, file := range saved {
+		for _, name := range file.Sets {
+			family := rules.IPv4
+			if strings.HasPrefix(name, rules.SetPrefix+"v6") {
+				family = rules.IPv6
+			}
+			sets = append(sets, rules.Set{Name: name, Family: family})
+		}
+	}
+	return sets
 }
 
 // planTables reports whether it planned any load.
@@ -126,8 +161,13 @@ func (p *planner) planTables(tables []*rules.Table, how upkeep) (loads bool) {
 		noted := rules.TableID{Family: id.Family, Name: id.Name}
 		ours := backend == rules.NFT && observed.HasNFT() && (!exists || slices.Contains(p.memory.Originals.Tables, noted))
 		planned := len(p.Steps)
+		have := observed.Rules.Owned(id, rules.Host)
+		differs, how := !rules.Diff(have, want).Empty(), how
+		if differs && have.OpensMore(want) {
+			how = vital // such as an old forward, from a saved copy of our rules
+		}
 		p.keep("our rules in the "+rules.TableID{Family: id.Family, Name: id.Name, Backend: backend}.String()+" table", how, want.Digest(), func() {
-			if have := observed.Rules.Owned(id, rules.Host); !rules.Diff(have, want).Empty() {
+			if differs {
 				undo := []Step{LoadTable{have}}
 				if ours && !exists {
 					undo = append(undo, DropTable{id})

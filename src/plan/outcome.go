@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"lxd-hostnet/src/facts"
@@ -24,7 +25,9 @@ type Outcome struct {
 	Notes        []string
 	// Changing means that another process is in the middle of a change.
 	Changing bool
-	Done     []Step
+	// Abandoned means that this process has died, and nothing has undone its change yet.
+	Abandoned bool
+	Done      []Step
 	// Failures is the errors of optional steps.
 	Failures []error
 
@@ -46,6 +49,28 @@ func (o *Outcome) Replan() {
 	} else {
 		o.Plan = Build(o.State, o.Committed.Config, o.Facts)
 	}
+}
+
+// Guarding is the config that stays after a removal, for as long as instances stay on a network of ours. It admits no one more to them.
+func (o Outcome) Guarding() spec.Config {
+	config := o.Committed.Config
+	if o.Committed.Lost != "" {
+		config.Spec.Allowlist = spec.Nobody()
+	}
+	guarding := config.Guarding()
+	// A controller's own sources stand in no option, so they become lines.
+	for _, forward := range Build(o.Committed, o.Committed.Config, o.Facts).Forwards {
+		if forward.Option == spec.Expose || !forward.From.Restricted() {
+			continue
+		}
+		line, with := forward.Forward, guarding.Spec
+		line.Listen = spec.Listen{Protocol: line.Listen.Protocol}
+		with.Forwards = append(slices.Clone(with.Forwards), line)
+		if normal, err := with.With(nil); err == nil {
+			guarding.Spec = normal
+		}
+	}
+	return guarding
 }
 
 // Leftovers says what a removal should have taken away, and could not.

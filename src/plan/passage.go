@@ -88,7 +88,7 @@ func (p *planner) checkMasquerading(others *trace.Firewall) {
 		if t.Rule == nil && t.Doubt == nil {
 			p.report(Warning, spec.Error{
 				Cause: "LXD's own masquerading for " + network.Name + " is gone, so its instances can't reach the outside",
-				Fix:   "have LXD load its rules again: `systemctl reload snap.lxd.daemon`, or `systemctl restart lxd`",
+				Fix:   "have LXD load its rules again: " + reloadLXD,
 			})
 		}
 	}

@@ -20,6 +20,8 @@ type Plan struct {
 	// Undo, run in order, takes back any first few of the Steps.
 	Undo     []Step
 	Problems []Problem
+	// Filter is the steps that would build the filter from nothing, whatever the host has.
+	Filter []Step
 	// Held is the repairs that wait, under drift=report or while backing off.
 	Held []Step
 	// Accepts names the foreign chains that drop by default, and in which we accept what the config needs.
@@ -54,6 +56,8 @@ type Plan struct {
 	config         spec.Config
 	inventory      inventory
 	trustedSources []netip.Prefix
+	// inherited is what each instance keeps of the restrictions on its former names.
+	inherited map[spec.Ref][]restriction
 }
 
 // planner holds the input of Build, and the plan so far.
@@ -72,7 +76,8 @@ type planner struct {
 	leaving bool     // this plan tells the cluster that we are
 	shared  []string // the sharedBridges
 
-	strays     []facts.Listener // the strayListeners
+	restricted map[spec.Ref][]restriction // the restrictionsByName
+	strays     []facts.Listener           // the strayListeners
 	proxyRules map[facts.DeviceID][]rules.NATRule
 }
 
@@ -95,7 +100,12 @@ func planFor(p *planner, wanted state.State) Plan {
 	// A host with no LXD can still route to the instances of others.
 	onlyRoutes := p.config.Spec.EffectiveMode() == spec.Routed && errors.Is(p.host.LXDError, facts.ErrNoLXD) && !p.config.ExposesControllers() && len(p.config.Spec.Forwards) == 0
 	p.Waiting = p.host.LXD == nil && !p.config.Idle() && !onlyRoutes
+	p.restricted = p.restrictionsByName()
 	lxd := p.recallLXD()
+	if wanted.Lost != "" {
+		return p.leaveAlone(wanted)
+	}
+	p.inheritRestrictions()
 	p.strays, p.proxyRules = p.strayListeners(), p.host.Firewall.ProxyRules()
 	p.decideMode()
 	p.decideRouted()
@@ -115,12 +125,14 @@ func planFor(p *planner, wanted state.State) Plan {
 	p.planSwitches()
 	p.planMacvlanPath()
 	p.planMappings()
+	p.planLineages()
 	p.planProfileSwitches()
 	p.planUnpins()
 	p.planMemberNote()
 
 	p.noteBorrowedBridges()
 	p.checkPlacement()
+	p.checkPins()
 	p.rememberKept()
 	p.rememberLXD(lxd)
 	return p.Plan
@@ -145,6 +157,9 @@ func (p *planner) recallLXD() *facts.LXD {
 		lxd = *p.host.LXD
 		if remembered != nil && p.memory.BootID == p.host.BootID {
 			lxd = lxd.FilledFrom(*remembered)
+		}
+		if remembered != nil {
+			lxd.Instances = p.withFormerNames(lxd.Instances, remembered.Instances)
 		}
 	case remembered == nil:
 		p.inventory = newInventory(lxd, p.host.Network)

@@ -13,7 +13,10 @@ import (
 
 // listed reports whether the profile option names a profile.
 func (p Plan) listed(profile spec.Ref) bool {
-	return slices.ContainsFunc(p.config.Spec.Profiles, profile.EqualFold)
+	return slices.ContainsFunc(p.config.Spec.Profiles, func(name spec.Ref) bool {
+		found, _ := p.inventory.FindProfile(name)
+		return found.Ref == profile && !profile.IsZero()
+	})
 }
 
 // planProfileReturns gives back the profiles that should not be ours. It comes before
@@ -42,12 +45,12 @@ func (p *planner) planProfileSwitches() {
 		return
 	}
 	for _, ref := range p.config.Spec.Profiles {
-		at := slices.IndexFunc(p.inventory.Profiles, func(profile facts.Profile) bool { return profile.Ref.EqualFold(ref) })
-		if at < 0 {
+		profile, found := p.inventory.FindProfile(ref)
+		if !found {
 			p.report(Warning, spec.Error{Option: spec.Profile, Entry: ref.String(), Cause: "the profile " + ref.String() + " does not exist", Fix: "it is switched when it does"})
 			continue
 		}
-		p.switchProfile(p.inventory.Profiles[at])
+		p.switchProfile(profile)
 	}
 	var missed []spec.Ref
 	for _, instance := range p.inventory.Instances {
@@ -140,6 +143,26 @@ func (p *planner) planUnpins() {
 			if p.host.LXD != nil && !editing && instance.AddressPin.Device != device && (pin.Equal(inherited) || !pin.Equal(instance.Own[device])) {
 				p.add(Unpin{Instance: instance.Ref, Device: device})
 			}
+		}
+	}
+}
+
+// checkPins finds the instances whose pinned NIC hides a later change to their profile's, other than a change of mode.
+func (p *planner) checkPins() {
+	for _, instance := range p.inventory.Instances {
+		for _, device := range slices.Sorted(maps.Keys(instance.Pins)) {
+			pin := instance.Pins[device]
+			inherited, ref := p.inventory.Inherited(instance, device)
+			profile, _ := p.inventory.FindProfile(ref)
+			sameNetwork := pin.Network() == inherited.Network()
+			byMode := profile.Switch != nil && pin.Equal(profile.Switch.Original) || !sameNetwork && (instance.AddressPin.Device != device || profile.Switch != nil)
+			if ref.IsZero() || byMode || pin.Equal(inherited) || !pin.Equal(instance.Own[device]) {
+				continue
+			}
+			p.report(Warning, spec.Error{
+				Cause: fmt.Sprintf("%s does not get the change to %s of the profile %s, since we pinned its NIC", instance.Ref, device, ref),
+				Fix:   spec.Shell("to take it, which replugs the NIC, run `hostnet move-instances %s`", instance.Ref),
+			})
 		}
 	}
 }

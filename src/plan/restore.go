@@ -20,12 +20,28 @@ func (p *planner) planRestores() {
 			p.planBridgeRevival()
 		}
 	}
-	if units := p.host.Units; units.Text != "" && !p.config.Idle() {
-		p.keep("hostnet's services", restored, units.Text, func() {
-			if len(units.Damaged) > 0 {
-				p.add(RestoreUnits{units.Damaged})
-			}
-		})
+	p.planServices()
+}
+
+// planServices repairs files that are broken, whenever that came about. A unit that was disabled before this boot is left so.
+func (p *planner) planServices() {
+	const subject = "hostnet's services"
+	units := p.host.Units
+	if units.Text == "" || p.config.Idle() {
+		return
+	}
+	if len(units.Broken) > 0 {
+		p.keep(subject, ordinary, units.Text, func() { p.add(RestoreUnits{units.Broken}) })
+		return
+	}
+	planned := len(p.Steps) + len(p.Held)
+	p.keep(subject, restored, units.Text, func() {
+		if len(units.Damaged) > 0 {
+			p.add(RestoreUnits{units.Damaged})
+		}
+	})
+	if units.Installed && len(units.Damaged) > 0 && len(p.Steps)+len(p.Held) == planned {
+		p.report(Warning, spec.Error{Cause: strings.Join(units.Damaged, " and ") + " won't start at boot", Fix: "run `hostnet install`"})
 	}
 }
 

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"strings"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
@@ -112,3 +113,22 @@ func (s GuardTags) String() string {
 
 // Risk implements Step.
 func (GuardTags) Risk() Risk { return Harmless }
+
+// GuardNamedPorts is GuardTags turned on, where some instances' ports have names of their own.
+type GuardNamedPorts struct {
+	Ports []string `json:"ports"`
+}
+
+func (s GuardNamedPorts) String() string {
+	return GuardTags{On: true}.String() + ", also on " + strings.Join(s.Ports, ", ")
+}
+
+// Risk implements Step.
+func (GuardNamedPorts) Risk() Risk { return Harmless }
+
+func guardingTags(namedPorts []string) Step {
+	if len(namedPorts) == 0 {
+		return GuardTags{On: true}
+	}
+	return GuardNamedPorts{namedPorts}
+}

@@ -20,6 +20,18 @@ func (Install) Risk() Risk { return Harmless }
 type WriteFile struct {
 	Path    string         `json:"path"`
 	Content *facts.Content `json:"content"`
+	// Over, if set, is what the file must hold until then. If it holds anything else, someone has edited it, and it stays.
+	Over *Expected `json:"over,omitempty"`
+}
+
+// Expected is a file's content, or its absence.
+type Expected struct {
+	Content *facts.Content `json:"content"`
+}
+
+// reversed takes back a write that has its Over.
+func (s WriteFile) reversed() WriteFile {
+	return WriteFile{Path: s.Path, Content: s.Over.Content, Over: &Expected{s.Content}}
 }
 
 func (s WriteFile) String() string {
@@ -173,7 +185,7 @@ func (s RestoreFile) String() string { return "put back " + s.Path }
 // Risk implements Step.
 func (RestoreFile) Risk() Risk { return Harmless }
 
-// RestoreUnits writes and enables our systemd units again. It restarts nothing.
+// RestoreUnits writes and enables some of our systemd units again, or copies our binary again. It restarts nothing.
 type RestoreUnits struct {
 	Damaged []string `json:"damaged"`
 }

@@ -44,7 +44,7 @@ func (p *planner) planSwitches() {
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		how := ordinary
 		if tags && name != facts.ForwardIPv4 {
-			how = vital
+			how, p.Filter = vital, append(p.Filter, SetSwitch{name, true})
 		}
 		p.keep(string(name), how, true, func() {
 			if !p.host.Switches[name] {
@@ -63,16 +63,31 @@ func (p *planner) planSwitches() {
 			p.Memory.Originals.Switches = append(p.Memory.Originals.Switches, name)
 		}
 	}
-	switch guard := p.host.Firewall.TagGuard; {
-	case tags && guard == facts.TagGuardImpossible:
+	p.planTagGuard(tags, bridges)
+}
+
+func (p *planner) planTagGuard(wanted bool, bridges []string) {
+	guard, undo := p.host.Firewall.TagGuard, guardingTags(p.host.Firewall.TagPorts)
+	switch {
+	case wanted && guard == facts.TagGuardImpossible:
 		p.report(Blocking, spec.Error{Option: spec.FirewallAllowlist, Cause: "filtering a bridge takes the nft command, which is missing", Fix: "install nftables"})
-	case tags:
-		p.keep("the nftables table bridge hostnet", vital, true, func() {
-			if guard != facts.TagGuardIntact {
-				p.add(GuardTags{true}, GuardTags{guard != facts.TagGuardAbsent})
+	case wanted:
+		var ports []string
+		for _, bridge := range bridges {
+			ports = append(ports, p.inventory.namedPorts(bridge)...)
+		}
+		slices.Sort(ports)
+		step := guardingTags(slices.Compact(ports))
+		p.Filter = append(p.Filter, step)
+		if guard == facts.TagGuardAbsent {
+			undo = GuardTags{false}
+		}
+		p.keep("the nftables table bridge hostnet", vital, step, func() {
+			if len(Missing([]Step{step}, p.host)) > 0 {
+				p.add(step, undo)
 			}
 		})
 	case guard == facts.TagGuardIntact || guard == facts.TagGuardDamaged:
-		p.add(GuardTags{false}, GuardTags{true})
+		p.add(GuardTags{false}, undo)
 	}
 }

@@ -6,6 +6,9 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
+// reloadLXD leaves instances running, for the snap and for the Debian package. Restarting the snap would restart them all.
+const reloadLXD = "`systemctl reload snap.lxd.daemon`, or `systemctl restart lxd`"
+
 // Count spells a number of things.
 func Count(n int, noun string) string {
 	if n == 1 {

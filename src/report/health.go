@@ -22,6 +22,9 @@ const (
 )
 
 func (s Status) judge(o plan.Outcome) (Health, string) {
+	if o.Abandoned {
+		return Maintenance, "a change was interrupted, and is not undone yet; `hostnet install` starts the service, which undoes it"
+	}
 	if s.Changing {
 		return Maintenance, "a change is under way, and not committed yet; if it waits for you, run `hostnet confirm`"
 	}

@@ -36,6 +36,8 @@ type Status struct {
 	Problems     []plan.Problem `json:"problems"`
 	Drift        []Step         `json:"drift"`
 	RolledBack   *RolledBack    `json:"rolled-back,omitempty"`
+	// StateLost means that the config is unknown, so the allowlist and forwards above are not what is loaded.
+	StateLost bool `json:"state-lost,omitempty"`
 }
 
 // Allowlist is who may connect from outside.
@@ -89,7 +91,7 @@ type RolledBack struct {
 func NewStatus(o plan.Outcome, service facts.ServiceState) Status {
 	allowlist := o.State.Config.Spec.Allowlist
 	status := Status{
-		Mode: o.Plan.Attachment.Mode, Network: o.Plan.Attachment.String(), Changing: o.Changing, Service: service, Forced: o.State.Forced(),
+		Mode: o.Plan.Attachment.Mode, Network: o.Plan.Attachment.String(), Changing: o.Changing, Service: service, Forced: o.State.Forced(), StateLost: o.State.Lost != "",
 		Allowlist: Allowlist{Open: !allowlist.Restricted(), Sources: listOf(allowlist.Prefixes())},
 		Subnet:    o.Plan.Subnet, Peers: peers(o), RouterRoutes: routerRoutes(o),
 		Controllers: controllers(o), Forwards: forwards(o), Problems: problems(o), Drift: steps(slices.Concat(o.Plan.Steps, o.Plan.Held)),

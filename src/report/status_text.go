@@ -23,7 +23,11 @@ func (s Status) String() string {
 	if s.ManagedBy != "" {
 		host = append(host, "managed by:\t"+s.ManagedBy)
 	}
-	host = append(host, "allowlist:\t"+cmp.Or(plan.Brief(s.Allowlist.Sources), s.Allowlist.String()))
+	allowlist := cmp.Or(plan.Brief(s.Allowlist.Sources), s.Allowlist.String())
+	if s.StateLost {
+		allowlist = "unknown"
+	}
+	host = append(host, "allowlist:\t"+allowlist)
 	host = append(host, "firewall:\t"+s.Firewall.String())
 	if s.RolledBack != nil {
 		host = append(host, fmt.Sprintf("rolled back:\tat %s: %s", s.RolledBack.At.Format(time.DateTime+" MST"), s.RolledBack.Reason))

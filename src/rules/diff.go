@@ -40,6 +40,27 @@ func Diff(have, want *Table) Update {
 	return update
 }
 
+// OpensMore reports whether t has a rule that translates or accepts, and other has no such rule.
+func (t *Table) OpensMore(other *Table) bool {
+	openings := func(table *Table) (meanings []string) {
+		for _, chain := range table.Chains {
+			for _, rule := range chain {
+				if strings.Contains(rule.Text, "-j DNAT") || strings.HasSuffix(rule.Text, "-j ACCEPT") {
+					meanings = append(meanings, meaning(rule.Text))
+				}
+			}
+		}
+		slices.Sort(meanings)
+		return meanings
+	}
+	own := openings(t)
+	if len(own) == 0 {
+		return false
+	}
+	allowed := openings(other)
+	return slices.ContainsFunc(own, func(opening string) bool { _, found := slices.BinarySearch(allowed, opening); return !found })
+}
+
 // chainChange is the chains in which two tables differ.
 type chainChange struct {
 	have, want     *Table
@@ -64,20 +85,26 @@ func compareChains(have, want *Table) chainChange {
 // stageLines is how much of a script is sure to fit in a netlink socket's default buffer.
 const stageLines = 200
 
+// longChain leaves room for the few chains that change in one stage.
+const longChain = stageLines / 2
+
 // Stages is an Update's Script in several small scripts, for nftables in a container, which can't enlarge its buffer.
 // Chains that no packet can reach are prepared first, so traffic still sees a single change.
 func Stages(have, want *Table) []string {
 	c, live := compareChains(have, want), have.reachable()
-	var idle, inUse []string
+	var idle, damaged, inUse []string
 	for _, chain := range c.changed {
-		if live[chain] {
-			inUse = append(inUse, chain)
-		} else {
+		switch {
+		case !live[chain]:
 			idle = append(idle, chain)
+		case len(want.Chains[chain]) > longChain && want.isNamedByContent(chain):
+			damaged = append(damaged, chain) // someone else has edited it, and it is too long to replace at once
+		default:
+			inUse = append(inUse, chain)
 		}
 	}
 	counters := c.counters()
-	parts := slices.Collect(slices.Chunk(slices.Concat(declare(idle), c.fill(idle, counters)), stageLines))
+	parts := slices.Collect(slices.Chunk(slices.Concat(declare(idle), c.fill(idle, counters), declare(damaged), c.fill(damaged, counters)), stageLines))
 	parts = append(parts, slices.Concat(declare(inUse), c.fill(inUse, counters)))
 	parts = slices.AppendSeq(parts, slices.Chunk(slices.Concat(declare(c.stale), remove(c.stale)), stageLines))
 	stages := make([]string, len(parts))
@@ -85,6 +112,16 @@ func Stages(have, want *Table) []string {
 		stages[i] = c.script(lines)
 	}
 	return stages
+}
+
+// Shorten moves the rules of each long chain to one that is named by its content, so that Stages can prepare them out of traffic's way.
+func (t *Table) Shorten() *Table {
+	for _, name := range t.chainNames() {
+		if chain := t.Chains[name]; len(chain) > longChain && !t.isNamedByContent(name) {
+			t.Chains[name] = []Rule{{Text: "-g " + t.addByContent(chain)}}
+		}
+	}
+	return t
 }
 
 func (t *Table) reachable() map[string]bool {

@@ -82,7 +82,7 @@ func (o Option) Value() string {
 }
 
 // The options whose value is free text, which may look like a flag.
-var textOptions = []string{"--comment", "--log-prefix", "--nflog-prefix", "--string"}
+var textOptions = []string{"--comment", "--log-prefix", "--nflog-prefix", "--string", "-i", "-o", "--physdev-in", "--physdev-out"}
 
 // Options splits a rule into its flags.
 func Options(text string) []Option {
@@ -144,7 +144,7 @@ func meaning(text string) string {
 
 func sameRule(a, b Rule) bool { return a.Text == b.Text || meaning(a.Text) == meaning(b.Text) }
 
-var plainLink = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}$`)
+var plainLink = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,15}$`)
 
 // CanName reports whether a link's name means just that link in a rule: the kernel also allows quotes and a trailing +.
 func CanName(link string) bool { return plainLink.MatchString(link) }

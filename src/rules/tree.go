@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strings"
 
 	"lxd-hostnet/src/spec"
 )
@@ -63,15 +64,8 @@ func (t *Table) node(tree Tree, branches []branch) []Rule {
 			texts = append(texts, b.rules()...)
 		}
 	} else {
-		var content []byte
 		for _, group := range split(branches) {
-			child := t.node(tree, group)
-			content = content[:0]
-			for _, rule := range child {
-				content = append(append(content, rule.Text...), '\n')
-			}
-			name := t.Owner.Chain(fmt.Sprintf("T-%.9x", sha256.Sum256(content)))
-			t.Chains[name] = child
+			name := t.addByContent(t.node(tree, group))
 			span := spec.Ports{First: group[0].ports.First, Last: group[len(group)-1].ports.Last}
 			texts = append(texts, Text(tree.Match(group[0].protocol, span), "-g", name))
 		}
@@ -84,6 +78,23 @@ func (t *Table) node(tree Tree, branches []branch) []Rule {
 		chain = append(chain, Rule{Text: text})
 	}
 	return chain
+}
+
+const contentPrefix = "T-"
+
+// addByContent adds a chain, and returns its name.
+func (t *Table) addByContent(chain []Rule) string {
+	var content []byte
+	for _, rule := range chain {
+		content = append(append(content, rule.Text...), '\n')
+	}
+	name := t.Owner.Chain(fmt.Sprintf("%s%.9x", contentPrefix, sha256.Sum256(content)))
+	t.Chains[name] = chain
+	return name
+}
+
+func (t *Table) isNamedByContent(chain string) bool {
+	return strings.HasPrefix(chain, t.Owner.Chain(contentPrefix))
 }
 
 func (b branch) rules() []string {

@@ -15,6 +15,8 @@ const (
 type Exposure struct {
 	Exposed bool    `json:"exposed"`
 	Allow   Sources `json:"allow,omitzero"` // unset: the allowlist
+	// SourcesOnly marks a named entry that has outlived its override. Whether it is exposed is as if it had none.
+	SourcesOnly bool `json:"sources-only,omitempty"`
 }
 
 // ParseExposure reads the parameters of expose-controller. Either may be empty.
@@ -34,7 +36,7 @@ func ParseExposure(instance, allow string) (ref Ref, exposure Exposure, _ error)
 }
 
 // Override is what the expose-controller and unexpose-controller commands
-// said on this host. It holds until the expose-controller option changes.
+// said on this host. It holds until the expose-controller option changes, and its sources for longer.
 type Override struct {
 	Tagged *Exposure        `json:"tagged,omitempty"` // every controller that Juju tagged
 	Named  map[Ref]Exposure `json:"named,omitempty"`
@@ -55,6 +57,19 @@ func (c Config) Tagged() Exposure {
 		return *c.Override.Tagged
 	}
 	return Exposure{Exposed: c.Spec.ExposeController}
+}
+
+// ExposureOf says how the instance of that name is exposed, given whether Juju has tagged it.
+func (c Config) ExposureOf(instance Ref, tagged bool) Exposure {
+	var all Exposure
+	if tagged {
+		all = c.Tagged()
+	}
+	named, is := c.Override.Named[instance]
+	if !is {
+		return all
+	}
+	return Exposure{Exposed: named.Exposed || named.SourcesOnly && all.Exposed, Allow: named.Allow.Or(all.Allow)}
 }
 
 // ExposesControllers reports whether any controller, present or future, is forwarded.
@@ -83,37 +98,94 @@ func (c Config) Guarding() Config {
 
 // Equal reports whether both ask for the same.
 func (c Config) Equal(other Config) bool {
-	same := func(a, b Exposure) bool { return a.Exposed == b.Exposed && a.Allow.String() == b.Allow.String() }
+	same := func(a, b Exposure) bool {
+		return a.Exposed == b.Exposed && a.SourcesOnly == b.SourcesOnly && a.Allow.String() == b.Allow.String()
+	}
 	return c.Spec.Equal(other.Spec) && same(c.Tagged(), other.Tagged()) && maps.EqualFunc(c.Override.Named, other.Override.Named, same)
 }
 
-// WithSpec replaces the options. The override ends if its option changed.
+// WithSpec replaces the options. If expose-controller changed, it decides again what is exposed.
 func (c Config) WithSpec(s Spec) Config {
+	next := Config{Spec: s, Override: c.Override}
 	if s.ExposeController != c.Spec.ExposeController {
-		return Config{Spec: s}
+		return next.FollowingOption()
 	}
-	return Config{Spec: s, Override: c.Override}
+	return next
+}
+
+// FollowingOption ends the override, and keeps the restrictions that came with it.
+func (c Config) FollowingOption() Config {
+	exposed := c.Spec.ExposeController
+	next := Config{Spec: c.Spec}
+	if tagged := c.Tagged(); exposed && tagged.Exposed && tagged.Allow.Restricted() {
+		next.Override.Tagged = &Exposure{Exposed: true, Allow: tagged.Allow}
+	} else if sources := c.lasting(tagged.Allow); !sources.IsZero() {
+		next.Override.Tagged = &Exposure{Exposed: exposed, Allow: sources}
+	}
+	for ref, named := range c.Override.Named {
+		sources := c.lasting(named.Allow)
+		if stillExposed := named.Exposed || named.SourcesOnly && c.Tagged().Exposed; exposed && stillExposed && named.Allow.Restricted() {
+			sources = named.Allow
+		}
+		next.Override.name(ref, Exposure{Allow: sources, SourcesOnly: true})
+	}
+	return next
+}
+
+// lasting returns the sources that a controller keeps while it is closed, for when it is exposed again.
+// With an allowlist it keeps none, and returns to that. With no allowlist, losing them would admit everyone.
+func (c Config) lasting(sources Sources) Sources {
+	if sources.Restricted() && !c.Spec.Allowlist.Restricted() {
+		return sources
+	}
+	return Sources{}
+}
+
+// name adds a named entry, unless that says nothing.
+func (o *Override) name(instance Ref, exposure Exposure) {
+	if exposure.SourcesOnly && exposure.Allow.IsZero() {
+		return
+	}
+	if o.Named == nil {
+		o.Named = map[Ref]Exposure{}
+	}
+	o.Named[instance] = exposure
+}
+
+// after returns the exposure that a command asks for, where earlier was in force. A repeat with no sources never opens more.
+func (c Config) after(earlier, asked Exposure) Exposure {
+	if !earlier.Exposed && !earlier.SourcesOnly {
+		earlier.Allow = c.lasting(earlier.Allow)
+	}
+	if asked.Exposed {
+		return Exposure{Exposed: true, Allow: asked.Allow.Or(earlier.Allow)}
+	}
+	return Exposure{Allow: c.lasting(earlier.Allow)}
 }
 
 // WithExposure overrides the option for one instance or, if that is zero, for all controllers.
-// Exposing again without sources keeps the earlier ones, so that a repeat never opens more.
 func (c Config) WithExposure(instance Ref, exposure Exposure) Config {
+	next := Config{Spec: c.Spec, Override: Override{Tagged: c.Override.Tagged}}
 	if instance.IsZero() {
-		if exposure.Exposed {
-			exposure.Allow = exposure.Allow.Or(c.Tagged().Allow)
+		next.Override.Tagged = new(c.after(c.Tagged(), exposure))
+		for ref, named := range c.Override.Named {
+			switch stays := named.Exposed || named.SourcesOnly && exposure.Allow.IsZero(); {
+			case exposure.Exposed && stays:
+				next.Override.name(ref, named)
+			case !exposure.Exposed || exposure.Allow.IsZero():
+				next.Override.name(ref, Exposure{Allow: c.lasting(named.Allow), SourcesOnly: true})
+			}
 		}
-		named := maps.Clone(c.Override.Named)
-		maps.DeleteFunc(named, func(_ Ref, e Exposure) bool { return !e.Exposed || !exposure.Exposed })
-		return Config{Spec: c.Spec, Override: Override{Tagged: &exposure, Named: named}}
+		return next
 	}
-	named := map[Ref]Exposure{}
-	for ref, earlier := range c.Override.Named {
-		if !ref.EqualFold(instance) {
-			named[ref] = earlier
-		} else if exposure.Exposed {
-			exposure.Allow = exposure.Allow.Or(earlier.Allow)
+	var earlier Exposure
+	for ref, named := range c.Override.Named {
+		if ref.EqualFold(instance) {
+			earlier = named
+		} else {
+			next.Override.name(ref, named)
 		}
 	}
-	named[instance] = exposure
-	return Config{Spec: c.Spec, Override: Override{Tagged: c.Override.Tagged, Named: named}}
+	next.Override.name(instance, c.after(earlier, exposure))
+	return next
 }

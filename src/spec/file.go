@@ -30,6 +30,9 @@ func ReadFile(r io.Reader) (Values, error) {
 		return nil, &Error{Cause: "not text: " + err.Error(), Fix: "save it as UTF-8"}
 	}
 	text := codeFence.ReplaceAllString(plainLayout(string(decoded)), "")
+	if err := checkEntries(text); err != nil {
+		return nil, err
+	}
 	root, err := onlyDocument(text)
 	if err != nil || root == nil {
 		return Values{}, err
@@ -45,6 +48,30 @@ var plainLayout = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\t", "  ", "\u0
 
 // codeFence is the lines that come along when a config is copied from Markdown.
 var codeFence = regexp.MustCompile("(?m)^```[A-Za-z]* *$")
+
+// checkEntries comes before the YAML library, which takes some 300 bytes for each entry, however short.
+func checkEntries(text string) error {
+	// No config within the limits has more: an address and its comma take 8 bytes.
+	const mostEntries = MaxConfigBytes / 8
+	const fix = "merge addresses into CIDRs and ports into ranges"
+	for rest, found := text, true; found; {
+		var list string
+		if _, rest, found = strings.Cut(rest, ": ["); found {
+			list, rest, _ = strings.Cut(rest, "]")
+		}
+		if commas := strings.Count(list, ","); commas > MaxSources && !strings.Contains(list, "->") {
+			return &Error{Cause: fmt.Sprintf("a list has %d entries, and the limit is %d", commas+1, MaxSources), Fix: fix}
+		}
+	}
+	entries := 0
+	for _, mark := range []string{",", "[", "{", "- ", "-\n", ": ", ":\n", "?"} {
+		entries += strings.Count(text, mark)
+	}
+	if entries > mostEntries {
+		return &Error{Cause: fmt.Sprintf("the config has more than %d entries", mostEntries), Fix: fix}
+	}
+	return nil
+}
 
 func onlyDocument(text string) (*yaml.Node, error) {
 	decoder := yaml.NewDecoder(bytes.NewReader([]byte(text)))

@@ -69,7 +69,10 @@ func (f Forward) String() string {
 const forwardForm = "write [ADDRESS:]PORT[-PORT][/tcp|/udp] -> [PROJECT/]INSTANCE[:PORT[-PORT]] [from SOURCES], as in 8080 -> web:80"
 
 func parseForwards(text string) ([]Forward, *Error) {
-	lines := strings.FieldsFunc(stripComments(text), func(r rune) bool { return r == ';' || r == '\n' })
+	if err := checkHiddenSources(text); err != nil {
+		return nil, err
+	}
+	lines := strings.FieldsFunc(stripComments(text, hashedTarget), func(r rune) bool { return r == ';' || r == '\n' })
 	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.TrimSpace(line) == "" })
 	if len(lines) > MaxForwards {
 		return nil, &Error{Cause: fmt.Sprintf("%d forwards, and the limit is %d", len(lines), MaxForwards), Fix: "merge ports into ranges"}
@@ -93,18 +96,61 @@ func parseForwards(text string) ([]Forward, *Error) {
 	return forwards, checkOverlaps(forwards)
 }
 
+// checkHiddenSources refuses a # inside a word that would turn the line's sources into a comment.
+func checkHiddenSources(text string) *Error {
+	for line := range strings.SplitSeq(text, "\n") {
+		start := commentStart(line, hashedTarget)
+		code, comment := line[:start], line[start:]
+		forward := code[strings.LastIndexByte(code, ';')+1:]
+		if forward == "" || strings.HasSuffix(forward, " ") || fromKeyword.MatchString(forward) {
+			continue
+		}
+		word, rest, _ := strings.Cut(comment, " ")
+		if after := splitEntries(rest); len(after) > 1 && strings.EqualFold(after[0], "from") {
+			if _, err := parseSources(after[1]); err == nil {
+				return &Error{Entry: line, Cause: fmt.Sprintf("%q starts a comment, which hides the sources", Shorten(word)), Fix: "remove it, or put a space before a comment"}
+			}
+		}
+	}
+	return nil
+}
+
 // checkOverlaps takes forwards sorted by protocol and first port.
 func checkOverlaps(forwards []Forward) *Error {
-	for i, earlier := range forwards {
-		for _, later := range forwards[i+1:] {
-			if earlier.Direct() || later.Listen.Protocol != earlier.Listen.Protocol || later.Listen.Ports.First > earlier.Listen.Ports.Last {
-				break
-			}
-			if later.Listen.Overlaps(earlier.Listen) {
+	// Of the earlier lines on one address, the one that ends last is the only one that a later line can overlap.
+	type place struct {
+		protocol Protocol
+		address  netip.Addr
+		within   bool // any address that this wildcard covers
+	}
+	longest := map[place]Forward{}
+	for _, later := range forwards {
+		if later.Direct() {
+			continue
+		}
+		protocol, address := later.Listen.Protocol, later.Listen.Address
+		covering := []netip.Addr{address, {}}
+		if address.Is4() {
+			covering = append(covering, netip.IPv4Unspecified())
+		} else if address.Is6() {
+			covering = append(covering, netip.IPv6Unspecified())
+		}
+		rivals := []place{{protocol, address, true}}
+		for _, wider := range covering {
+			rivals = append(rivals, place{protocol, wider, false})
+		}
+		for _, rival := range rivals {
+			if earlier, is := longest[rival]; is && later.Listen.Overlaps(earlier.Listen) {
 				return &Error{
 					Entry: later.String(), Cause: fmt.Sprintf("the forward %q already uses that port", Shorten(earlier.String())),
 					Fix: "give one of them another port or address",
 				}
+			}
+		}
+		longest[place{protocol, address, false}] = later
+		for _, wider := range covering {
+			if at := (place{protocol, wider, true}); later.Listen.Ports.Last > longest[at].Listen.Ports.Last {
+				longest[at] = later
 			}
 		}
 	}
@@ -113,6 +159,7 @@ func checkOverlaps(forwards []Forward) *Error {
 
 var (
 	arrow           = regexp.MustCompile(`-+ *>|=>|→`)
+	hashedTarget    = regexp.MustCompile(`[>→] *` + hashedProject.String())
 	fromKeyword     = regexp.MustCompile(`(?i) from( |$)`)
 	spacedSeparator = regexp.MustCompile(` *([:/-]) *`)
 	protocolSuffix  = regexp.MustCompile(`(?i)(^|[0-9])/([a-z]+)$`)

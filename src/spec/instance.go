@@ -52,7 +52,9 @@ type nameRule struct{ pattern *regexp.Regexp }
 
 var (
 	instanceName = nameRule{regexp.MustCompile(`^[A-Za-z](-*[A-Za-z0-9])*$`)}
-	projectName  = nameRule{regexp.MustCompile(`^[\pL\pN][\pL\pN._@+-]*$`)}
+	projectName  = nameRule{regexp.MustCompile(`^[^\pC\pZ/'"\\,;:<>=#→][^\pC\pZ/'"\\,;:<>=→]*$`)} // LXD allows more, but those separate our entries
+	// hashedProject is a name in a project that has a #, which starts no comment there.
+	hashedProject = regexp.MustCompile(`[^\s,;:/#]+#[^\s,;:/]*/[A-Za-z]`)
 )
 
 func (r nameRule) allows(name string) bool {
@@ -62,15 +64,12 @@ func (r nameRule) allows(name string) bool {
 
 func parseRef(text string) (ref Ref) {
 	_ = ref.UnmarshalText([]byte(text)) // never fails
-	if strings.EqualFold(ref.Project, DefaultProject) {
-		ref.Project = DefaultProject
-	}
 	return ref
 }
 
 // ParseInstances reads a list of [PROJECT/]INSTANCE.
 func ParseInstances(text string) ([]Ref, error) {
-	refs, err := parseList(cleanText(text), parseInstance)
+	refs, err := parseNames(cleanText(text), parseInstance)
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +81,7 @@ func parseInstance(text string) (Ref, *Error) {
 	if !projectName.allows(ref.Project) || !instanceName.allows(ref.Name) {
 		return Ref{}, &Error{
 			Cause: fmt.Sprintf("%q is not an instance's name", Shorten(text)),
-			Fix:   "write [PROJECT/]NAME as `lxc list` shows it, not an address",
+			Fix:   "write [PROJECT/]NAME as `lxc list` shows it, not an address; a project's name can't have any of , ; : < > = or \\",
 		}
 	}
 	return ref, nil

@@ -146,7 +146,7 @@ func parseBridgeName(text string) (string, *Error) {
 }
 
 func parseProfiles(text string) ([]Ref, *Error) {
-	profiles, err := parseList(text, parseProfile)
+	profiles, err := parseNames(text, parseProfile)
 	if err == nil && len(profiles) == 0 {
 		return nil, &Error{Entry: text, Cause: "names no profile", Fix: "list at least one, such as default"}
 	}

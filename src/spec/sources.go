@@ -22,6 +22,9 @@ type Sources struct {
 	prefixes []netip.Prefix // sorted and disjoint
 }
 
+// Nobody admits no outside source.
+func Nobody() Sources { return Sources{kind: sourcesListed} }
+
 // IsZero reports whether nothing was said.
 func (s Sources) IsZero() bool { return s.kind == sourcesUnset }
 
@@ -40,14 +43,20 @@ func (s Sources) Or(fallback Sources) Sources {
 }
 
 // Admits reports whether addr may connect.
-func (s Sources) Admits(addr netip.Addr) bool {
-	if !s.Restricted() {
-		return true
-	}
+func (s Sources) Admits(addr netip.Addr) bool { return !s.Restricted() || s.holder(addr).IsValid() }
+
+// holder returns the prefix that holds addr, if one does.
+func (s Sources) holder(addr netip.Addr) netip.Prefix {
 	i, found := slices.BinarySearchFunc(s.prefixes, addr, func(p netip.Prefix, a netip.Addr) int {
 		return p.Addr().Compare(a)
 	})
-	return found || i > 0 && s.prefixes[i-1].Contains(addr)
+	switch {
+	case found:
+		return s.prefixes[i]
+	case i > 0 && s.prefixes[i-1].Contains(addr):
+		return s.prefixes[i-1]
+	}
+	return netip.Prefix{}
 }
 
 func (s Sources) String() string {
@@ -95,7 +104,7 @@ func parseSources(text string) (Sources, *Error) {
 	case len(entries) == 1 && strings.EqualFold(entries[0], "any"):
 		return Sources{kind: sourcesAny}, nil
 	case len(entries) == 1 && strings.EqualFold(entries[0], "none"):
-		return Sources{kind: sourcesListed}, nil
+		return Nobody(), nil
 	}
 	prefixes := make([]netip.Prefix, len(entries))
 	for i, entry := range entries {

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -23,27 +24,52 @@ func cleanText(text string) string {
 	}, text))
 }
 
-func stripComments(text string) string {
+// stripComments ends each line at its first #, other than within a match of names.
+func stripComments(text string, names *regexp.Regexp) string {
 	var kept strings.Builder
 	for line := range strings.SplitSeq(text, "\n") {
-		code, _, _ := strings.Cut(line, "#")
-		kept.WriteString(code)
+		kept.WriteString(line[:commentStart(line, names)])
 		kept.WriteByte('\n')
 	}
 	return kept.String()
 }
 
+func commentStart(line string, names *regexp.Regexp) int {
+	for from := 0; ; {
+		hash := strings.IndexByte(line[from:], '#')
+		if hash < 0 {
+			return len(line)
+		}
+		var name []int
+		if names != nil {
+			name = names.FindStringIndex(line[from:])
+		}
+		if name == nil || name[0] > hash {
+			return from + hash
+		}
+		from += name[1]
+	}
+}
+
 // splitList returns the entries of a list, whichever separators it uses.
-func splitList(text string) []string {
-	return strings.FieldsFunc(stripComments(text), func(r rune) bool {
-		return r == ',' || r == ';' || r == ' ' || r == '\n'
-	})
+func splitList(text string) []string { return splitEntries(stripComments(text, nil)) }
+
+func splitEntries(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ';' || r == ' ' || r == '\n' })
 }
 
 // parseList reads a short list, and drops repeats.
 func parseList[T comparable](text string, parseEntry func(string) (T, *Error)) ([]T, *Error) {
+	return parseEntries(splitList(text), parseEntry)
+}
+
+// parseNames is parseList for instances and profiles.
+func parseNames(text string, parseEntry func(string) (Ref, *Error)) ([]Ref, *Error) {
+	return parseEntries(splitEntries(stripComments(text, hashedProject)), parseEntry)
+}
+
+func parseEntries[T comparable](entries []string, parseEntry func(string) (T, *Error)) ([]T, *Error) {
 	const most = 1000
-	entries := splitList(text)
 	if len(entries) > most {
 		return nil, &Error{Cause: fmt.Sprintf("%d entries, and the limit is %d", len(entries), most), Fix: "list fewer"}
 	}

@@ -103,7 +103,10 @@ const (
 
 // FromJuju asks for Juju's config.
 func FromJuju(unit Unit, options spec.Spec, insistence Insistence) Edit {
-	return func(s State) (State, error) {
+	edit := func(s State) (State, error) {
+		if s.Lost != "" && insistence != Overrule {
+			return s, s.Loss()
+		}
 		config, err := s.jujuConfig(unit, options, insistence)
 		if err != nil {
 			return s, err
@@ -120,6 +123,10 @@ func FromJuju(unit Unit, options spec.Spec, insistence Insistence) Edit {
 		s.Charm.Options, s.Charm.Adopted, s.Charm.Inherited = &options, s.Charm.Adopted || adopting, ""
 		return s, nil
 	}
+	if insistence == Overrule {
+		return Deciding(edit)
+	}
+	return edit
 }
 
 // HoldsBack reports whether Juju's config was rolled back here, and is not tried again unasked.
@@ -150,8 +157,10 @@ func (s State) Overrules(options spec.Spec) bool {
 
 func (s State) jujuConfig(unit Unit, options spec.Spec, insistence Insistence) (spec.Config, error) {
 	switch {
-	case insistence == Overrule || !s.Charm.Manages() && s.Config.Idle():
+	case insistence == Overrule:
 		return spec.Config{Spec: options}, nil
+	case !s.Charm.Manages() && s.Config.Idle():
+		return spec.Config{Spec: options, Override: s.Config.Override}.FollowingOption(), nil
 	case s.Charm.Manages():
 		merged, err := s.Config.Spec.With(options.ChangedFrom(*s.Charm.Options))
 		return s.Config.WithSpec(merged), err

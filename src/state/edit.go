@@ -2,7 +2,11 @@ package state
 
 import (
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/spec"
 )
 
@@ -38,8 +42,12 @@ func SetOptions(base *spec.Spec, changes spec.Values) Edit {
 		if err != nil {
 			return s, err
 		}
+		config := s.Config.WithSpec(options)
+		if _, named := changes[spec.ExposeController]; named && !options.ExposeController {
+			config = config.FollowingOption() // it closes what an override has exposed, though the option was false all along
+		}
 		s.Undone, s.Sweep = nil, options.Equal(s.Config.Spec)
-		return s.withConfig(s.Config.WithSpec(options)), nil
+		return s.withConfig(config), nil
 	}
 }
 
@@ -47,7 +55,24 @@ func SetOptions(base *spec.Spec, changes spec.Values) Edit {
 func ParseExposure(instance, allow string, exposed bool) (Edit, error) {
 	ref, exposure, err := spec.ParseExposure(instance, allow)
 	exposure.Exposed = exposed
-	return func(s State) (State, error) { return s.withConfig(s.Config.WithExposure(ref, exposure)), nil }, err
+	return func(s State) (State, error) {
+		// Names that differ in case share an entry, unless each is an instance of its own.
+		config, others := s.Config, map[spec.Ref]spec.Exposure{}
+		config.Override.Named = maps.Clone(config.Override.Named)
+		for name, entry := range s.Config.Override.Named {
+			if name != ref && name.EqualFold(ref) && s.knowsInstance(name) && s.knowsInstance(ref) {
+				others[name] = entry
+				delete(config.Override.Named, name)
+			}
+		}
+		config = config.WithExposure(ref, exposure)
+		maps.Copy(config.Override.Named, others)
+		return s.withConfig(config), nil
+	}, err
+}
+
+func (s State) knowsInstance(name spec.Ref) bool {
+	return s.Memory.LXD != nil && slices.ContainsFunc(s.Memory.LXD.Instances, func(i facts.Instance) bool { return i.Ref == name })
 }
 
 // Rollback returns to the config before the last change.
@@ -91,6 +116,32 @@ func KeepingClosed(edit Edit, file string) Edit {
 		return s, &spec.Error{
 			Option: spec.FirewallAllowlist, Cause: "it is in force, but " + file + " lacks it, so this would open every instance",
 			Fix: "add it to that file, or drop it on purpose with --set firewall-allowlist=",
+		}
+	}
+}
+
+// OverFile lays changes over the options of a file that the user did not name, and may have forgotten.
+// It refuses if the file would widen access through an option that the changes leave out.
+func OverFile(options spec.Spec, changes spec.Values, file string) Edit {
+	return func(s State) (State, error) {
+		next, err := SetOptions(&options, changes)(s)
+		if neverApplied := s.Previous == nil && s.Config.Equal(New().Config); err != nil || neverApplied {
+			return next, err
+		}
+		unnamed := slices.DeleteFunc(next.Config.Widened(s.Config), func(name spec.Name) bool { _, named := changes[name]; return named })
+		// An option that the file leaves as it is can widen only through one that was named.
+		inForce := s.Config.Spec.ChangedFrom(next.Config.Spec)
+		unnamed = slices.DeleteFunc(unnamed, func(name spec.Name) bool { _, differs := inForce[name]; return !differs })
+		if len(unnamed) == 0 {
+			return next, nil
+		}
+		var keep []string
+		for _, name := range unnamed {
+			keep = append(keep, spec.Shell("--set %s", string(name)+"="+inForce[name]))
+		}
+		return s, &spec.Error{
+			Option: unnamed[0], Cause: file + " opens more than what is in force, so this would widen access as a side effect",
+			Fix: fmt.Sprintf("to keep what is in force, add `%s`, or put that in the file; to take the file's, run `hostnet apply` without --set first", strings.Join(keep, " ")),
 		}
 	}
 }

@@ -130,7 +130,12 @@ func TestOverrideHoldsUntilItsOptionChanges(t *testing.T) {
 		allow   string
 	}{
 		"it outlasts other changes":  {edits{hook(""), expose("", "192.0.2.1", true), hook(noSSH)}, true, "192.0.2.1"},
-		"it ends with its option":    {edits{hook(""), expose("", "192.0.2.1", true), hook(exposing)}, true, ""},
+		"it ends with its option":    {edits{hook(""), expose("", "", true), hook(exposing), hook("")}, false, ""},
+		"its sources do not":         {edits{hook(""), expose("", "192.0.2.1", true), hook(exposing)}, true, "192.0.2.1"},
+		"nor with a closing":         {edits{expose("", "192.0.2.1", true), expose("", "", false), expose("", "", true)}, true, "192.0.2.1"},
+		"unless there is a list":     {edits{byHand(home), expose("", "192.0.2.1", true), expose("", "", false), expose("", "", true)}, true, ""},
+		"any is no restriction":      {edits{hook(home), expose("", "any", true), hook(home + exposing)}, true, ""},
+		"naming the option closes":   {edits{expose("web", "", true), byHand("expose-controller=false")}, false, ""},
 		"it can close":               {edits{hook(exposing), expose("", "", false), hook(exposing)}, false, ""},
 		"a repeat never opens more":  {edits{expose("", "192.0.2.1", true), expose("", "", true)}, true, "192.0.2.1"},
 		"closing all closes a named": {edits{expose("web", "", true), expose("", "", false)}, false, ""},

@@ -26,6 +26,8 @@ type State struct {
 	Memory   Memory       `json:"memory,omitzero"`
 	// Rollbacks counts the changes that were undone.
 	Rollbacks uint64 `json:"rollbacks,omitempty"`
+	// Lost says why the config is unknown, if it is. Config is then a blank, and nothing is planned from it.
+	Lost string `json:"lost,omitempty"`
 	// Sweep belongs to a request, and is not stored: it also asks for unused networks of ours to be removed.
 	Sweep bool `json:"-"`
 }
@@ -123,7 +125,7 @@ func Decode(data []byte) (State, error) {
 
 // NeedsService reports whether anything of ours is in force on the host.
 func (s State) NeedsService() bool {
-	return !s.Config.Idle() || s.Memory.LXD != nil || s.Memory.Bridge != nil || s.Memory.Macvlan != "" || s.Memory.Routed
+	return !s.Config.Idle() || s.Memory.LXD != nil || s.Memory.Bridge != nil || s.Memory.Macvlan != "" || s.Memory.Routed || s.Lost != ""
 }
 
 // NeedsLXD reports whether there is anything to follow in LXD, or to take out of it.

@@ -3,8 +3,12 @@ package stored
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 )
+
+// ErrNewer ends the error about what a later release has stored.
+var ErrNewer = errors.New("upgrade it")
 
 // Decode looks at the version first, since another version may have another shape.
 func Decode(data []byte, version int, into any) error {
@@ -12,8 +16,11 @@ func Decode(data []byte, version int, into any) error {
 	if err := json.Unmarshal(data, &header); err != nil {
 		return err
 	}
+	if header.Version > version {
+		return fmt.Errorf("it has version %d, and this hostnet reads %d: %w", header.Version, version, ErrNewer)
+	}
 	if header.Version != version {
-		return fmt.Errorf("it has version %d, and this hostnet reads %d: upgrade it", header.Version, version)
+		return fmt.Errorf("it has version %d, and this hostnet reads %d", header.Version, version)
 	}
 	return json.Unmarshal(data, into)
 }

@@ -79,6 +79,7 @@ func (s Store) Watch(ctx context.Context, caller int) (Verdict, error) {
 		case isDead(process):
 			return Abandoned, nil
 		case isOpen && time.Now().After(deadline) && os.Rename(s.path(open), s.path(undoing)) == nil, time.Now().After(deadline.Add(undoGrace)):
+			tell(caller, "hostnet: the change was not committed within rollback-timeout, so the guard ends this command and undoes it. `hostnet status` shows the result.\n")
 			if err := process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
 				return Overdue, err
 			}
@@ -86,6 +87,15 @@ func (s Store) Watch(ctx context.Context, caller int) (Verdict, error) {
 		}
 	}
 	return Settled, nil
+}
+
+// tell writes to another process's standard error, if that can be done at once.
+func tell(pid int, text string) {
+	stderr, err := syscall.Open(fmt.Sprintf("/proc/%d/fd/2", pid), syscall.O_WRONLY|syscall.O_APPEND|syscall.O_NONBLOCK|syscall.O_NOCTTY|syscall.O_CLOEXEC, 0)
+	if err == nil {
+		_, _ = syscall.Write(stderr, []byte(text))
+		_ = syscall.Close(stderr)
+	}
 }
 
 // inPhase tells our change from a later one by its folder.

@@ -46,7 +46,7 @@ func (s Store) path(p phase) string { return filepath.Join(s.Dir, string(p)) }
 
 // Begin opens a change.
 func (s Store) Begin(journal Journal) error {
-	if err := os.MkdirAll(s.path(open), 0o700); err != nil {
+	if err := errors.Join(s.removeBackup(journalFile), os.MkdirAll(s.path(open), 0o700)); err != nil {
 		return err
 	}
 	if err := errors.Join(s.Extend(journal), file.SyncDir(s.Dir)); err != nil {
@@ -65,7 +65,7 @@ func (s Store) writeJournal(p phase, journal Journal) error {
 	journal.Version = journalVersion
 	data, err := json.Marshal(journal)
 	if err == nil {
-		_, err = file.Ensure(filepath.Join(s.path(p), journalFile), data, 0o600)
+		err = s.write(filepath.Join(s.path(p), journalFile), data)
 	}
 	if err != nil {
 		return fmt.Errorf("write the journal: %w", err)
@@ -132,18 +132,23 @@ func (s Store) Claim() (*Journal, error) {
 }
 
 func (s Store) readJournal(p phase) (*Journal, error) {
+	if _, err := os.Stat(s.path(p)); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil // the backup is of the change in another phase
+	}
 	path := filepath.Join(s.path(p), journalFile)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	journal, err := read(s, path, func(data []byte) (*Journal, error) {
+		journal := &Journal{}
+		return journal, stored.Decode(data, journalVersion, journal)
+	})
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
-	} else if err != nil {
-		return nil, err
+	case errors.Is(err, ErrDamaged):
+		return nil, fmt.Errorf("can't read %s: %w", path, err)
+	case err != nil:
+		return nil, fmt.Errorf("can't read %s: %w; use the hostnet that wrote it, or give up that undo with `rm -r %s`", path, err, s.path(p))
 	}
-	var journal Journal
-	if err := stored.Decode(data, journalVersion, &journal); err != nil {
-		return nil, fmt.Errorf("can't read %s: %w; use the hostnet that wrote it", path, err)
-	}
-	return &journal, nil
+	return journal, nil
 }
 
 // Release ends an undo.
@@ -155,7 +160,7 @@ func (s Store) discard(p phase) error {
 	if _, err := os.Stat(s.path(p)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	err := os.RemoveAll(s.path(p))
+	err := errors.Join(s.removeBackup(journalFile), os.RemoveAll(s.path(p)))
 	file.RemoveEmptyDir(s.Dir)
 	return err
 }

@@ -18,7 +18,27 @@ const (
 
 // Lock waits until no other front end is changing the host.
 func (s Store) Lock(ctx context.Context) (unlock func(), err error) {
-	return acquire(ctx, s.LockPath, s.tryLock)
+	return acquire(ctx, s.LockPath, func() (func(), error) { return tryLock(s.LockPath) })
+}
+
+// LockFirewall waits until nobody else is loading rules. It is held for that alone, never while waiting for LXD, a probe or a person.
+func (s Store) LockFirewall(ctx context.Context) (unlock func(), err error) {
+	path := s.LockPath + ".firewall"
+	return acquire(ctx, path, func() (func(), error) { return tryLock(path) })
+}
+
+// Abandoned reports whether a change is open, and no process is making or undoing it.
+func (s Store) Abandoned() bool {
+	isFree := func(path string) bool {
+		lock, err := os.Open(path)
+		if err != nil {
+			return errors.Is(err, fs.ErrNotExist)
+		}
+		defer lock.Close()
+		free, _ := flock(lock)
+		return free
+	}
+	return s.Changing() && isFree(s.LockPath) && isFree(s.Dir) && s.Changing()
 }
 
 // LockUndo waits until nobody else is undoing a change. The guard takes only this, which a stuck apply does not hold.
@@ -60,15 +80,16 @@ func acquire(ctx context.Context, name string, try func() (func(), error)) (unlo
 }
 
 // tryLock returns no unlock if the lock is taken. The file is deleted on release, so that we leave nothing behind.
-func (s Store) tryLock() (unlock func(), err error) {
-	lock, err := os.OpenFile(s.LockPath, os.O_CREATE|os.O_RDWR, 0o600)
+func tryLock(path string) (unlock func(), err error) {
+	lock, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	locked, err := flock(lock)
-	if locked && stillNames(s.LockPath, lock) {
+	if locked && stillNames(path, lock) {
+		_ = lock.Truncate(1) // see Unannounced; it takes no disk space
 		return func() {
-			_ = os.Remove(s.LockPath)
+			_ = os.Remove(path)
 			_ = lock.Close()
 		}, nil
 	}

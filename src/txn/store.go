@@ -47,6 +47,9 @@ func (s Store) NoteUndone(undone state.Undone) error {
 // Load reads the committed state. A host with none has never been touched.
 func (s Store) Load() (state.State, error) {
 	loaded, err := s.load()
+	if narrowed, conflict := loaded.Narrowed(s.Narrowing()); err == nil && conflict == nil {
+		loaded = narrowed
+	}
 	var undone state.Undone
 	if note, readErr := os.ReadFile(s.notePath()); readErr == nil && json.Unmarshal(note, &undone) == nil {
 		loaded = loaded.WithUndone(undone)
@@ -56,21 +59,25 @@ func (s Store) Load() (state.State, error) {
 
 func (s Store) load() (state.State, error) {
 	// Between a commit and its tidying up, the newer state is still in the journal's folder.
-	for _, path := range []string{filepath.Join(s.path(committed), stateFile), s.StatePath()} {
-		data, err := os.ReadFile(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return state.State{}, err
+	if data, err := os.ReadFile(filepath.Join(s.path(committed), stateFile)); err == nil {
+		if loaded, err := state.Decode(data); err == nil {
+			return loaded, nil
 		}
-		loaded, err := state.Decode(data)
-		if err != nil {
-			return loaded, fmt.Errorf("can't read %s: %w; use the hostnet that wrote it, or delete it and apply again", path, err)
-		}
-		return loaded, nil
 	}
-	return state.New(), nil
+	loaded, err := read(s, s.StatePath(), state.Decode)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return state.New(), nil
+	case errors.Is(err, ErrDamaged):
+		return state.New(), fmt.Errorf("can't read %s: %w", s.StatePath(), err)
+	case err != nil:
+		return state.New(), fmt.Errorf("can't read %s: %w; use the hostnet that wrote it. The rules that are loaded stay meanwhile", s.StatePath(), err)
+	}
+	return loaded, nil
 }
+
+// damagedPath keeps what is left of a state that was lost, from which a person may still read the config.
+func (s Store) damagedPath() string { return s.StatePath() + ".damaged" }
 
 // Save stores the state if it has changed. A blank state leaves no file behind.
 func (s Store) Save(st state.State) error {
@@ -79,7 +86,7 @@ func (s Store) Save(st state.State) error {
 		return err
 	}
 	if blank, _ := state.New().Encode(); bytes.Equal(data, blank) {
-		if err := file.Remove(s.StatePath()); err != nil {
+		if err := errors.Join(s.remove(s.StatePath()), file.Remove(s.damagedPath())); err != nil {
 			return err
 		}
 		file.RemoveEmptyDir(s.Dir)
@@ -88,7 +95,12 @@ func (s Store) Save(st state.State) error {
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return err
 	}
-	if _, err = file.Ensure(s.StatePath(), data, 0o600); err != nil {
+	if st.Lost != "" {
+		if _, err := s.load(); errors.Is(err, ErrDamaged) {
+			_ = os.Link(s.StatePath(), s.damagedPath()) // a courtesy
+		}
+	}
+	if err := s.write(s.StatePath(), data); err != nil {
 		return err
 	}
 	return file.Remove(s.notePath())

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -23,6 +24,7 @@ const chaosApps = 4
 
 // chaos is a host on which port 8080+N leads to appN, or nowhere.
 type chaos struct {
+	t       *testing.T
 	host    *rig.Machine
 	random  *rand.Rand
 	proxied bool
@@ -54,6 +56,29 @@ func (c *chaos) flush() {
 	c.host.Sh("%s", flushes[c.random.IntN(len(flushes))])
 }
 
+// flushUnderHungLXD also narrows the allowlist, which must not wait for LXD.
+func (c *chaos) flushUnderHungLXD() {
+	defer hangLXD(c.t, c.host)()
+	c.flush()
+	c.host.Apply("firewall-allowlist=203.0.113.7")
+	c.flush()
+}
+
+// flushUnderConfirm ends the waiting change either way.
+func (c *chaos) flushUnderConfirm() {
+	c.counts["changes that waited"]++
+	waiting := awaitConfirm(c.t, c.host, allowRemote+",192.0.2.0/24", fmt.Sprint("rollback-timeout=", 120+c.counts["changes that waited"]))
+	c.flush()
+	c.host.Apply("firewall-allowlist=203.0.113.7")
+	c.flush()
+	if c.random.IntN(2) == 0 {
+		c.host.Must("hostnet", "confirm")
+	} else {
+		waiting.signal(syscall.SIGTERM)
+	}
+	waiting.wait()
+}
+
 func (c *chaos) flip() {
 	var lines []string
 	for app := range chaosApps {
@@ -78,6 +103,7 @@ func (c *chaos) run(length time.Duration, kills bool) {
 	}{
 		{"churn", c.churn}, {"churn", c.churn}, {"churn", c.churn}, {"churn", c.churn}, {"flush", c.flush}, {"flush", c.flush},
 		{"flip", c.flip}, {"flip", c.flip}, {"LXD restart", c.restartLXD},
+		{"hung LXD", c.flushUnderHungLXD}, {"waiting confirm", c.flushUnderConfirm},
 		{"kill", func() { c.host.Try("systemctl", "kill", "-s", "KILL", "hostnet") }},
 	}
 	if !kills {
@@ -108,7 +134,7 @@ func (c *chaos) goroutines(t *testing.T) (count int) {
 
 func TestChaosLetsNoRefusedClientInAndEndsAsPlanned(t *testing.T) {
 	host, remote, neighbour := setUp(t)
-	c := &chaos{host: host, random: rand.New(rand.NewPCG(*chaosSeed, 0)), counts: map[string]int{}}
+	c := &chaos{t: t, host: host, random: rand.New(rand.NewPCG(*chaosSeed, 0)), counts: map[string]int{}}
 	// With few addresses, one instance's soon becomes another's.
 	host.Sh("lxc network set lxdbr0 ipv4.dhcp.ranges=%s-%s; hostnet install", bridgeAddress(host, 10), bridgeAddress(host, 17))
 	var ports, lines []string
@@ -124,6 +150,8 @@ func TestChaosLetsNoRefusedClientInAndEndsAsPlanned(t *testing.T) {
 	rig.SoonReaches(t, remote, ports[0], "app0")
 	freshGoroutines := c.goroutines(t)
 
+	c.flushUnderHungLXD()
+	c.flushUnderConfirm()
 	c.run(*chaosTime/2, true)
 	c.run(*chaosTime/10, false)
 	descriptors, kilobytes := c.usage(t)

@@ -1,15 +1,12 @@
 package e2e
 
 import (
-	"bytes"
 	"context"
 	"flag"
 	"fmt"
 	"hash/fnv"
-	"io"
 	"math/rand/v2"
 	"net/netip"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -21,7 +18,6 @@ import (
 
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/report"
-	"lxd-hostnet/tests/lab"
 	"lxd-hostnet/tests/rig"
 )
 
@@ -173,6 +169,7 @@ func (tr *trial) files() string {
 	all := tr.host.Snapshot() + "\n" + tr.host.Sh("find /run/systemd/network -type d -o -exec md5sum {} + | sort")
 	return strings.Join(slices.DeleteFunc(strings.Split(all, "\n"), func(line string) bool {
 		return strings.HasPrefix(line, "/var/lib/hostnet d ") || strings.Contains(line, "/var/lib/hostnet/state.json") ||
+			strings.HasPrefix(line, "/var/lib/hostnet-backup d ") || strings.Contains(line, "/var/lib/hostnet-backup/state.json") ||
 			strings.Contains(line, "/run/hostnet.lock.undone") || strings.Contains(line, "/filler")
 	}), "\n")
 }
@@ -264,66 +261,9 @@ func (tr *trial) requireMade() {
 	require.Nil(tr.t, tr.host.Status().RolledBack)
 }
 
-// caller is an apply that runs in the background.
-type caller struct {
-	t       *testing.T
-	command *exec.Cmd
-	input   io.Writer
-	mutex   sync.Mutex
-	output  bytes.Buffer
-}
-
-// Write collects what the caller prints.
-func (c *caller) Write(data []byte) (int, error) {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	return c.output.Write(data)
-}
-
-func (c *caller) said() string {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	return c.output.String()
-}
-
-// startUntil starts a command, and returns once it has said the words.
-func (tr *trial) startUntil(words string, argv []string) *caller {
-	tr.t.Helper()
-	ctx, cancel := context.WithTimeout(tr.t.Context(), 2*rig.Patience)
-	c := &caller{t: tr.t, command: tr.host.Command(ctx, argv...)}
-	c.command.Stdout, c.command.Stderr = c, c
-	var err error
-	c.input, err = c.command.StdinPipe()
-	require.NoError(tr.t, err)
-	require.NoError(tr.t, c.command.Start())
-	tr.t.Cleanup(func() { cancel(); _ = c.command.Wait() })
-	rig.Eventually(tr.t, func() error {
-		if said := c.said(); !strings.Contains(said, words) {
-			return fmt.Errorf("it has not said %q:\n%s", words, said)
-		}
-		return nil
-	})
-	return c
-}
-
 func (tr *trial) hang(fault string, options ...string) *caller {
 	tr.t.Helper()
-	return tr.startUntil("hanging", tr.apply(fault, options...))
-}
-
-func (c *caller) wait() rig.Result {
-	_ = c.command.Wait() // the exit code tells
-	return rig.Result{Stderr: c.said(), Code: c.command.ProcessState.ExitCode()}
-}
-
-func (c *caller) resume() rig.Result {
-	_, err := io.WriteString(c.input, "\n")
-	require.NoError(c.t, err)
-	return c.wait()
-}
-
-func (c *caller) signal(signal syscall.Signal) {
-	require.NoError(c.t, lab.Signal(c.command, signal))
+	return startUntil(tr.t, tr.host, "hanging", tr.apply(fault, options...))
 }
 
 func requireKilled(t *testing.T, result rig.Result) {
@@ -366,7 +306,9 @@ func hangCaller(tr *trial) {
 		started := time.Now()
 		caller := tr.hang(fault, hurried)
 		tr.requireReachable()
-		requireKilled(tr.t, caller.wait())
+		killed := caller.wait()
+		requireKilled(tr.t, killed)
+		require.Contains(tr.t, killed.Stderr, "not committed within rollback-timeout", "the caller must hear why it ends")
 		require.Greater(tr.t, time.Since(started), shortTimeout, "the guard struck early")
 		require.Less(tr.t, time.Since(started), shortTimeout+rig.Patience, "it was not the guard that struck")
 		tr.requireUndone("not committed within rollback-timeout")
@@ -510,7 +452,7 @@ func silenceEveryProbe(tr *trial) {
 	tr.requireRolledBack(host.Try(append(tr.apply("", hurried), "--confirm")...), "nobody ran `hostnet confirm` in time")
 	require.Equal(t, 2, host.Try("hostnet", "confirm").Code, "it is too late")
 
-	caller := tr.startUntil("hostnet confirm", append(tr.apply(""), "--confirm"))
+	caller := startUntil(tr.t, tr.host, "hostnet confirm", append(tr.apply(""), "--confirm"))
 	require.Equal(t, report.Maintenance, host.Status().Health)
 	host.Must("hostnet", "confirm")
 	result := caller.wait()

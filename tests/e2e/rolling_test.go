@@ -110,3 +110,18 @@ func TestForcedRetryHoldsUntilTheHostHasItsTurn(t *testing.T) {
 	requireBridged(t, host)
 	require.NotContains(t, leader.RelationData("peers"), "hostnet")
 }
+
+// In a calm model, a leader's own write never wakes it, and no update-status comes unasked.
+func TestLeaderTakesItsOwnTurnAndSubnetInTheHookThatGrantsThem(t *testing.T) {
+	host, _, _ := setUp(t)
+	leader := rig.Deploy(rig.NewModel(t, agent.Options{Calm: true}), charmName, host, nil)
+	// This unit writes no data, so it never wakes the leader either.
+	rig.AddUnit(leader.App, rig.NewRemote(t), agent.MachineID("3/lxd/0"))
+	require.Equal(t, leader.Unit, leader.App.Leader())
+
+	leader.Configure(map[string]string{"mode": "routed", "routed-pool": "10.200.0.0/16"})
+	leader.Is("active", "routed 10.200.0.0/24")
+	leader.Configure(map[string]string{"mode": "bridge", "bridge-nic": "auto"})
+	leader.Is("active", "bridge hostnetbr0 on eth0")
+	requireBridged(t, host)
+}

@@ -20,7 +20,7 @@ echo "== sysctls"; sysctl -a -r '^net\.(ipv[46]\.(conf|ip_forward)|bridge)' 2>/d
 echo "== ports"; grep -H . /sys/class/net/*/brport/hairpin_mode 2>/dev/null | grep -v ':0$' || true
 echo "== files"
 shopt -s nullglob
-find /etc /usr/local /var/lib/hostnet* /run/hostnet* /run/netplan* /run/systemd/system -name .updated -prune -o -printf '%p %y %m %l\n' | grep -v '/hostnet.lock \|^/run/netplan d' | sort
+find /etc /usr/local /var/lib/hostnet* /run/hostnet* /run/netplan* /run/systemd/system -name .updated -prune -o -printf '%p %y %m %l\n' | grep -v '/hostnet.lock\(.firewall\|.intent\)\? \|^/run/netplan d' | sort
 find /etc /var/lib/hostnet* -type f ! -name .updated -exec md5sum {} + | sort -k2
 if [ -e /var/lib/lxd/database ] && systemctl is-active -q lxd; then
 	echo "== lxd"
@@ -49,7 +49,7 @@ func (m *Machine) Snapshot() string {
 func (m *Machine) snapshotBesideDaemon() string {
 	m.t.Helper()
 	path, snapshot := txn.System.StatePath(), m.Snapshot()
-	checksum := regexp.MustCompile(`(?m)^[0-9a-f]{32}  ` + regexp.QuoteMeta(path) + `$`)
+	checksum := regexp.MustCompile(`(?m)^[0-9a-f]{32}  ` + regexp.QuoteMeta(txn.System.Dir) + `(-backup)?/state\.json$`)
 	if !checksum.MatchString(snapshot) || m.Try("systemctl", "is-active", "hostnet").Code != 0 {
 		return snapshot
 	}

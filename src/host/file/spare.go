@@ -32,6 +32,25 @@ func Replace(path string, data []byte, mode fs.FileMode) error {
 	return err
 }
 
+// ReplaceWithLink is Replace for a file that was a symbolic link.
+func ReplaceWithLink(path, target string) error {
+	pointsThere := func(name string) bool { to, _ := os.Readlink(name); return to == target }
+	if pointsThere(path) {
+		return nil
+	}
+	link := spareOf(path)
+	if !pointsThere(link) {
+		link = newLinkOf(path)
+		if err := errors.Join(keepSpare(path), Remove(link), os.Symlink(target, link)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(os.Rename(link, path), SyncDir(filepath.Dir(path)))
+}
+
+// newLinkOf differs from a file's temporary name, since a write to that would follow the link.
+func newLinkOf(path string) string { return temporary(path) + "-link" }
+
 // Retire is Remove for such a change.
 func Retire(path string) error {
 	// On a full disk there is no room for another name, and the file goes all the same.
@@ -49,7 +68,7 @@ func keepSpare(path string) error {
 
 // DropSpare ends a change to a file. A drop-in's folder goes with its last file.
 func DropSpare(path string) error {
-	err := errors.Join(Remove(spareOf(path)), Remove(temporary(path)))
+	err := errors.Join(Remove(spareOf(path)), Remove(temporary(path)), Remove(newLinkOf(path)))
 	if dir := filepath.Dir(path); strings.HasSuffix(dir, ".network.d") {
 		RemoveEmptyDir(dir)
 	}

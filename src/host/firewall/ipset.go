@@ -81,38 +81,54 @@ func toSet(name string, listed *netlink.IPSetResult) rules.Set {
 	return set
 }
 
-// LoadSet makes a set hold exactly its members.
-func LoadSet(set rules.Set) error {
-	handle, err := netlink.NewHandle(unix.NETLINK_NETFILTER)
-	if err != nil {
+const setType = "hash:net"
+
+// setOptions leaves room for any list that the config allows; the table itself grows as needed.
+func setOptions(family rules.Family) netlink.IpsetCreateOptions {
+	options := netlink.IpsetCreateOptions{Family: unix.AF_INET, MaxElements: 1 << 20, Revision: hashNetRevision}
+	if family == rules.IPv6 {
+		options.Family = unix.AF_INET6
+	}
+	return options
+}
+
+// CreateSet makes a set with no members, unless it exists.
+func CreateSet(set rules.Set) error {
+	if err := netlink.IpsetCreate(set.Name, setType, setOptions(set.Family)); !errors.Is(err, unix.EEXIST) {
 		return err
 	}
-	defer handle.Close()
+	return nil
+}
 
-	// Room for any list that the config allows; the table itself grows as needed.
-	options := netlink.IpsetCreateOptions{Family: unix.AF_INET, MaxElements: 1 << 20, Revision: hashNetRevision}
-	if set.Family == rules.IPv6 {
-		options.Family = unix.AF_INET6
+// LoadSet makes a set hold exactly its members.
+func LoadSet(set rules.Set) error {
+	// No rule can name a set that does not exist, so a new one is filled in place. That spares the kernel's slow swap and destroy.
+	if err := fillNewSet(set.Name, set); !errors.Is(err, unix.EEXIST) {
+		return err
 	}
 	if err := DestroySet(scratchSet); err != nil {
 		return err
 	}
-	if err := handle.IpsetCreate(scratchSet, "hash:net", options); err != nil {
-		return fmt.Errorf("create an ipset: %w", err)
+	if err := fillNewSet(scratchSet, set); err != nil {
+		return err
 	}
-	for batch := range slices.Chunk(set.Members, batchMembers) {
-		if err := addMembers(scratchSet, batch); err != nil {
-			return errors.Join(fmt.Errorf("fill an ipset: %w", err), DestroySet(scratchSet))
-		}
-	}
-	options.Replace = true // despite its name: accept one that exists
-	if err = handle.IpsetCreate(set.Name, "hash:net", options); err == nil || errors.Is(err, unix.EEXIST) {
-		err = handle.IpsetSwap(scratchSet, set.Name)
-	}
+	err := netlink.IpsetSwap(scratchSet, set.Name)
 	if err != nil {
 		err = fmt.Errorf("put the ipset %s in place: %w", set.Name, err)
 	}
 	return errors.Join(err, DestroySet(scratchSet))
+}
+
+func fillNewSet(name string, set rules.Set) error {
+	if err := netlink.IpsetCreate(name, setType, setOptions(set.Family)); err != nil {
+		return fmt.Errorf("create an ipset: %w", err)
+	}
+	for batch := range slices.Chunk(set.Members, batchMembers) {
+		if err := addMembers(name, batch); err != nil {
+			return errors.Join(fmt.Errorf("fill an ipset: %w", err), DestroySet(name))
+		}
+	}
+	return nil
 }
 
 // batchMembers is how many members of either family fit in one netlink attribute, which holds 64 KiB.

@@ -62,7 +62,11 @@ func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.F
 	}
 	sets, err := ownSets()
 	_, hasTags := hooked[nativeName{"bridge", "hostnet"}]
-	tags := tagGuard(ctx, hasTags)
+	tags, tagPorts := tagGuard(ctx, hasTags)
+	var saved []facts.SavedRules
+	if len(sets) > 0 || worded {
+		saved = Saved()
+	}
 	reading.Wait()
 	for _, name := range leftToIPTables {
 		// iptables passes over a table of its own to which nft has added a rule.
@@ -74,6 +78,7 @@ func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.F
 		}
 	}
 	observed.Sets, observed.TagGuard, observed.LXDChains = sets, tags, hooked[lxdTable]
+	observed.TagPorts, observed.Saved = tagPorts, saved
 	slices.SortFunc(observed.Native, func(a, b *trace.Table) int { return strings.Compare(a.Name, b.Name) })
 	slices.Sort(observed.Unread)
 	slices.Sort(observed.BridgeTables)

@@ -1,8 +1,15 @@
 package firewall
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
 )
 
 // bootFiles is where people keep the rules that they want back after a reboot.
@@ -13,11 +20,13 @@ var bootFiles = []string{
 }
 
 // BootFiles returns the text of the files that commonly load rules at boot, by path.
-func BootFiles() map[string]string {
+func BootFiles() map[string]string { return readFiles(bootFiles) }
+
+func readFiles(patterns []string) map[string]string {
 	const largest = 16 << 20
 	files := map[string]string{}
-	for _, pattern := range bootFiles {
-		paths, _ := filepath.Glob(pattern) // the patterns are well formed
+	for _, pattern := range patterns {
+		paths, _ := filepath.Glob(pattern) // one that is not well formed finds nothing
 		for _, path := range paths {
 			if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > largest {
 				continue
@@ -28,4 +37,40 @@ func BootFiles() map[string]string {
 		}
 	}
 	return files
+}
+
+var (
+	restoredFile = regexp.MustCompile(`tables(?:-nft|-legacy)?-restore\b[^/\n;|&]*(/[^\s"';|&]+)`)
+	savedChain   = regexp.MustCompile(`(?m)^(:|\s*chain )` + string(rules.Host))
+	savedSet     = regexp.MustCompile(`--match-set (` + rules.SetPrefix + `v[46]-\w{1,20}) `)
+)
+
+// Saved finds the copies of our rules that an iptables-save or an `nft list ruleset` has put in the files that load at boot.
+func Saved() []facts.SavedRules {
+	files := BootFiles()
+	others := []string{"/etc/nftables.conf"}
+	for _, text := range files {
+		if !strings.Contains(text, "-restore") {
+			continue
+		}
+		for _, match := range restoredFile.FindAllStringSubmatch(text, -1) {
+			others = append(others, match[1])
+		}
+	}
+	maps.Copy(files, readFiles(others))
+
+	var saved []facts.SavedRules
+	for _, path := range slices.Sorted(maps.Keys(files)) {
+		text := files[path]
+		if !strings.Contains(text, string(rules.Host)) || !savedChain.MatchString(text) {
+			continue
+		}
+		var sets []string
+		for _, match := range savedSet.FindAllStringSubmatch(text, -1) {
+			sets = append(sets, match[1])
+		}
+		slices.Sort(sets)
+		saved = append(saved, facts.SavedRules{Path: path, Sets: slices.Compact(sets), Native: strings.Contains(text, "chain "+string(rules.Host))})
+	}
+	return saved
 }

@@ -12,15 +12,18 @@ func Text(ctx context.Context) []string {
 	var lines []string
 	for _, argv := range [][]string{{"iptables-nft-save"}, {"ip6tables-nft-save"}, {"iptables-legacy-save"}, {"ip6tables-legacy-save"}, {"nft", "--stateless", "list", "ruleset"}} {
 		out, _ := program.Run(ctx, nil, argv[0], argv[1:]...)
-		ours := false
-		for line := range strings.Lines(strings.ReplaceAll(out, ",\n", ",")) { // a set's elements are one line
-			line = strings.TrimSpace(line)
-			if strings.HasPrefix(line, "chain ") {
-				ours = strings.HasPrefix(line, "chain HOSTNET-")
-			}
-			if !ours && !strings.HasPrefix(line, "-A HOSTNET-") {
-				lines = append(lines, line)
-			}
+		lines = append(lines, foreignLines(out)...)
+	}
+	return lines
+}
+
+func foreignLines(listing string) (lines []string) {
+	inOurChain := false
+	for line := range strings.Lines(strings.ReplaceAll(listing, ",\n", ",")) { // a set's elements are one line
+		line = strings.TrimSpace(line)
+		inOurChain = line != "}" && (inOurChain || strings.HasPrefix(line, "chain HOSTNET-"))
+		if !inOurChain && !strings.HasPrefix(line, "-A HOSTNET-") {
+			lines = append(lines, line)
 		}
 	}
 	return lines

@@ -166,7 +166,8 @@ func nextHops(multipath []byte) (hops [][]byte) {
 	return hops
 }
 
-func putAddress(address facts.Address, index int) error {
+// putAddress keeps a label that someone chose. Any other is the name of the link that the address was on.
+func putAddress(address facts.Address, index int, from string) error {
 	m, err := parseMessage(address.Raw, unix.SizeofIfAddrmsg)
 	if err != nil {
 		return err
@@ -175,7 +176,11 @@ func putAddress(address facts.Address, index int) error {
 	const settable = unix.IFA_F_NODAD | unix.IFA_F_HOMEADDRESS | unix.IFA_F_MANAGETEMPADDR | unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_MCAUTOJOIN
 	header := nl.DeserializeIfAddrmsg(m.header)
 	header.Index, header.Flags = uint32(index), 0
-	return m.send(unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_REPLACE, []uint16{unix.IFA_LABEL, unix.IFA_FLAGS},
+	without := []uint16{unix.IFA_FLAGS}
+	if unix.ByteSliceToString(m.attr(unix.IFA_LABEL)) == from {
+		without = append(without, unix.IFA_LABEL)
+	}
+	return m.send(unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_REPLACE, without,
 		nl.NewRtAttr(unix.IFA_FLAGS, nl.Uint32Attr(m.number(unix.IFA_FLAGS)&settable)))
 }
 

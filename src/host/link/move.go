@@ -38,7 +38,7 @@ func move(ctx context.Context, fromName, toName string, layer3 facts.Layer3, swi
 	if err != nil {
 		return fmt.Errorf("find %s: %w", toName, err)
 	}
-	errs := []error{placeAddresses(ctx, to, layer3.Addresses)}
+	errs := []error{placeAddresses(ctx, to, fromName, layer3.Addresses)}
 	if from, err := netlink.LinkByName(fromName); err == nil {
 		copyNeighbours(from, to)
 	}
@@ -72,7 +72,7 @@ func move(ctx context.Context, fromName, toName string, layer3 facts.Layer3, swi
 }
 
 // placeAddresses skips duplicate address detection, which would stall IPv6 for a second and could only find ourselves.
-func placeAddresses(ctx context.Context, link netlink.Link, addresses []facts.Address) error {
+func placeAddresses(ctx context.Context, link netlink.Link, from string, addresses []facts.Address) error {
 	defer override(sysctlPath("ipv6/conf", link.Attrs().Name, "accept_dad"), "0")()
 	// The kernel lists IPv6 addresses newest first, and order breaks ties in choosing a source.
 	var ordered []facts.Address
@@ -85,7 +85,7 @@ func placeAddresses(ctx context.Context, link netlink.Link, addresses []facts.Ad
 	}
 	var errs []error
 	for _, address := range ordered {
-		if err := putAddress(address, link.Attrs().Index); err != nil {
+		if err := putAddress(address, link.Attrs().Index, from); err != nil {
 			errs = append(errs, fmt.Errorf("give %s the address %s: %w", link.Attrs().Name, address.Prefix, err))
 		}
 	}

@@ -113,17 +113,6 @@ func toPrefix(network *net.IPNet) netip.Prefix {
 	return netip.PrefixFrom(toAddr(network.IP), bits)
 }
 
-// defaultRoutes asks how the kernel would reach somewhere far away, in each family. No packet is sent.
-func defaultRoutes() []netlink.Route {
-	var found []netlink.Route
-	for _, far := range []string{"192.0.2.1", "3fff::1"} { // kept for documentation, so only a default route leads there
-		if routes, err := netlink.RouteGet(net.ParseIP(far)); err == nil && len(routes) > 0 && toAddr(routes[0].Src).IsGlobalUnicast() {
-			found = append(found, routes[0])
-		}
-	}
-	return found
-}
-
 func isOn(sysctl string) bool { return readsOne("/proc/sys/" + sysctl) }
 
 func exists(path string) bool {

@@ -27,7 +27,7 @@ type Dialer func(ctx context.Context) (client.InstanceServer, error)
 func Local(ctx context.Context) (client.InstanceServer, error) {
 	for _, path := range socketPaths() {
 		if _, err := os.Stat(path); err == nil {
-			return client.ConnectLXDUnixWithContext(ctx, path, &client.ConnectionArgs{UserAgent: "hostnet"})
+			return dialUnlessStopped(ctx, path)
 		}
 	}
 	return nil, facts.ErrNoLXD
@@ -40,7 +40,7 @@ func socketPaths() []string {
 	if dir := os.Getenv("LXD_DIR"); dir != "" {
 		return []string{filepath.Join(dir, "unix.socket")}
 	}
-	return []string{"/var/snap/lxd/common/lxd/unix.socket", "/var/lib/lxd/unix.socket"}
+	return []string{snapSocket, debianSocket}
 }
 
 // talk runs one bounded conversation.

@@ -17,6 +17,7 @@ import (
 	"github.com/canonical/lxd/shared/api"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/lineage"
 	"lxd-hostnet/src/mapping"
 	"lxd-hostnet/src/spec"
 )
@@ -31,10 +32,11 @@ func refOf(instance api.Instance) spec.Ref {
 func toInstance(instance api.Instance, state *api.InstanceState, networks []api.Network) facts.Instance {
 	observed := facts.Instance{
 		Ref: refOf(instance), Created: instance.CreatedAt.UTC(),
-		Running:    instance.StatusCode != api.Stopped && (state == nil || state.StatusCode != api.Stopped),
-		Controller: shared.IsTrue(instance.Config[controllerTag]),
-		Mapping:    instance.Config[mapping.Key],
-		Own:        nicsOf(instance.Devices), Pins: readNote[map[string]facts.Device](instance.Config, pinsKey),
+		Running:      instance.StatusCode != api.Stopped && (state == nil || state.StatusCode != api.Stopped),
+		Controller:   shared.IsTrue(instance.Config[controllerTag]),
+		Mapping:      instance.Config[mapping.Key],
+		RestrictedAs: lineage.Decode(instance.Config[lineage.Key]),
+		Own:          nicsOf(instance.Devices), Pins: readNote[map[string]facts.Device](instance.Config, pinsKey),
 	}
 	observed.VM, observed.Proxies = instance.Type == string(api.InstanceTypeVM), ownProxies(instance.Devices)
 	if observed.AddressPin = readNote[facts.AddressPin](instance.Config, addressKey); holdsPin(instance.Devices, observed.AddressPin) {

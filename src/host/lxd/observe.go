@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
 )
 
 // parallelRequests keeps a host with many instances from flooding LXD.
@@ -28,15 +29,25 @@ func (dial Dialer) Observe(ctx context.Context, kernel Kernel) (*facts.LXD, erro
 		var all []api.Instance
 		var profileOwners []string
 		var group errgroup.Group
-		group.Go(func() (err error) {
-			observed.Profiles, profileOwners, err = profiles(server)
+		group.Go(func() error {
+			projects, err := server.GetProjects()
+			if err != nil {
+				return fmt.Errorf("list projects: %w", err)
+			}
+			for _, project := range projects {
+				if project.Name != spec.DefaultProject {
+					observed.Projects = append(observed.Projects, project.Name)
+				}
+			}
+			slices.Sort(observed.Projects)
+			observed.Profiles, profileOwners, err = profiles(server, projects)
 			return err
 		})
 		group.Go(func() (err error) {
 			if all, err = allInstances(server); err != nil {
 				return err
 			}
-			if networks, err = relevantNetworks(kernel, server, all); err == nil {
+			if networks, err = relevantNetworks(kernel, server, info.Target, all); err == nil {
 				observed.Forwards, err = networkForwards(server, toNetworks(networks, nil), info.Target)
 			}
 			return err
@@ -83,7 +94,7 @@ func allInstances(server client.InstanceServer) ([]api.Instance, error) {
 
 // relevantNetworks leaves out the host's plain interfaces, which LXD lists too, and runs a program to describe each.
 // One of its own networks can have such a name, but is then no bridge, and matters only to the NICs that name it.
-func relevantNetworks(kernel Kernel, server client.InstanceServer, instances []api.Instance) ([]api.Network, error) {
+func relevantNetworks(kernel Kernel, server client.InstanceServer, member string, instances []api.Instance) ([]api.Network, error) {
 	names, err := server.GetNetworkNames()
 	if err != nil {
 		return nil, fmt.Errorf("list networks: %w", err)
@@ -91,6 +102,9 @@ func relevantNetworks(kernel Kernel, server client.InstanceServer, instances []a
 	names = slices.DeleteFunc(names, func(name string) bool {
 		return kernel.IsPlain(name) && !slices.ContainsFunc(instances, func(i api.Instance) bool { return namesNetwork(i, name) })
 	})
+	if server.IsClustered() {
+		server = server.UseTarget(member) // without one, LXD leaves out the keys that differ by member, such as parent
+	}
 	networks := make([]api.Network, len(names))
 	var group errgroup.Group
 	group.SetLimit(parallelRequests)

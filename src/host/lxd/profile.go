@@ -30,11 +30,7 @@ func nicsOf(devices map[string]map[string]string) map[string]facts.Device {
 }
 
 // profiles returns the profiles of every project, and the projects that have their own.
-func profiles(server client.InstanceServer) (all []facts.Profile, owners []string, err error) {
-	projects, err := server.GetProjects()
-	if err != nil {
-		return nil, nil, fmt.Errorf("list projects: %w", err)
-	}
+func profiles(server client.InstanceServer, projects []api.Project) (all []facts.Profile, owners []string, err error) {
 	for _, project := range projects {
 		if project.Name != spec.DefaultProject && !shared.IsTrue(project.Config["features.profiles"]) {
 			continue

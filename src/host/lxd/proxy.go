@@ -71,7 +71,9 @@ func (dial Dialer) SetProxies(ctx context.Context, ref spec.Ref, proxies []facts
 		maps.DeleteFunc(instance.Devices, func(name string, device map[string]string) bool {
 			return isOwnProxy(name, device) && (!maps.Equal(device, wanted[name]) || slices.Contains(restart, name))
 		})
-		return len(instance.Devices) < before
+		// LXD refuses every write while a pin lies outside its network, as after a change of subnet.
+		stalePin := readNote[facts.AddressPin](instance.Config, addressKey) != pin && setAddressPin(instance, facts.AddressPin{})
+		return len(instance.Devices) < before || stalePin
 	})
 	if err != nil {
 		return err

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/program"
 )
@@ -25,18 +27,31 @@ func Files() (map[string]*facts.Content, error) {
 	for _, pattern := range patterns {
 		paths, _ := filepath.Glob(pattern)
 		for _, path := range paths {
-			info, err := os.Stat(path)
-			if errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() || filepath.Base(path)[0] == '.' {
+			if filepath.Base(path)[0] == '.' {
 				continue
 			}
-			data, err := os.ReadFile(path)
-			if err != nil {
+			if content, err := Read(path); err != nil {
 				return nil, err
+			} else if content != nil {
+				files[path] = content
 			}
-			files[path] = &facts.Content{Data: data, Mode: info.Mode().Perm()}
 		}
 	}
 	return files, nil
+}
+
+// Read returns nil where there is no regular file.
+func Read(path string) (*facts.Content, error) {
+	var info unix.Stat_t
+	if err := unix.Stat(path, &info); errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || err == nil && info.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil, nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	link, _ := os.Readlink(path) // most are no link
+	return &facts.Content{Data: data, Mode: fs.FileMode(info.Mode).Perm(), UID: int(info.Uid), GID: int(info.Gid), Link: link}, nil
 }
 
 // HasCloudInit reports whether cloud-init is installed.

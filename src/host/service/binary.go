@@ -2,8 +2,10 @@ package service
 
 import (
 	"bytes"
+	"debug/elf"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"lxd-hostnet/src/host/file"
 )
@@ -27,7 +29,11 @@ func (b Binary) Install() (changed bool, err error) {
 // IsThis reports whether the copy is of the running program.
 func (b Binary) IsThis() bool {
 	running, _ := os.Stat("/proc/self/exe")
-	if stored, err := os.Stat(string(b)); err == nil && os.SameFile(running, stored) {
+	stored, err := os.Stat(string(b))
+	if err != nil || running == nil || running.Size() != stored.Size() {
+		return false
+	}
+	if os.SameFile(running, stored) {
 		return true // the daemon is spared reading both
 	}
 	self, selfErr := os.ReadFile("/proc/self/exe")
@@ -35,10 +41,22 @@ func (b Binary) IsThis() bool {
 	return selfErr == nil && copyErr == nil && bytes.Equal(self, copied)
 }
 
-// IsAnother reports whether the copy exists, and is of another program.
-func (b Binary) IsAnother() bool {
-	_, err := os.Stat(string(b))
-	return err == nil && !b.IsThis()
+// IsAnother reports whether the copy is a whole program, and another than this.
+func (b Binary) IsAnother() bool { return b.Whole() && !b.IsThis() }
+
+// Whole reports whether the copy is a program that can be started, with nothing cut off. It reads only the headers.
+func (b Binary) Whole() bool {
+	info, err := os.Stat(string(b))
+	if err != nil || info.Mode()&0o100 == 0 {
+		return false
+	}
+	program, err := elf.Open(string(b))
+	if err != nil {
+		return false
+	}
+	defer program.Close()
+	cutOff := func(segment *elf.Prog) bool { return segment.Off+segment.Filesz > uint64(info.Size()) }
+	return len(program.Progs) > 0 && !slices.ContainsFunc(program.Progs, cutOff)
 }
 
 // Remove deletes the copy, and its folder if that is then empty.

@@ -48,6 +48,16 @@ func (u Unit) Intact() bool {
 	return err == nil && string(text) == u.Text
 }
 
+// Broken reports whether the unit's file is missing or not as we write it. A masked unit is someone's choice.
+func (u Unit) Broken() bool {
+	text, _ := os.ReadFile(u.path())
+	target, _ := os.Readlink(u.path())
+	return string(text) != u.Text && target != os.DevNull
+}
+
+// Queue starts a unit without waiting for it, as one that it is ordered after must.
+func (u Unit) Queue(ctx context.Context) error { return systemctl(ctx, "start", "--no-block", u.Name) }
+
 // Running reports whether systemd has the unit active.
 func (u Unit) Running(ctx context.Context) bool {
 	return systemctl(ctx, "is-active", "--quiet", u.Name) == nil

@@ -1,0 +1,131 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/txn"
+)
+
+// rounds bounds how often one apply plans again: for what follows from its own steps, and for instances that change under it.
+const rounds = 5
+
+// runner is what differs between a change and a repair.
+type runner interface {
+	skips(plan.Step) bool
+	// goesOn reports whether next runs although an earlier step has failed.
+	goesOn(failed, next plan.Step) bool
+	prepare(context.Context) error
+	run(context.Context, plan.Step) error
+}
+
+// converge runs the plan and reads the host back, until nothing is left to do.
+func (e *Engine) converge(ctx context.Context, o *plan.Outcome, r runner) error {
+	for range rounds {
+		steps := slices.DeleteFunc(slices.Clone(o.Plan.Steps), func(step plan.Step) bool { return r.skips(step) || includes(o.Failed, step) })
+		if len(steps) == 0 {
+			o.State.Memory = o.Plan.Memory
+			return nil
+		}
+		if err := r.prepare(ctx); err != nil {
+			return err
+		}
+		err := e.runRound(ctx, o, r, steps)
+		if err == nil {
+			o.State.Memory = o.Plan.Memory
+		} else if !errors.Is(err, errOvertaken) {
+			return err
+		}
+		if err := e.readBack(ctx, o); err != nil {
+			return err
+		}
+	}
+	for _, step := range o.Plan.Steps {
+		if !plan.Optional(step) && includes(o.Done, step) {
+			return fmt.Errorf("%s: it ran, but the host does not show it", step)
+		}
+	}
+	return nil
+}
+
+// errOvertaken means that no step ran, since the config was narrowed after they were planned.
+var errOvertaken = errors.New("the plan is out of date")
+
+func (e *Engine) runRound(ctx context.Context, o *plan.Outcome, r runner, steps []plan.Step) error {
+	lock := firewallLock{store: e.Store}
+	defer lock.release()
+	if err := lock.take(ctx); err != nil {
+		return err
+	}
+	if e.overtaken(o.State) {
+		return errOvertaken
+	}
+	intended := o.State
+	intended.Memory = o.Plan.Memory
+	if err := e.Store.Announce(txn.Intent{State: intended, Filter: o.Plan.Filter}); err != nil && !o.Repairing {
+		return fmt.Errorf("announce the change: %w", err)
+	}
+	var failed plan.Step
+	var errs []error
+	for _, step := range steps {
+		if failed != nil && !r.goesOn(failed, step) {
+			continue
+		}
+		if resumed, err := lock.holdFor(ctx, step); err != nil {
+			return err
+		} else if resumed && e.overtaken(o.State) {
+			lock.release()
+			continue // the next round plans it anew
+		}
+		switch err := r.run(ctx, step); {
+		case err == nil:
+			o.Done = append(o.Done, step)
+		case plan.Optional(step):
+			o.Failed, o.Failures = append(o.Failed, step), append(o.Failures, err)
+		default:
+			failed, errs = step, append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (e *Engine) readBack(ctx context.Context, o *plan.Outcome) (err error) {
+	before, silence := o.Plan, o.Facts.LXDError // an LXD that did not answer is not waited for a second time
+	if o.State, err = o.State.Narrowed(e.Store.Narrowing()); err != nil {
+		return fmt.Errorf("access was narrowed meanwhile: %w", err)
+	}
+	if err := e.observe(ctx, o, facts.Need{LXD: o.Facts.LXD != nil, Silence: silence}); err != nil {
+		return fmt.Errorf("read the host back: %w", err)
+	}
+	// The second half of a switch between modes can be judged only once the first is made.
+	for _, problem := range o.Plan.Refusals(before) {
+		if before.Relinks && (problem.Option == spec.BridgeNIC || problem.Option == spec.ModeOption) {
+			return errors.New(problem.String())
+		}
+	}
+	return nil
+}
+
+func includes(steps []plan.Step, step plan.Step) bool {
+	return slices.ContainsFunc(steps, func(other plan.Step) bool { return reflect.DeepEqual(other, step) })
+}
+
+func (e *Engine) run(ctx context.Context, step plan.Step, undoing bool) error {
+	if e.Progress != nil {
+		e.Progress(step, undoing)
+	}
+	err := ctx.Err()
+	if err == nil {
+		err = e.Host.Run(ctx, step)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", step, err)
+	}
+	return nil
+}

@@ -1,0 +1,160 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/txn"
+)
+
+const (
+	// promptly is how long a narrowing waits for the lock, and for LXD, before it goes on without.
+	promptly = time.Second
+	// afterwards is how long it waits for each once it is in force, to finish and to report.
+	afterwards = 5 * time.Second
+)
+
+// errMustWait means that an edit can be made only under the lock after all.
+var errMustWait = errors.New("the edit needs the lock")
+
+func (e *Engine) narrows(edit state.Edit) bool {
+	committed, err := e.State()
+	if err != nil {
+		return false
+	}
+	next, err := edit(committed)
+	return err == nil && isNarrowing(committed, next)
+}
+
+func isNarrowing(before, after state.State) bool {
+	return before.Lost == "" && before.Charm.Manages() == after.Charm.Manages() && after.Config.Narrows(before.Config)
+}
+
+// applyNarrowing is an ordinary apply if the lock and LXD are there at once.
+func (e *Engine) applyNarrowing(ctx context.Context, edit state.Edit) (plan.Outcome, error) {
+	o, err := e.lockedWithin(ctx, promptly, func(unfinished error) (plan.Outcome, error) {
+		o, err := e.preview(ctx, edit, facts.Need{LXD: true, LXDTimeout: promptly})
+		if err == nil && errors.Is(o.Facts.LXDError, errSlowLXD) {
+			err = errBusy
+		} else if err == nil {
+			err = e.carryOut(ctx, &o, e.Permit, unfinished)
+		}
+		return o, err
+	})
+	if !errors.Is(err, errBusy) {
+		return o, err
+	}
+	narrowed, err := e.narrow(ctx, edit)
+	if err != nil {
+		return narrowed, err
+	}
+	// What is left is in LXD: devices and keys. Whoever next holds the lock sees to it, if we can't.
+	o, err = e.preview(ctx, state.Keep, facts.Need{LXD: true, LXDTimeout: afterwards, Paths: noProbes})
+	if err == nil && o.Facts.LXD != nil {
+		if finished, finishErr := e.lockedWithin(ctx, afterwards, e.reconciling(ctx, always)); !errors.Is(finishErr, errBusy) {
+			o, err = finished, finishErr
+		}
+	}
+	o.Committed, o.Reconfigures, o.Cuts, o.Done = narrowed.Committed, true, narrowed.Cuts, slices.Concat(narrowed.Done, o.Done)
+	return o, err
+}
+
+// narrow stores an edit beside the state, and loads its rules from LXD's last answer. A change that is under way keeps its own.
+func (e *Engine) narrow(ctx context.Context, edit state.Edit) (plan.Outcome, error) {
+	unlock, err := e.Store.LockFirewall(ctx)
+	if err != nil {
+		return plan.Outcome{}, err
+	}
+	defer unlock()
+	committed, err := e.State()
+	if err != nil {
+		return plan.Outcome{}, err
+	}
+	next, err := edit(committed)
+	if err != nil {
+		return plan.Outcome{}, err
+	}
+	earlier, intent, inForce := e.Store.Narrowing(), e.Store.Intent(), committed
+	if intent != nil {
+		inForce = intent.State
+	}
+	narrowing := cmp.Or(earlier, &state.Narrowing{}).And(committed, next)
+	wanted, conflict := inForce.Narrowed(&narrowing)
+	if conflict != nil || !isNarrowing(committed, next) || inForce.Memory.LXD == nil || e.Store.Unannounced() {
+		return plan.Outcome{}, errMustWait
+	}
+	o := plan.Outcome{Committed: committed, State: wanted, Repairing: true}
+	if err := e.observe(ctx, &o, facts.Need{Detail: true, Paths: noProbes}); err != nil {
+		return o, err
+	}
+	before := plan.Repair(inForce, o.Facts)
+	if len(o.Plan.Refusals(before)) > 0 {
+		return o, errMustWait // LXD's present answer may tell otherwise
+	}
+	o.Cuts = o.Plan.Cuts(before, o.Facts.Flows)
+
+	narrowing.Originals = narrowing.Originals.With(o.Plan.Memory.Originals)
+	if err := e.Store.SetNarrowing(&narrowing); err != nil {
+		return o, err
+	}
+	if err := e.loadRules(ctx, &o); err != nil {
+		return o, errors.Join(err, e.Store.SetNarrowing(earlier))
+	}
+	if intent != nil {
+		return o, e.Store.Announce(txn.Intent{State: wanted, Filter: o.Plan.Filter})
+	}
+	return o, nil
+}
+
+// loadRules runs those steps of a plan that say who is admitted, and ends the connections of those who no longer are.
+func (e *Engine) loadRules(ctx context.Context, o *plan.Outcome) error {
+	for _, step := range o.Plan.Steps {
+		_, isTable := step.(plan.LoadTable)
+		_, isFlows := step.(plan.ForgetFlows)
+		_, isOrphan := step.(plan.DeleteProxyRules)
+		if !enforces(step) && !isTable && !isFlows && !isOrphan {
+			continue
+		}
+		if err := e.run(ctx, step, false); err != nil {
+			return err
+		}
+		o.Done = append(o.Done, step)
+	}
+	return nil
+}
+
+// overtaken reports whether the config has been narrowed since the holder of the lock planned for wanted.
+func (e *Engine) overtaken(wanted state.State) bool {
+	narrowing := e.Store.Narrowing()
+	if narrowing == nil {
+		return false
+	}
+	narrowed, err := wanted.Narrowed(narrowing)
+	return err != nil || !narrowed.Config.Equal(wanted.Config)
+}
+
+// mergeNarrowing comes first under the lock, so that any narrowing which the holder meets later is newer than its own edit.
+func (e *Engine) mergeNarrowing(ctx context.Context) error {
+	if e.Store.Narrowing() == nil {
+		return nil
+	}
+	unlock, err := e.Store.LockFirewall(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	merged, err := e.Store.Load()
+	if err == nil {
+		err = e.Store.Save(merged)
+	}
+	if err != nil {
+		return err
+	}
+	return e.Store.SetNarrowing(nil)
+}

@@ -1,0 +1,44 @@
+package state
+
+import (
+	"fmt"
+
+	"lxd-hostnet/src/spec"
+)
+
+// AccountsForNothing reports whether a host with this state should have no rule and no bridge of ours.
+func (s State) AccountsForNothing() bool {
+	return s.Config.Idle() && s.Memory.LXD == nil && s.Memory.Bridge == nil && s.Memory.Macvlan == "" && !s.Memory.Routed && s.Undone == nil
+}
+
+// ClosingCommand is a way out of a lost state that opens nothing, and keeps our bridge.
+func (s State) ClosingCommand() string {
+	command := "apply -c /dev/null --set firewall-allowlist=none"
+	if own := s.Memory.Bridge; own != nil {
+		command += spec.Shell(" --set bridge-nic=%s --set bridge-name=%s --set bridge-type=%s", own.NIC, own.Name, own.Kind)
+	}
+	return command
+}
+
+// Loss describes a lost state, and the ways out.
+func (s State) Loss() *spec.Error {
+	whole := "`hostnet apply -c FILE`"
+	if len(s.Charm.Units) > 0 {
+		whole = fmt.Sprintf("`juju run %s retry force=true`, and then repeat any expose-controller", s.Charm.Units[0].Name)
+	}
+	return &spec.Error{
+		Cause: s.Lost + ", so the config is unknown; whatever rules are loaded stay, but nothing repairs them or loads them at boot",
+		Fix:   fmt.Sprintf("apply the whole config again with %s, or close every instance until then with `hostnet %s`", whole, s.ClosingCommand()),
+	}
+}
+
+// Deciding marks an edit as one that says who is admitted, so that it may replace a config that was lost.
+func Deciding(edit Edit) Edit {
+	return func(s State) (State, error) {
+		next, err := edit(s)
+		if s.Lost != "" {
+			next.Lost, next.Previous = "", nil // a rollback must not return to the blank that stood in for it
+		}
+		return next, err
+	}
+}

@@ -1,0 +1,73 @@
+package txn
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"lxd-hostnet/src/host/file"
+	"lxd-hostnet/src/stored"
+)
+
+// Each file that we store has a backup, in a folder beside the store's, which serves when the file itself is lost or spoilt.
+
+// ErrDamaged means that neither a file nor its backup is what we wrote.
+var ErrDamaged = errors.New("it is damaged, and has no good backup")
+
+func (s Store) backupDir() string { return s.Dir + "-backup" }
+
+func (s Store) backupOf(path string) string { return filepath.Join(s.backupDir(), filepath.Base(path)) }
+
+// write fails only with the file itself. A backup that can't follow it is removed, since an old one may admit more.
+func (s Store) write(path string, data []byte) error {
+	if _, err := file.Ensure(path, data, 0o600); err != nil {
+		return err
+	}
+	err := os.MkdirAll(s.backupDir(), 0o700)
+	if err == nil {
+		_, err = file.Ensure(s.backupOf(path), data, 0o600)
+	}
+	if err != nil {
+		_ = s.removeBackup(path)
+	}
+	return nil
+}
+
+func (s Store) removeBackup(path string) error {
+	defer file.RemoveEmptyDir(s.backupDir())
+	return file.Remove(s.backupOf(path))
+}
+
+// remove takes the backup first, which alone would pass for what is left of a lost file.
+func (s Store) remove(path string) error {
+	if err := s.removeBackup(path); err != nil {
+		return err
+	}
+	return file.Remove(path)
+}
+
+// read decodes a file or else its backup. Its error is fs.ErrNotExist if there is neither.
+func read[T any](s Store, path string, decode func([]byte) (T, error)) (value T, err error) {
+	failure := fs.ErrNotExist
+	for _, candidate := range []string{path, s.backupOf(path)} {
+		data, err := os.ReadFile(candidate)
+		if err == nil {
+			if value, err = decode(data); err == nil {
+				return value, nil
+			}
+			var header struct{ Version int }
+			if json.Unmarshal(data, &header) != nil || header.Version < 1 {
+				err = ErrDamaged
+			}
+		}
+		if errors.Is(err, stored.ErrNewer) {
+			return value, err // the backup could only be older
+		}
+		if errors.Is(failure, fs.ErrNotExist) {
+			failure = err
+		}
+	}
+	return value, failure
+}
