@@ -149,6 +149,10 @@ func (p *planner) planProxies() {
 		if len(byInstance[instance.Ref]) == 0 && len(instance.Proxies) == 0 && instance.AddressPin.Device == "" {
 			continue
 		}
+		if p.hasStalePin(instance) {
+			p.keep("the pinned address of "+instance.Ref.String(), ordinary, instance.AddressPin, func() { p.Steps = append(p.Steps, ReplugUnpinned{instance.Ref}) })
+			continue
+		}
 		want := p.wantedProxies(instance, byInstance[instance.Ref])
 		if want.Pin.Device != "" && want.Pin != instance.AddressPin {
 			p.note("NAT mode pins %s on %s of %s alone. Its NIC is not replugged, and the pin goes with the forward.", want.Pin.Address, want.Pin.Device, instance.Ref)
@@ -212,6 +216,17 @@ func (p *planner) mayStay(instance facts.Instance, proxy facts.Proxy) bool {
 	nic := instance.NICs[0]
 	renumbered := nic.Type == facts.Bridged && p.ipv4Of(nic.Parent).IsValid() && !p.inventory.subnet(nic, proxy.Target).IsValid()
 	return !renumbered
+}
+
+// hasStalePin goes by LXD's config, not the bridge's addresses: a replug must not follow from a bridge that is just being set up.
+func (p *planner) hasStalePin(instance facts.Instance) bool {
+	pin := instance.AddressPin
+	return instance.Running && slices.ContainsFunc(instance.NICs, func(nic facts.NIC) bool {
+		excludes := func(n facts.LXDNetwork) bool {
+			return n.Name == nic.Parent && n.Address.IsValid() && !n.Address.Contains(pin.Address)
+		}
+		return nic.Device == pin.Device && slices.Contains(nic.Static, pin.Address) && slices.ContainsFunc(p.inventory.Networks, excludes)
+	})
 }
 
 // proxyObstacle says why LXD would refuse a forward's devices.

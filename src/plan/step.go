@@ -53,7 +53,7 @@ func Deferred(step Step) bool {
 		return step.Switch != nil
 	case NoteMember:
 		return step.Note.Attachment != ""
-	case SetProxies:
+	case SetProxies, ReplugUnpinned:
 		return true
 	}
 	return false

@@ -134,6 +134,7 @@ func TestExactlyOneOfCommitAndClaimWins(t *testing.T) {
 
 func leftOpen(t *testing.T, journal []byte) Store {
 	store := begun(t)
+	require.NoError(t, os.RemoveAll(store.backupDir())) // the first release made none
 	require.NoError(t, os.WriteFile(filepath.Join(store.Dir, "change.open", "journal.json"), journal, 0o600))
 	return store
 }
@@ -164,10 +165,39 @@ func TestJournalOfVersion1Opens(t *testing.T) {
 }
 
 func TestUnreadableJournalIsKeptForTheReleaseThatWroteIt(t *testing.T) {
-	for _, text := range []string{`{"version": 99}`, `{"version": 1, "undo": [{"kind": "from-the-future"}]}`, `{"ver`} {
+	for _, text := range []string{`{"version": 99}`, `{"version": 1, "undo": [{"kind": "from-the-future"}]}`} {
 		store := leftOpen(t, []byte(text))
 		_, err := store.Claim()
 		assert.ErrorContains(t, err, "use the hostnet that wrote it")
 		assert.FileExists(t, filepath.Join(store.path(undoing), journalFile))
 	}
+}
+
+func TestBackupServesForAFileThatIsLostOrSpoilt(t *testing.T) {
+	for name, spoil := range map[string]func(path string) error{
+		"deleted":   os.Remove,
+		"emptied":   func(path string) error { return os.Truncate(path, 0) },
+		"cut short": func(path string) error { return os.Truncate(path, 30) },
+		"garbage":   func(path string) error { return os.WriteFile(path, []byte("{}"), 0o600) },
+	} {
+		store := begun(t)
+		require.NoError(t, store.Save(exposing()))
+		require.NoError(t, spoil(store.StatePath()))
+		require.NoError(t, spoil(filepath.Join(store.path(open), journalFile)))
+		assert.True(t, isExposing(t, store), name)
+		assert.Equal(t, oneStep.Undo, claim(t, store).Undo, name)
+
+		require.NoError(t, os.WriteFile(store.backupOf(stateFile), nil, 0o600))
+		_, err := store.Load()
+		assert.ErrorIs(t, err, ErrDamaged, name)
+	}
+}
+
+func TestBackupNeverStandsInForANewerState(t *testing.T) {
+	store := newStore(t)
+	require.NoError(t, store.Save(exposing()))
+	require.NoError(t, os.WriteFile(store.StatePath(), []byte(`{"version": 99}`), 0o600))
+	_, err := store.Load()
+	assert.ErrorContains(t, err, "version 99")
+	assert.NotErrorIs(t, err, ErrDamaged)
 }

@@ -40,8 +40,9 @@ func TestSavedRulesLoadWhateverOurConfigBecomes(t *testing.T) {
 	host.Settled()
 
 	host.Sh("iptables-restore %s", saved)
-	rig.CannotReach(t, neighbour, direct, host.At(8080))
-	rig.SoonCannotReach(t, neighbour, host.At(8081))
+	rig.CannotReach(t, neighbour, host.At(8080))
+	rig.SoonCannotReach(t, neighbour, host.At(8081)) // a line that was open to all needs no set, so it takes the daemon's repair
+	rig.CannotReach(t, neighbour, direct)
 	require.Contains(t, host.Try("hostnet", "doctor").Stdout, saved)
 	said := host.Sh("hostnet reset")
 	require.Equal(t, text, host.Sh("cat %s", saved))

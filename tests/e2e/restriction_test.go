@@ -111,9 +111,8 @@ func TestEveryNameThatLXDAllowsIsFiltered(t *testing.T) {
 		rig.Reaches(t, remote, host.At(80), "c3")
 	})
 	cases.run("a project that differs from default in case", func(t *testing.T, host *rig.Machine) {
-		host.Start("web")
+		host.Sh("lxc network set lxdbr0 dns.mode=none; lxc init -q guest web") // LXD's DNS has room for one of a name
 		inProject(host, "Default", "web")
-		host.Sh("lxc stop -f web")
 		host.Apply("expose=8080 -> Default/web:80; 8081 -> web:80")
 		rig.Reaches(t, remote, host.At(8080), "web")
 		rig.CannotReach(t, remote, host.At(8081))

@@ -52,7 +52,7 @@ func TestHostThatTheLastReleaseSetUpIsUpgradedRebootedAndReset(t *testing.T) {
 	accessIsAsConfigured()
 	require.NoError(t, stream.Echo(rig.Patience), "an upgrade cuts nothing")
 	require.Equal(t, allowlist, host.Status().Allowlist)
-	require.Empty(t, rig.JSON[report.Applied](host, "hostnet", "apply").Options, "the file means what it did")
+	require.Empty(t, rig.JSON[report.Applied](host, "hostnet", "apply").Changes, "the file means what it did")
 
 	host.Restart()
 	accessIsAsConfigured()

@@ -103,3 +103,37 @@ func setAddressPin(instance *api.Instance, pin facts.AddressPin) (changed bool) 
 	writeNote(instance.Config, addressKey, pin, pin.Device != "")
 	return true
 }
+
+// ReplugUnpinned takes our devices and our pinned address from an instance that runs.
+// LXD refuses to update a live NIC whose old address lies outside its network, but does replace one.
+func (dial Dialer) ReplugUnpinned(ctx context.Context, ref spec.Ref) error {
+	if waited, err := dial.awaitRest(ctx, ref, false); waited || err != nil {
+		return err
+	}
+	// A leading zero changes nothing of this key's meaning, and any change to it replaces the NIC.
+	const key = "boot.priority"
+	var device, priority string
+	err := dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
+		pin := readNote[facts.AddressPin](instance.Config, addressKey)
+		if !holdsPin(instance.Devices, pin) {
+			return false
+		}
+		device, priority = pin.Device, instance.Devices[pin.Device][key]
+		instance.Devices[device][key] = "0" + priority
+		maps.DeleteFunc(instance.Devices, isOwnProxy)
+		return setAddressPin(instance, facts.AddressPin{})
+	})
+	if err != nil || device == "" {
+		return err
+	}
+	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
+		nic := instance.Devices[device]
+		if nic[key] != "0"+priority {
+			return false
+		}
+		if nic[key] = priority; priority == "" {
+			delete(nic, key)
+		}
+		return true
+	})
+}
