@@ -16,6 +16,7 @@ import (
 
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/lineage"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
@@ -44,6 +45,8 @@ type fakeHost struct {
 	listeners []facts.Listener
 	silence   error // LXD's
 	blind     bool  // Observe fails
+	// instances, if set, replaces the one.
+	instances []facts.Instance
 	// intercept, if set, stands in for the next steps: it calls run if the step is to take effect.
 	intercept func(step plan.Step, run func()) error
 }
@@ -72,11 +75,12 @@ func (h *fakeHost) Observe(_ context.Context, need facts.Need) (facts.Facts, err
 	f.Links = []facts.Link{{Name: "lxdbr0", Kind: facts.Bridge, Addresses: []netip.Prefix{netip.MustParsePrefix("10.20.0.1/24")}}}
 	f.Firewall = facts.Firewall{Rules: rules.Dump{}, Sets: slices.Collect(maps.Values(h.sets))}
 	for id, table := range h.tables {
-		chains := maps.Clone(table.Chains)
+		chains, policies := maps.Clone(table.Chains), map[string]string{}
 		for _, jump := range table.Jumps {
 			chains[jump.From] = append(chains[jump.From], rules.Rule{Text: jump.Rule})
+			policies[jump.From] = "ACCEPT"
 		}
-		f.Firewall.Rules[id] = &rules.Listing{Chains: chains}
+		f.Firewall.Rules[id] = &rules.Listing{Chains: chains, Policies: policies}
 	}
 	if need.LXD {
 		f.LXDError = h.silence
@@ -86,6 +90,9 @@ func (h *fakeHost) Observe(_ context.Context, need facts.Need) (facts.Facts, err
 			Ref: spec.Ref{Project: spec.DefaultProject, Name: "juju"}, Running: true, Controller: true, Mapping: h.mapping,
 			NICs: []facts.NIC{{Type: facts.Bridged, Parent: "lxdbr0", Addresses: []netip.Addr{netip.MustParseAddr("10.20.0.10")}}},
 		}}}
+	}
+	if f.LXD != nil && h.instances != nil {
+		f.LXD.Instances = slices.Clone(h.instances)
 	}
 	return f, nil
 }
@@ -109,10 +116,21 @@ func (h *fakeHost) run(step plan.Step) {
 			delete(h.tables, step.Table.ID)
 		}
 	case plan.SetInstanceKey:
-		h.mapping = step.Value
+		h.setKey(step)
 	case plan.ForgetFlows:
 	default:
 		panic(fmt.Sprintf("the fake host can't run a %T", step))
+	}
+}
+
+func (h *fakeHost) setKey(step plan.SetInstanceKey) {
+	switch at := slices.IndexFunc(h.instances, func(i facts.Instance) bool { return i.Ref == step.Instance }); {
+	case at < 0:
+		h.mapping = step.Value
+	case step.Key == lineage.Key:
+		h.instances[at].RestrictedAs = lineage.Decode(step.Value)
+	default:
+		h.instances[at].Mapping = step.Value
 	}
 }
 

@@ -39,8 +39,6 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 		return localLXD.SetInstanceKey(ctx, step.Instance, step.Key, step.Value)
 	case plan.SetProxies:
 		return localLXD.SetProxies(ctx, step.Instance, step.Proxies, step.Pin, step.Restart)
-	case plan.ReplugUnpinned:
-		return localLXD.ReplugUnpinned(ctx, step.Instance)
 	case plan.EndProxyProcess:
 		return forkproxy.End(ctx, step.PID, step.Device)
 	case plan.DeleteProxyRules:

@@ -28,8 +28,20 @@ func (e *Engine) narrows(edit state.Edit) bool {
 	if err != nil {
 		return false
 	}
-	next, err := edit(committed)
-	return err == nil && isNarrowing(committed, next)
+	_, _, narrows := narrowedBy(edit, committed, e.Store.Intent())
+	return narrows
+}
+
+// narrowedBy returns the state that an edit narrows, and the result. One that repeats the
+// committed config may still narrow that of a change which is under way.
+func narrowedBy(edit state.Edit, committed state.State, intent *txn.Intent) (before, after state.State, narrows bool) {
+	before = committed
+	after, err := edit(before)
+	if err == nil && intent != nil && after.Config.Equal(committed.Config) {
+		before = intent.State
+		after, err = edit(before)
+	}
+	return before, after, err == nil && isNarrowing(before, after)
 }
 
 func isNarrowing(before, after state.State) bool {
@@ -76,20 +88,17 @@ func (e *Engine) narrow(ctx context.Context, edit state.Edit) (plan.Outcome, err
 	if err != nil {
 		return plan.Outcome{}, err
 	}
-	next, err := edit(committed)
-	if err != nil {
-		return plan.Outcome{}, err
-	}
 	earlier, intent, inForce := e.Store.Narrowing(), e.Store.Intent(), committed
 	if intent != nil {
 		inForce = intent.State
 	}
-	narrowing := cmp.Or(earlier, &state.Narrowing{}).And(committed, next)
+	old, next, narrows := narrowedBy(edit, committed, intent)
+	narrowing := cmp.Or(earlier, &state.Narrowing{}).And(old, next)
 	wanted, conflict := inForce.Narrowed(&narrowing)
-	if conflict != nil || !isNarrowing(committed, next) || inForce.Memory.LXD == nil || e.Store.Unannounced() {
+	if conflict != nil || !narrows || inForce.Memory.LXD == nil || e.Store.Unannounced() {
 		return plan.Outcome{}, errMustWait
 	}
-	o := plan.Outcome{Committed: committed, State: wanted, Repairing: true}
+	o := plan.Outcome{Committed: old, State: wanted, Repairing: true}
 	if err := e.observe(ctx, &o, facts.Need{Detail: true, Paths: noProbes}); err != nil {
 		return o, err
 	}

@@ -121,3 +121,9 @@ func TestANICDefinedTwiceInOneFileLosesNoAddress(t *testing.T) {
 	assert.NotContains(t, port, "addresses")
 	assert.Contains(t, bridge, "addresses: [192.0.2.1/24, 192.0.2.2/24]")
 }
+
+func TestAliasesThatMultiplyTextAreRefused(t *testing.T) {
+	search := "[&big " + strings.Repeat("a", 100_000) + strings.Repeat(", *big", 1000) + "]"
+	_, err := netplan.Bridge(one("network: {ethernets: {eno1: {nameservers: {search: "+search+"}}}}"), eno1())
+	assert.ErrorContains(t, err, "make it huge")
+}

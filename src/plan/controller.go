@@ -21,7 +21,7 @@ type Controller struct {
 
 // exposure says whether an instance is a controller, and how it is exposed.
 func (p Plan) exposure(instance facts.Instance) (exposure spec.Exposure, isController bool) {
-	exposure, named := p.config.Tagged(), false
+	exposure, named := p.config.ExposureOf(spec.Ref{}, instance.Controller), false
 	for _, ref := range p.namedControllers() {
 		if !ref.EqualFold(instance.Ref) {
 			continue

@@ -65,6 +65,7 @@ func (f firewall) directLeaves() []rules.Leaf {
 		leaves, restrictions = append(leaves, leaf), append(restrictions, group.restriction)
 	}
 	for _, instance := range f.inventory.Instances {
+		restrictions = append(restrictions, f.inherited[instance.Ref]...)
 		for _, r := range f.inherited[instance.Ref] {
 			for _, addr := range f.addressesOf(instance) {
 				leaves = append(leaves, f.dropOthers(r, rules.ToAddress(addr), ""))

@@ -40,7 +40,6 @@ var stepKinds = map[string]Step{
 	"set-switch":         SetSwitch{},
 	"load-br-netfilter":  LoadBridgeNetfilter{},
 	"set-proxies":        SetProxies{},
-	"replug-unpinned":    ReplugUnpinned{},
 	"end-proxy-process":  EndProxyProcess{},
 	"delete-proxy-rules": DeleteProxyRules{},
 	"restore-file":       RestoreFile{},

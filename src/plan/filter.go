@@ -45,7 +45,7 @@ func (p *planner) filters() bool {
 			return true
 		}
 	}
-	return p.config.Spec.Allowlist.Restricted() || slices.ContainsFunc(p.Forwards, func(f Forward) bool { return f.From.Restricted() })
+	return p.config.Spec.Allowlist.Restricted() || len(p.inherited) > 0 || slices.ContainsFunc(p.Forwards, func(f Forward) bool { return f.From.Restricted() })
 }
 
 // filterTable judges every packet from outside to an instance, not only the

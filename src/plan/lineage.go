@@ -40,16 +40,18 @@ func (p *planner) restrictionsByName() map[spec.Ref][]restriction {
 	tagged := p.config.Tagged()
 	for _, ref := range p.namedControllers() {
 		name, exposure := folded(ref), p.config.ExposureOf(ref, true)
-		switch sources := exposure.Allow.Or(allowlist); {
-		case exposure.Exposed && !(sources.Covers(allowlist) && sources.Covers(tagged.Allow.Or(allowlist))):
-			for _, port := range []uint16{spec.ControllerAPIPort, spec.ControllerLoginPort} {
-				restricted[name] = append(restricted[name], restriction{spec.TCP, spec.Port(port), sources})
-			}
-		case !exposure.Exposed && tagged.Exposed && restricted[name] == nil:
+		sources := exposure.Allow.Or(allowlist)
+		if !sources.Covers(allowlist) || !sources.Covers(tagged.Allow.Or(allowlist)) {
+			restricted[name] = append(restricted[name], onControllerPorts(sources)...)
+		} else if !exposure.Exposed && tagged.Exposed && restricted[name] == nil {
 			restricted[name] = []restriction{}
 		}
 	}
 	return restricted
+}
+
+func onControllerPorts(sources spec.Sources) []restriction {
+	return []restriction{{spec.TCP, spec.Port(spec.ControllerAPIPort), sources}, {spec.TCP, spec.Port(spec.ControllerLoginPort), sources}}
 }
 
 func (p *planner) isRestricted(name spec.Ref) bool {
@@ -95,6 +97,10 @@ func formerNames(instance facts.Instance) []spec.Ref {
 func (p *planner) inheritRestrictions() {
 	p.inherited = map[spec.Ref][]restriction{}
 	for _, instance := range p.inventory.Instances {
+		// Closing a controller's forwards must not open it to those who have a route to it.
+		if exposure, _ := p.exposure(instance); !exposure.Exposed && exposure.Allow.Restricted() {
+			p.inherited[instance.Ref] = onControllerPorts(exposure.Allow)
+		}
 		for _, name := range formerNames(instance) {
 			if !p.isRestricted(name) {
 				continue

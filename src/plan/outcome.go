@@ -57,20 +57,23 @@ func (o Outcome) Guarding() spec.Config {
 	if o.Committed.Lost != "" {
 		config.Spec.Allowlist = spec.Nobody()
 	}
-	guarding := config.Guarding()
 	// A controller's own sources stand in no option, so they become lines.
-	for _, forward := range Build(o.Committed, o.Committed.Config, o.Facts).Forwards {
-		if forward.Option == spec.Expose || !forward.From.Restricted() {
+	before := Build(o.Committed, o.Committed.Config, o.Facts)
+	config.Spec.Forwards = slices.Clone(config.Spec.Forwards)
+	for _, controller := range before.Controllers {
+		sources := controller.Allow
+		if !controller.Exposed {
+			sources = sources.Intersect(config.Spec.Allowlist)
+		}
+		if _, err := spec.ParseInstances(controller.Instance.String()); err != nil || !controller.Allow.Restricted() {
 			continue
 		}
-		line, with := forward.Forward, guarding.Spec
-		line.Listen = spec.Listen{Protocol: line.Listen.Protocol}
-		with.Forwards = append(slices.Clone(with.Forwards), line)
-		if normal, err := with.With(nil); err == nil {
-			guarding.Spec = normal
+		for _, r := range onControllerPorts(sources) {
+			line := spec.Forward{Listen: spec.Listen{Protocol: r.protocol}, Target: controller.Instance, TargetPorts: r.ports, From: r.sources}
+			config.Spec.Forwards = append(config.Spec.Forwards, line)
 		}
 	}
-	return guarding
+	return config.Guarding()
 }
 
 // Leftovers says what a removal should have taken away, and could not.

@@ -56,7 +56,7 @@ type Plan struct {
 	config         spec.Config
 	inventory      inventory
 	trustedSources []netip.Prefix
-	// inherited is what each instance keeps of the restrictions on its former names.
+	// inherited is what each instance keeps of the restrictions on its former names, or from when it was exposed.
 	inherited map[spec.Ref][]restriction
 }
 

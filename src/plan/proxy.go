@@ -150,7 +150,10 @@ func (p *planner) planProxies() {
 			continue
 		}
 		if p.hasStalePin(instance) {
-			p.keep("the pinned address of "+instance.Ref.String(), ordinary, instance.AddressPin, func() { p.Steps = append(p.Steps, ReplugUnpinned{instance.Ref}) })
+			p.report(Warning, spec.Error{
+				Option: spec.ExposeMethod, Cause: fmt.Sprintf("%s is pinned to %s, which its network no longer has, and LXD refuses every edit of it while it runs", instance.Ref, instance.AddressPin.Address),
+				Fix: fmt.Sprintf("run `%s`, and start it once the pin has gone, a moment later", instance.Ref.LXC("stop %s")),
+			})
 			continue
 		}
 		want := p.wantedProxies(instance, byInstance[instance.Ref])
@@ -218,7 +221,7 @@ func (p *planner) mayStay(instance facts.Instance, proxy facts.Proxy) bool {
 	return !renumbered
 }
 
-// hasStalePin goes by LXD's config, not the bridge's addresses: a replug must not follow from a bridge that is just being set up.
+// hasStalePin reports whether an instance runs with a pinned address from before its network was renumbered.
 func (p *planner) hasStalePin(instance facts.Instance) bool {
 	pin := instance.AddressPin
 	return instance.Running && slices.ContainsFunc(instance.NICs, func(nic facts.NIC) bool {

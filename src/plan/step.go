@@ -53,7 +53,7 @@ func Deferred(step Step) bool {
 		return step.Switch != nil
 	case NoteMember:
 		return step.Note.Attachment != ""
-	case SetProxies, ReplugUnpinned:
+	case SetProxies:
 		return true
 	}
 	return false

@@ -90,15 +90,3 @@ func (s SetProxies) String() string {
 
 // Risk implements Step.
 func (SetProxies) Risk() Risk { return EditsLXD }
-
-// ReplugUnpinned frees a running instance of a pinned address that its network no longer has, and with which it could not start again.
-type ReplugUnpinned struct {
-	Instance spec.Ref `json:"instance"`
-}
-
-func (s ReplugUnpinned) String() string {
-	return fmt.Sprintf("unpin the address of the instance %s, which its network no longer has; LXD replugs its NIC for that", s.Instance)
-}
-
-// Risk implements Step.
-func (ReplugUnpinned) Risk() Risk { return EditsLXD }

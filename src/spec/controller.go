@@ -69,6 +69,9 @@ func (c Config) ExposureOf(instance Ref, tagged bool) Exposure {
 	if !is {
 		return all
 	}
+	if named.Exposed && !all.Exposed && all.Allow.Restricted() {
+		all.Allow = all.Allow.Intersect(c.Spec.Allowlist) // what is left of a closed override only restricts
+	}
 	return Exposure{Exposed: named.Exposed || named.SourcesOnly && all.Exposed, Allow: named.Allow.Or(all.Allow)}
 }
 
@@ -77,9 +80,14 @@ func (c Config) ExposesControllers() bool {
 	return c.Tagged().Exposed || slices.ContainsFunc(slices.Collect(maps.Values(c.Override.Named)), func(e Exposure) bool { return e.Exposed })
 }
 
+func (c Config) restrictsControllers() bool {
+	restricts := func(e Exposure) bool { return e.Allow.Restricted() }
+	return restricts(c.Tagged()) || slices.ContainsFunc(slices.Collect(maps.Values(c.Override.Named)), restricts)
+}
+
 // Idle reports whether the config asks for no change to the host.
 func (c Config) Idle() bool {
-	return !c.ExposesControllers() && len(c.Spec.Forwards) == 0 && !c.Spec.Allowlist.Restricted() && c.Spec.EffectiveMode() == NAT
+	return !c.ExposesControllers() && !c.restrictsControllers() && len(c.Spec.Forwards) == 0 && !c.Spec.Allowlist.Restricted() && c.Spec.EffectiveMode() == NAT
 }
 
 // Guarding returns the part of the config that says who may reach instances directly.
@@ -92,7 +100,9 @@ func (c Config) Guarding() Config {
 			s.Forwards = append(s.Forwards, forward)
 		}
 	}
-	s, _ = s.With(nil) // drops repeats; what was valid still is
+	if normal, err := s.With(nil); err == nil { // drops repeats
+		s = normal
+	}
 	return Config{Spec: s}
 }
 
@@ -106,39 +116,37 @@ func (c Config) Equal(other Config) bool {
 
 // WithSpec replaces the options. If expose-controller changed, it decides again what is exposed.
 func (c Config) WithSpec(s Spec) Config {
-	next := Config{Spec: s, Override: c.Override}
 	if s.ExposeController != c.Spec.ExposeController {
-		return next.FollowingOption()
+		return c.Following(s)
+	}
+	return Config{Spec: s, Override: c.Override}
+}
+
+// Following replaces the options and ends the override, but keeps the restrictions that came with it.
+func (c Config) Following(s Spec) Config {
+	next := Config{Spec: s}
+	if sources := next.kept(c.Tagged(), s.ExposeController); !sources.IsZero() {
+		next.Override.Tagged = &Exposure{Exposed: s.ExposeController, Allow: sources}
+	}
+	for ref := range c.Override.Named {
+		next.Override.name(ref, Exposure{Allow: next.kept(c.ownExposure(ref), s.ExposeController), SourcesOnly: true})
 	}
 	return next
 }
 
-// FollowingOption ends the override, and keeps the restrictions that came with it.
-func (c Config) FollowingOption() Config {
-	exposed := c.Spec.ExposeController
-	next := Config{Spec: c.Spec}
-	if tagged := c.Tagged(); exposed && tagged.Exposed && tagged.Allow.Restricted() {
-		next.Override.Tagged = &Exposure{Exposed: true, Allow: tagged.Allow}
-	} else if sources := c.lasting(tagged.Allow); !sources.IsZero() {
-		next.Override.Tagged = &Exposure{Exposed: exposed, Allow: sources}
-	}
-	for ref, named := range c.Override.Named {
-		sources := c.lasting(named.Allow)
-		if stillExposed := named.Exposed || named.SourcesOnly && c.Tagged().Exposed; exposed && stillExposed && named.Allow.Restricted() {
-			sources = named.Allow
-		}
-		next.Override.name(ref, Exposure{Allow: sources, SourcesOnly: true})
-	}
-	return next
+// ownExposure is whether a named controller is exposed, with the sources that were given for it alone.
+func (c Config) ownExposure(instance Ref) Exposure {
+	return Exposure{Exposed: c.ExposureOf(instance, true).Exposed, Allow: c.Override.Named[instance].Allow}
 }
 
-// lasting returns the sources that a controller keeps while it is closed, for when it is exposed again.
-// With an allowlist it keeps none, and returns to that. With no allowlist, losing them would admit everyone.
-func (c Config) lasting(sources Sources) Sources {
-	if sources.Restricted() && !c.Spec.Allowlist.Restricted() {
-		return sources
+// kept returns the restriction that a controller keeps as it is opened or closed. While it is closed, that
+// still limits direct access. Once it is opened again, it returns to the allowlist, if there is one.
+func (c Config) kept(earlier Exposure, exposed bool) Sources {
+	reopens := exposed && !earlier.Exposed
+	if !earlier.Allow.Restricted() || reopens && c.Spec.Allowlist.Restricted() {
+		return Sources{}
 	}
-	return Sources{}
+	return earlier.Allow
 }
 
 // name adds a named entry, unless that says nothing.
@@ -154,13 +162,10 @@ func (o *Override) name(instance Ref, exposure Exposure) {
 
 // after returns the exposure that a command asks for, where earlier was in force. A repeat with no sources never opens more.
 func (c Config) after(earlier, asked Exposure) Exposure {
-	if !earlier.Exposed && !earlier.SourcesOnly {
-		earlier.Allow = c.lasting(earlier.Allow)
-	}
-	if asked.Exposed {
+	if asked.Exposed && earlier.Exposed {
 		return Exposure{Exposed: true, Allow: asked.Allow.Or(earlier.Allow)}
 	}
-	return Exposure{Allow: c.lasting(earlier.Allow)}
+	return Exposure{Exposed: asked.Exposed, Allow: asked.Allow.Or(c.kept(earlier, asked.Exposed))}
 }
 
 // WithExposure overrides the option for one instance or, if that is zero, for all controllers.
@@ -169,19 +174,17 @@ func (c Config) WithExposure(instance Ref, exposure Exposure) Config {
 	if instance.IsZero() {
 		next.Override.Tagged = new(c.after(c.Tagged(), exposure))
 		for ref, named := range c.Override.Named {
-			switch stays := named.Exposed || named.SourcesOnly && exposure.Allow.IsZero(); {
-			case exposure.Exposed && stays:
-				next.Override.name(ref, named)
-			case !exposure.Exposed || exposure.Allow.IsZero():
-				next.Override.name(ref, Exposure{Allow: c.lasting(named.Allow), SourcesOnly: true})
+			if !named.Exposed || !exposure.Exposed {
+				named = Exposure{Allow: c.kept(c.ownExposure(ref), exposure.Exposed), SourcesOnly: true}
 			}
+			next.Override.name(ref, named)
 		}
 		return next
 	}
 	var earlier Exposure
 	for ref, named := range c.Override.Named {
 		if ref.EqualFold(instance) {
-			earlier = named
+			earlier = c.ownExposure(ref)
 		} else {
 			next.Override.name(ref, named)
 		}

@@ -85,6 +85,7 @@ var wrongValues = map[spec.Name][]struct{ typed, entry, fix string }{
 		{"80 -> a; 8080:80", "8080:80", "8080 -> web:80"},
 		{"80 -> a, 81 -> b", "", "a semicolon or a new line"},
 		{"8080-", "", "quote the value"},
+		{"80 -> web:80#x from 192.0.2.1", "", "a space before a comment"},
 		{"80 -> web from 0.0.0.0", "0.0.0.0", "0.0.0.0/0"},
 		{"0 -> web", "", "1 to 65535"},
 		{"80 -> web:65536", "", "1 to 65535"},

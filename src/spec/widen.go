@@ -80,7 +80,7 @@ func (s Spec) forwardsWiden(old []Forward) bool {
 
 func (c Config) exposureWidens(old Config) bool {
 	widens := func(now, was Exposure) bool {
-		return now.Exposed && (!was.Exposed || !was.Allow.Or(c.Spec.Allowlist).Covers(now.Allow.Or(c.Spec.Allowlist)))
+		return now.Exposed && !was.Exposed || !was.admitted(c.Spec.Allowlist).Covers(now.admitted(c.Spec.Allowlist))
 	}
 	if widens(c.Tagged(), old.Tagged()) {
 		return true
@@ -94,4 +94,12 @@ func (c Config) exposureWidens(old Config) bool {
 		}
 	}
 	return false
+}
+
+// admitted is who may reach the controller's ports, by a forward or directly.
+func (e Exposure) admitted(allowlist Sources) Sources {
+	if e.Exposed {
+		return e.Allow.Or(allowlist)
+	}
+	return e.Allow.Intersect(allowlist)
 }

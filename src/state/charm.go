@@ -157,10 +157,8 @@ func (s State) Overrules(options spec.Spec) bool {
 
 func (s State) jujuConfig(unit Unit, options spec.Spec, insistence Insistence) (spec.Config, error) {
 	switch {
-	case insistence == Overrule:
+	case insistence == Overrule || !s.Charm.Manages() && s.Config.Idle():
 		return spec.Config{Spec: options}, nil
-	case !s.Charm.Manages() && s.Config.Idle():
-		return spec.Config{Spec: options, Override: s.Config.Override}.FollowingOption(), nil
 	case s.Charm.Manages():
 		merged, err := s.Config.Spec.With(options.ChangedFrom(*s.Charm.Options))
 		return s.Config.WithSpec(merged), err

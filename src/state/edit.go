@@ -25,7 +25,7 @@ func Sweep(s State) (State, error) {
 func (s State) withConfig(config spec.Config) State {
 	if !config.Equal(s.Config) {
 		previous := s.Config
-		s.Previous, s.Undone, s.Charm.Adopted = &previous, nil, false
+		s.Previous, s.Undone, s.Charm.Adopted, s.Reverted = &previous, nil, false, false
 	}
 	s.Config = config
 	return s
@@ -44,7 +44,7 @@ func SetOptions(base *spec.Spec, changes spec.Values) Edit {
 		}
 		config := s.Config.WithSpec(options)
 		if _, named := changes[spec.ExposeController]; named && !options.ExposeController {
-			config = config.FollowingOption() // it closes what an override has exposed, though the option was false all along
+			config = s.Config.Following(options) // it closes what an override has exposed, though the option was false all along
 		}
 		s.Undone, s.Sweep = nil, options.Equal(s.Config.Spec)
 		return s.withConfig(config), nil
@@ -81,7 +81,7 @@ func Rollback(s State) (State, error) {
 		return s, &spec.Error{Cause: "there is no earlier config to return to", Fix: "rollback goes one step only; apply the config that you want"}
 	}
 	s = s.withConfig(*s.Previous)
-	s.Previous = nil
+	s.Previous, s.Reverted = nil, s.Config.Equal(New().Config)
 	return s, nil
 }
 
@@ -125,7 +125,7 @@ func KeepingClosed(edit Edit, file string) Edit {
 func OverFile(options spec.Spec, changes spec.Values, file string) Edit {
 	return func(s State) (State, error) {
 		next, err := SetOptions(&options, changes)(s)
-		if neverApplied := s.Previous == nil && s.Config.Equal(New().Config); err != nil || neverApplied {
+		if neverApplied := s.Previous == nil && !s.Reverted && s.Config.Equal(New().Config); err != nil || neverApplied {
 			return next, err
 		}
 		unnamed := slices.DeleteFunc(next.Config.Widened(s.Config), func(name spec.Name) bool { _, named := changes[name]; return named })

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"lxd-hostnet/src/host/program"
 )
 
@@ -91,10 +93,24 @@ func (s Store) Watch(ctx context.Context, caller int) (Verdict, error) {
 
 // tell writes to another process's standard error, if that can be done at once.
 func tell(pid int, text string) {
-	stderr, err := syscall.Open(fmt.Sprintf("/proc/%d/fd/2", pid), syscall.O_WRONLY|syscall.O_APPEND|syscall.O_NONBLOCK|syscall.O_NOCTTY|syscall.O_CLOEXEC, 0)
-	if err == nil {
-		_, _ = syscall.Write(stderr, []byte(text))
-		_ = syscall.Close(stderr)
+	process, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(process)
+	stderr, err := unix.PidfdGetfd(process, unix.Stderr, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(stderr)
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		_, _ = unix.Write(stderr, []byte(text))
+	}()
+	select {
+	case <-written:
+	case <-time.After(200 * time.Millisecond): // a pipe that nobody reads may be why the caller is stuck
 	}
 }
 

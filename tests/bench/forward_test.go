@@ -116,3 +116,31 @@ func BenchmarkManyForwards(b *testing.B) {
 	}
 	results.add(&c, "New connections a second, to the last of 1,000 forwards with 10,000 sources", "One forward and one source", 0, atLeast(0.9))
 }
+
+// BenchmarkForwardsWithOwnSources is BenchmarkManyForwards where each line has its own `from`, and all lead to one port.
+func BenchmarkForwardsWithOwnSources(b *testing.B) {
+	results := newTable(b)
+	from := rig.NewNeighbour(b)
+	configure := func(forwards int) (site, path) {
+		s := newSite(b, "true")
+		lines := []string{fmt.Sprintf("%d -> %s:%d from %s", lastPort, s.guest.Name, sinkPort, from.IPv4)}
+		for i := 1; i < forwards; i++ {
+			lines = append(lines, fmt.Sprintf("%d -> %s:%d from %s", hostPort(i), s.guest.Name, sinkPort, hostAddress(i).Addr()))
+		}
+		listener := path{to: s.guest}.listen(b)
+		defer listener.Close()
+		requireClosed(b, from, s.At(lastPort))
+		s.Apply("expose=" + strings.Join(lines, ";"))
+		requireClosed(b, rig.Shared(b, "remote"), s.At(lastPort))
+		return s, path{from: from, address: s.At(lastPort), to: s.guest, seen: from.IPv4}
+	}
+	large, subject := configure(manyForwards)
+	small, baseline := configure(1)
+
+	var c comparison
+	c.measureConnections(b, *runs*connectionsPerRun, subject, baseline)
+	for _, s := range []site{large, small} {
+		s.requireCounted(b, len(c.ratios))
+	}
+	results.add(&c, "New connections a second, to the last of 1,000 forwards to one port, each with its own `from`", "One such forward", 0, atLeast(0.9))
+}

@@ -109,9 +109,9 @@ func TestPinnedInstanceStartsOnARenumberedNetwork(t *testing.T) {
 	host.Apply("expose-method=proxy", "expose=0.0.0.0:8080 -> web:80", allowRemote)
 	host.Idle()
 	host.Sh("lxc network set lxdbr0 ipv4.address=10.97.0.1/24")
-	eventuallySays(t, host, "lxc config show web | grep -c ipv4.address", "\n0\n")
+	require.Contains(t, host.Status().Headline(), "web is pinned to")
 	host.Idle()
-	host.Sh("lxc restart -f web")
+	host.Try("lxc", "restart", "-f", "web") // LXD gives no chance to remove the pin before this has failed
 	rig.SoonReaches(t, remote, host.At(8080), "web")
 
 	host.Idle()

@@ -143,11 +143,12 @@ func TestOVSBridgeIsMadeUsedAsItIsAndNeverFiltered(t *testing.T) {
 	remote.Sh("ping -c1 -W10 %s; ping -c1 -W10 %s", host.IPv4, guest.IPv4)
 	host.Sh("lxc delete -f guest")
 
-	// With its state gone, the bridge is the operator's.
-	host.Sh("systemctl stop hostnet; cp -a /var/lib/hostnet /opt/state; rm -r /var/lib/hostnet")
+	// With our state and our drop-in gone, the bridge is the operator's.
+	const ours = "/var/lib/hostnet /var/lib/hostnet-backup /etc/systemd/network/10-netplan-hostnetbr0.network.d"
+	host.Sh("systemctl stop hostnet; tar -cPf /opt/ours.tar %[1]s; rm -r %[1]s", ours)
 	require.Contains(t, host.Must(rig.Sets("plan", "bridge-nic=eth0")...), "is a bridge already")
 	host.Refuses([]string{"bridge-nic=eth0", allowRemote}, "OVS bridge")
-	host.Sh("cp -a /opt/state /var/lib/hostnet")
+	host.Sh("tar -xPf /opt/ours.tar")
 
 	host.Apply("mode=nat")
 	require.Empty(t, host.Sh("ovs-vsctl list-br"))

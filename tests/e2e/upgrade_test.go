@@ -66,7 +66,8 @@ func TestHostThatTheLastReleaseSetUpIsUpgradedRebootedAndReset(t *testing.T) {
 	workstation.Must(currentOnWorkstation, "disconnect")
 	require.Equal(t, workstationBefore, workstation.Snapshot())
 
-	host.Sh("lxc delete -f lan; hostnet reset")
+	// LXD itself has turned on hairpin mode for the device that it started at boot, which lasts as long as the port.
+	host.Sh("lxc delete -f lan; hostnet reset; lxc restart -f web")
 	keepsLayer3(t, host, network)
 	require.Equal(t, sortedLines(before), sortedLines(host.Snapshot()))
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -19,8 +20,13 @@ const (
 	debianSocket = "/var/lib/lxd/unix.socket"
 )
 
-// activatedUnits gives the service that systemd starts, with all its instances, when anyone connects to a socket.
-var activatedUnits = map[string]string{snapSocket: "snap.lxd.daemon.service", debianSocket: "lxd.service"}
+// activation is a socket unit, and the service that systemd starts, with all its instances, when anyone connects to it.
+type activation struct{ socket, service string }
+
+var activations = map[string]activation{
+	snapSocket:   {"snap.lxd.daemon.unix.socket", "snap.lxd.daemon.service"},
+	debianSocket: {"lxd.socket", "lxd.service"},
+}
 
 // ending is the run of that service which has said that it is shutting down.
 // A connection in its last moments would wait in systemd's socket, and start the next.
@@ -28,9 +34,9 @@ var ending atomic.Pointer[string]
 
 // dialUnlessStopped may start an LXD that has not run since the boot, as any client does. It leaves alone one that has been stopped.
 func dialUnlessStopped(ctx context.Context, socket string) (client.InstanceServer, error) {
-	unit, activated := activatedUnits[socket]
-	run, _ := os.Readlink("/run/systemd/units/invocation:" + unit) // it exists while the unit runs
-	if last := ending.Load(); last != nil && *last == run || activated && run == "" && wasStopped(ctx, unit) {
+	units, activated := activations[socket]
+	run, _ := os.Readlink("/run/systemd/units/invocation:" + units.service) // it exists while the unit runs
+	if last := ending.Load(); last != nil && *last == run || activated && run == "" && units.wouldRestart(ctx) {
 		return nil, facts.ErrLXDStopped
 	}
 	server, err := client.ConnectLXDUnixWithContext(ctx, socket, &client.ConnectionArgs{UserAgent: "hostnet"})
@@ -46,7 +52,10 @@ func dialUnlessStopped(ctx context.Context, socket string) (client.InstanceServe
 	return server, nil
 }
 
-func wasStopped(ctx context.Context, unit string) bool {
-	shown, err := program.Run(ctx, nil, "systemctl", "show", "--property=ActiveState,InactiveEnterTimestampMonotonic", unit)
-	return err == nil && strings.Contains(shown, "ActiveState=inactive\n") && !strings.Contains(shown, "Monotonic=0\n")
+// wouldRestart reports whether the service has run and been stopped, while its socket still listens.
+func (a activation) wouldRestart(ctx context.Context) bool {
+	shown, err := program.Run(ctx, nil, "systemctl", "show", "--property=ActiveState,InactiveEnterTimestampMonotonic", a.service, a.socket)
+	service, socket, _ := strings.Cut(shown, "\n\n")
+	stopped := strings.Contains(service, "ActiveState=inactive") && !slices.Contains(strings.Fields(service), "InactiveEnterTimestampMonotonic=0")
+	return err == nil && stopped && strings.Contains(socket, "ActiveState=active")
 }

@@ -25,13 +25,17 @@ func tasksOn(server client.InstanceServer, instances ...spec.Ref) (tasks []api.O
 			return nil, err
 		}
 		for _, o := range operations {
-			concerned := slices.ContainsFunc(instancesIn(o.Resources["instances"]), func(ref spec.Ref) bool { return slices.Contains(names[project], ref.Name) })
-			if concerned && o.Class == api.OperationClassTask && !o.StatusCode.IsFinal() && o.Description != "Executing command" {
+			if concerns(o, names[project]...) && o.Class == api.OperationClassTask && !o.StatusCode.IsFinal() && o.Description != "Executing command" {
 				tasks = append(tasks, o)
 			}
 		}
 	}
 	return tasks, nil
+}
+
+// concerns reports whether an operation of their project is about any of these instances.
+func concerns(o api.Operation, names ...string) bool {
+	return slices.ContainsFunc(instancesIn(o.Resources["instances"]), func(ref spec.Ref) bool { return slices.Contains(names, ref.Name) })
 }
 
 // yieldToRestarts comes before a write that touches these instances. LXD turns one away during a start or stop, but lets it

@@ -3,6 +3,10 @@ package lxd
 import (
 	"context"
 	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
 
 	client "github.com/canonical/lxd/client"
 	"github.com/canonical/lxd/shared/api"
@@ -104,36 +108,21 @@ func setAddressPin(instance *api.Instance, pin facts.AddressPin) (changed bool) 
 	return true
 }
 
-// ReplugUnpinned takes our devices and our pinned address from an instance that runs.
-// LXD refuses to update a live NIC whose old address lies outside its network, but does replace one.
-func (dial Dialer) ReplugUnpinned(ctx context.Context, ref spec.Ref) error {
-	if waited, err := dial.awaitRest(ctx, ref, false); waited || err != nil {
+// startFailedOver reports whether LXD has just failed to start an instance because of our pinned address. It lists an ended operation for five seconds.
+func (dial Dialer) startFailedOver(ctx context.Context, ref spec.Ref, pin netip.Addr) (failed bool) {
+	_ = dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
+		operations, err := server.UseProject(ref.Project).GetOperations()
+		failed = slices.ContainsFunc(operations, func(o api.Operation) bool {
+			starts := o.Description == "Starting instance" || o.Description == "Restarting instance"
+			return starts && concerns(o, ref.Name) && strings.Contains(o.Err, strconv.Quote(pin.String()))
+		})
 		return err
-	}
-	// A leading zero changes nothing of this key's meaning, and any change to it replaces the NIC.
-	const key = "boot.priority"
-	var device, priority string
-	err := dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
-		pin := readNote[facts.AddressPin](instance.Config, addressKey)
-		if !holdsPin(instance.Devices, pin) {
-			return false
-		}
-		device, priority = pin.Device, instance.Devices[pin.Device][key]
-		instance.Devices[device][key] = "0" + priority
-		maps.DeleteFunc(instance.Devices, isOwnProxy)
-		return setAddressPin(instance, facts.AddressPin{})
 	})
-	if err != nil || device == "" {
-		return err
-	}
-	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
-		nic := instance.Devices[device]
-		if nic[key] != "0"+priority {
-			return false
-		}
-		if nic[key] = priority; priority == "" {
-			delete(nic, key)
-		}
-		return true
+	return failed
+}
+
+func (dial Dialer) start(ctx context.Context, ref spec.Ref) error {
+	return dial.talk(ctx, func(ctx context.Context, server client.InstanceServer) error {
+		return waited(ctx)(server.UseProject(ref.Project).UpdateInstanceState(ref.Name, api.InstanceStatePut{Action: "start"}, ""))
 	})
 }

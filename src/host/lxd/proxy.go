@@ -66,17 +66,23 @@ func (dial Dialer) SetProxies(ctx context.Context, ref spec.Ref, proxies []facts
 	for _, proxy := range proxies {
 		wanted[proxy.Name] = toDevice(proxy)
 	}
+	brokeItsStart := false
 	err := dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
 		before := len(instance.Devices)
 		maps.DeleteFunc(instance.Devices, func(name string, device map[string]string) bool {
 			return isOwnProxy(name, device) && (!maps.Equal(device, wanted[name]) || slices.Contains(restart, name))
 		})
 		// LXD refuses every write while a pin lies outside its network, as after a change of subnet.
-		stalePin := readNote[facts.AddressPin](instance.Config, addressKey) != pin && setAddressPin(instance, facts.AddressPin{})
+		old := readNote[facts.AddressPin](instance.Config, addressKey)
+		stalePin := old != pin && setAddressPin(instance, facts.AddressPin{})
+		brokeItsStart = stalePin && instance.StatusCode == api.Stopped && dial.startFailedOver(ctx, ref, old.Address)
 		return len(instance.Devices) < before || stalePin
 	})
 	if err != nil {
 		return err
+	}
+	if brokeItsStart {
+		return dial.start(ctx, ref)
 	}
 	return dial.editInstance(ctx, ref, func(instance *api.Instance) bool {
 		changed := setAddressPin(instance, pin)
