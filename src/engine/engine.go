@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -66,7 +67,7 @@ func (e *Engine) State() (state.State, error) {
 		loaded.Lost, err = e.Store.StatePath()+" is damaged, and has no good backup", nil
 	}
 	return loaded.WithoutUnits(func(unit state.Unit) bool {
-		_, err := os.Stat(unit.Dir)
+		_, err := os.Stat(filepath.Dir(unit.Dir)) // the agent's folder, which a refresh of the charm never touches
 		return errors.Is(err, fs.ErrNotExist)
 	}), err
 }
