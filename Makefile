@@ -44,7 +44,7 @@ test-long: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '$(LONG)|^TestExplainNeverDisagrees' ./tests/e2e -questions 50 $(TEST_FLAGS)
 
 test-faults: lab-tools
-	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '^TestHostSurvives|^TestRandomModeSwitches' ./tests/e2e -all-faults $(TEST_FLAGS)
+	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '^TestHostSurvives|^TestRandomModeSwitches|^TestFilterSurvives' ./tests/e2e -all-faults $(TEST_FLAGS)
 
 test-chaos: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '^TestChaos' ./tests/e2e -chaos 10m $(TEST_FLAGS)

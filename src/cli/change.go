@@ -127,7 +127,7 @@ func (a *app) exposeCommand() *cobra.Command {
 		Long: `Forward the API and SSH of this host's Juju controllers, present and future, and
 print the lines to run on a client. Name an instance to expose just that one,
 whether or not Juju has tagged it. This overrides the expose-controller option
-until that option next changes.`,
+until that option next changes. The sources of --allow stay even then.`,
 		Example: "  sudo hostnet expose-controller --allow 203.0.113.0/24\n  sudo hostnet expose-controller my-controller",
 	}
 	command.Flags().StringArrayVar(&allow, "allow", nil, "admit these `SOURCES` instead of the allowlist's")

@@ -20,7 +20,8 @@ const defaultConfig = "/etc/hostnet/config.yaml"
 
 const configHelp = `The options come from the file that -c names, or else from ` + defaultConfig + `.
 With neither, and on a host that the charm manages, they are those last applied.
-Each --set then replaces one option.`
+Each --set then replaces one option. It is refused if the default file would open
+more than what is in force, through an option that no --set names.`
 
 // configFlags is where a command's options come from.
 type configFlags struct {

@@ -31,7 +31,7 @@ func (e *exam) managed(commands ...string) Fix {
 
 // expose forwards one controller, or all if instance is zero, on this host alone and with sources of its own.
 func (e *exam) expose(instance spec.Ref, sources string) Fix {
-	return e.exposeCommand(instance, sources).note("For the controller these sources replace firewall-allowlist, until the option expose-controller changes. To change them, run that again.")
+	return e.exposeCommand(instance, sources).note("For the controller these sources replace firewall-allowlist. To change them, run that again.")
 }
 
 func (e *exam) exposeCommand(instance spec.Ref, sources string) Fix {
