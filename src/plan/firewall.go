@@ -19,7 +19,12 @@ type firewall struct {
 	sets   map[string]rules.Set // those that a rule names
 	// known spares hashing a long list again for each rule that names it.
 	known map[*netip.Prefix]rules.Set
+	// manyLists has a list of one network stand in its rule. The kernel finds a set by going through all their names.
+	manyLists bool
 }
+
+// fewLists is how many lines may have sources of their own before the number of sets matters.
+const fewLists = 100
 
 // match returns the match for packets whose src or dst is among prefixes. It is false if none can be.
 func (f firewall) match(prefixes []netip.Prefix, side string) (string, bool) {
@@ -27,9 +32,10 @@ func (f firewall) match(prefixes []netip.Prefix, side string) (string, bool) {
 		return "", false
 	}
 	set, ok := f.known[&prefixes[0]]
+	isHosts := len(f.trustedSources) > 0 && &prefixes[0] == &f.trustedSources[0]
 	if !ok {
 		set = rules.NewSet(f.family, prefixes)
-		if len(f.trustedSources) > 0 && &prefixes[0] == &f.trustedSources[0] {
+		if isHosts {
 			// Hosts come and go one by one. Under a lasting name, each changes only its own entries, and no rule.
 			set.Name = rules.SetPrefix + string(f.family[2:]) + "-hosts"
 		}
@@ -38,6 +44,9 @@ func (f firewall) match(prefixes []netip.Prefix, side string) (string, bool) {
 	if len(set.Members) == 0 {
 		return "", false
 	}
+	if side == "src" && len(set.Members) == 1 && f.manyLists && !isHosts {
+		return "-s " + set.Members[0].String(), true
+	}
 	f.sets[set.Name] = set
 	return fmt.Sprintf("-m set --match-set %s %s", set.Name, side), true
 }
@@ -45,6 +54,9 @@ func (f firewall) match(prefixes []netip.Prefix, side string) (string, bool) {
 // except returns the opposite of match.
 func (f firewall) except(prefixes []netip.Prefix, side string) string {
 	match, _ := f.match(prefixes, side)
+	if strings.HasPrefix(match, "-s ") {
+		return "! " + match
+	}
 	return strings.Replace(match, "--match-set", "! --match-set", 1)
 }
 
@@ -60,6 +72,12 @@ func (f firewall) admitted(sources spec.Sources) (string, bool) {
 // sets, then the filter, then DNAT and devices, and only then whatever is no longer used.
 func (p *planner) planFirewall() {
 	sets := map[string]rules.Set{}
+	lists := 0
+	for _, forward := range p.Forwards {
+		if forward.From.Restricted() {
+			lists++
+		}
+	}
 	var filters, accepts, translations, leftovers []*rules.Table
 	for _, family := range p.host.Families {
 		if err := p.host.Firewall.Unusable[family]; err != nil {
@@ -68,7 +86,7 @@ func (p *planner) planFirewall() {
 			}
 			continue
 		}
-		f := firewall{p, family, sets, map[*netip.Prefix]rules.Set{}}
+		f := firewall{p, family, sets, map[*netip.Prefix]rules.Set{}, lists > fewLists}
 		filters, translations = append(filters, f.filterTable().Shorten()), append(translations, f.natTable().Shorten())
 		for _, id := range p.host.Firewall.Rules.IDs() {
 			if id.Family == family && id.Name == rules.Filter {

@@ -51,7 +51,7 @@ func (s site) forwarded(b *testing.B, from *rig.Machine, forwards, sources int) 
 
 // requireCounted checks that the last forward's own rule let so many connections in.
 func (s site) requireCounted(b *testing.B, connections int) {
-	counted := s.Sh(`iptables-save -c -t nat | grep -- '--match-set .*accepted:[0-9.]*:%d/tcp'`, lastPort)
+	counted := s.Sh(`iptables-save -c -t nat | grep -E -- '( -s|--match-set) .*accepted:[0-9.]*:%d/tcp'`, lastPort)
 	require.Regexp(b, fmt.Sprintf(`^\[%d:`, connections), counted)
 }
 

@@ -22,6 +22,9 @@ var shapes = []struct {
 	{"forwards to one port, each with its own `from`", "apply", func(target string, i int) string {
 		return fmt.Sprintf("%d -> %s:80 from %s", 10_000+2*i, target, source(i))
 	}},
+	{"such forwards, each with two sources", "apply", func(target string, i int) string {
+		return fmt.Sprintf("%d -> %s:80 from %s,%s", 10_000+2*i, target, source(2*i), source(2*i+1))
+	}},
 	{"lines for ranges that all overlap", "apply", func(target string, i int) string {
 		return fmt.Sprintf("-> %s:%d-60000 from %s", target, 1000+i, source(i))
 	}},
