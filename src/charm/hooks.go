@@ -83,11 +83,8 @@ func (c *charm) reconcile(ctx context.Context, insistence state.Insistence) (rep
 		}
 		return report.Applied{}, errors.Join(standingBy(acting), c.abstain(ctx), c.standBy(ctx, acting, parsed))
 	}
-	var outcome plan.Outcome
 	joinErr := err
-	// A leader may decide its own subnet, and then its own turn.
-	const mostAttempts = 3
-	for attempt := 1; attempt == 1 || attempt <= mostAttempts && c.followOwnDecision(ctx, err); attempt++ {
+	attempt := func() (outcome plan.Outcome, err error) {
 		if err = joinErr; err == nil {
 			outcome, err = c.apply(ctx, options, insistence)
 		}
@@ -96,6 +93,14 @@ func (c *charm) reconcile(ctx context.Context, insistence state.Insistence) (rep
 		}
 		if err := c.offerSubnet(ctx, outcome, err); err != nil {
 			c.log(ctx, slog.LevelWarn, err.Error())
+		}
+		return outcome, err
+	}
+	outcome, err := attempt()
+	const ownDecisions = 2 // a leader's subnet, and its turn
+	for range ownDecisions {
+		if c.followOwnDecision(ctx, err) {
+			outcome, err = attempt()
 		}
 	}
 	if err := errors.Join(c.publish(ctx), c.offerMetrics(ctx)); err != nil {

@@ -73,6 +73,7 @@ func (c *charm) takeTurn(config peer.Hash, retrying, settled bool) (err error) {
 
 // followOwnDecision reports whether the leader has just given itself a turn or a subnet, and puts that in its view.
 // Juju need not wake a leader for its own write, so it acts in this hook. failure is that of its last attempt.
+// Juju stores the grant only afterwards: a leader that is replaced meanwhile leaves one that knows nothing of its turn.
 func (c *charm) followOwnDecision(ctx context.Context, failure error) bool {
 	p := c.peers
 	// A unit's first hook sees no other, whether or not there is one. More always follow it.

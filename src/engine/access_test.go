@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -25,8 +26,17 @@ var (
 	lineSets    = []string{
 		"", "8080 -> web:80", "8080 -> web:80 from 192.0.2.1", "-> web:22 from none", "8080 -> web:80 from any; -> web:22 from 192.0.2.2",
 		"8080 -> web:80 from 192.0.2.1; 8081 -> web:80 from 192.0.2.2", "-> web:1-100 from 192.0.2.3",
+		"8080 -> web:80; -> web:80 from none", "8080 -> web:80 from 192.0.2.2; -> web:80 from none",
 	}
 )
+
+// testingT is a test, or one run of a property.
+type testingT interface {
+	require.TestingT
+	Context() context.Context
+	Log(...any)
+	Logf(string, ...any)
+}
 
 // access is a client that reaches a port of an instance. The instance is known by its address, which outlasts its name.
 type access struct {
@@ -37,7 +47,7 @@ type access struct {
 }
 
 // accesses follows packets through the rules that are loaded. It knows nothing of the config.
-func (h *fakeHost) accesses(t *rapid.T) (open []access) {
+func (h *fakeHost) accesses(t testingT) (open []access) {
 	host, err := h.Observe(t.Context(), facts.Need{})
 	require.NoError(t, err)
 	firewall := trace.New(host.Firewall.Rules, nil, host.Firewall.Sets, []netip.Addr{hostAddress})
@@ -75,10 +85,19 @@ func addressOf(instance facts.Instance) netip.Addr { return instance.NICs[0].Add
 // story is a host, and a random sequence of things that people do to it.
 type story struct {
 	*fakeHost
-	t      *rapid.T
+	t      testingT
 	random *rand.Rand
 	file   spec.Values // the default config file; nil if there is none
 	made   byte
+}
+
+func newStory(t *testing.T, run testingT) *story {
+	s := &story{fakeHost: newHost(t), t: run}
+	s.instances = []facts.Instance{
+		s.create(facts.Instance{Ref: spec.Ref{Project: spec.DefaultProject, Name: "ctl"}, Controller: true}),
+		s.create(facts.Instance{Ref: spec.Ref{Project: spec.DefaultProject, Name: "web"}}),
+	}
+	return s
 }
 
 func pick[T any](s *story, choices ...T) T { return choices[s.random.IntN(len(choices))] }
@@ -200,11 +219,8 @@ func (s *story) changeInstance() (copied, original netip.Addr) {
 func TestAccessWidensOnlyAtAStepThatAsksForIt(t *testing.T) {
 	t.Setenv("TMPDIR", "/dev/shm") // each step syncs its files, which on a disk would take most of the time
 	rapid.Check(t, func(rt *rapid.T) {
-		s := &story{fakeHost: newHost(t), t: rt, random: rand.New(rand.NewPCG(rapid.Uint64().Draw(rt, "seed"), 0))}
-		s.instances = []facts.Instance{
-			s.create(facts.Instance{Ref: spec.Ref{Project: spec.DefaultProject, Name: "ctl"}, Controller: true}),
-			s.create(facts.Instance{Ref: spec.Ref{Project: spec.DefaultProject, Name: "web"}}),
-		}
+		s := newStory(t, rt)
+		s.random = rand.New(rand.NewPCG(rapid.Uint64().Draw(rt, "seed"), 0))
 		for range 10 {
 			before := s.accesses(rt)
 			asked, copied, original := s.step(before)

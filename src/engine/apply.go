@@ -34,6 +34,8 @@ func (e *Engine) carryOut(ctx context.Context, o *plan.Outcome, permit func(plan
 	switch {
 	case len(o.Refusals) > 0:
 		return &Refused{o.Refusals}
+	case o.State.Lost != "":
+		return o.State.Loss()
 	case !o.Reconfigures && !o.Plan.Relinks:
 		o.Repairing = true
 		return errors.Join(e.repair(ctx, repairer{Engine: e, outcome: o}), unfinished)

@@ -63,7 +63,8 @@ func (e *Engine) Boot(ctx context.Context) error {
 	}
 	waiting, cancel := context.WithTimeout(ctx, bridgePatience)
 	defer cancel()
-	for waiting.Err() == nil && slices.ContainsFunc(last.Memory.Originals.Switches, missing) {
+	// The backup unit does not wait again for what the first has given up on.
+	for waited := filterUnit.Running(ctx); !waited && waiting.Err() == nil && slices.ContainsFunc(last.Memory.Originals.Switches, missing); {
 		news.Sleep(waiting, 50*time.Millisecond)
 	}
 	_, err = e.Restore(ctx)

@@ -58,7 +58,7 @@ func (e *Engine) converge(ctx context.Context, o *plan.Outcome, r runner) error 
 var errOvertaken = errors.New("the plan is out of date")
 
 func (e *Engine) runRound(ctx context.Context, o *plan.Outcome, r runner, steps []plan.Step) error {
-	lock := firewallLock{store: e.Store}
+	ctx, lock := e.newFirewallLock(ctx)
 	defer lock.release()
 	if err := lock.take(ctx); err != nil {
 		return err
@@ -117,9 +117,7 @@ func includes(steps []plan.Step, step plan.Step) bool {
 }
 
 func (e *Engine) run(ctx context.Context, step plan.Step, undoing bool) error {
-	if e.Progress != nil {
-		e.Progress(step, undoing)
-	}
+	e.report(ctx, step, undoing)
 	err := ctx.Err()
 	if err == nil {
 		err = e.Host.Run(ctx, step)

@@ -10,6 +10,8 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/service"
+	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/txn"
 )
 
 // The backup is a file of its own, with a unit of its own, so that the filter loads at boot whichever one file is lost.
@@ -107,6 +109,12 @@ func observeUnits() (observed facts.Units) {
 	return observed
 }
 
+// resetByFirstRelease reports whether the state's backup is only what 0.1.0 left when it reset the host.
+// It knows of no backup, and removes the state's whole folder, and removes or replaces the binary.
+func resetByFirstRelease(store txn.Store) bool {
+	return store.OnlyBackup() && backupBinary.Whole() && !backupBinary.AsLongAs(installedBinary)
+}
+
 // restoreServices puts back the units and binaries of those names.
 func restoreServices(ctx context.Context, names []string) error {
 	for _, binary := range binaries {
@@ -139,6 +147,11 @@ func Service(ctx context.Context) facts.ServiceState {
 func Install(ctx context.Context) error {
 	if !service.Available() {
 		return fmt.Errorf("%w: have its init system run `hostnet daemon`", service.ErrNoSystemd)
+	}
+	if resetByFirstRelease(txn.System) {
+		if err := txn.System.Save(state.New()); err != nil {
+			return err
+		}
 	}
 	if _, err := backupBinary.Install(); err != nil {
 		return err

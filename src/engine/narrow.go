@@ -79,11 +79,11 @@ func (e *Engine) applyNarrowing(ctx context.Context, edit state.Edit) (plan.Outc
 
 // narrow stores an edit beside the state, and loads its rules from LXD's last answer. A change that is under way keeps its own.
 func (e *Engine) narrow(ctx context.Context, edit state.Edit) (plan.Outcome, error) {
-	unlock, err := e.Store.LockFirewall(ctx)
-	if err != nil {
+	ctx, lock := e.newFirewallLock(ctx)
+	defer lock.release()
+	if err := lock.take(ctx); err != nil {
 		return plan.Outcome{}, err
 	}
-	defer unlock()
 	committed, err := e.State()
 	if err != nil {
 		return plan.Outcome{}, err
@@ -94,9 +94,14 @@ func (e *Engine) narrow(ctx context.Context, edit state.Edit) (plan.Outcome, err
 	}
 	old, next, narrows := narrowedBy(edit, committed, intent)
 	narrowing := cmp.Or(earlier, &state.Narrowing{}).And(old, next)
-	wanted, conflict := inForce.Narrowed(&narrowing)
-	if conflict != nil || !narrows || inForce.Memory.LXD == nil || e.Store.Unannounced() {
+	// Another version's services might not read the narrowing, and would take it back.
+	unread := e.Store.Unannounced() || installedBinary.IsAnother()
+	if !narrows || unread || inForce.Memory.LXD == nil || !narrowing.Fits(committed) || !narrowing.Fits(inForce) {
 		return plan.Outcome{}, errMustWait
+	}
+	wanted, err := inForce.Narrowed(&narrowing)
+	if err != nil {
+		return plan.Outcome{}, err
 	}
 	o := plan.Outcome{Committed: old, State: wanted, Repairing: true}
 	if err := e.observe(ctx, &o, facts.Need{Detail: true, Paths: noProbes}); err != nil {
@@ -124,10 +129,7 @@ func (e *Engine) narrow(ctx context.Context, edit state.Edit) (plan.Outcome, err
 // loadRules runs those steps of a plan that say who is admitted, and ends the connections of those who no longer are.
 func (e *Engine) loadRules(ctx context.Context, o *plan.Outcome) error {
 	for _, step := range o.Plan.Steps {
-		_, isTable := step.(plan.LoadTable)
-		_, isFlows := step.(plan.ForgetFlows)
-		_, isOrphan := step.(plan.DeleteProxyRules)
-		if !enforces(step) && !isTable && !isFlows && !isOrphan {
+		if !roleOf(step).narrows {
 			continue
 		}
 		if err := e.run(ctx, step, false); err != nil {

@@ -42,7 +42,7 @@ func (repairer) skips(plan.Step) bool { return false }
 // goesOn lets no failure hold up the filter, except that of the step which must come before the filter of proxy devices changes.
 func (repairer) goesOn(failed, next plan.Step) bool {
 	_, mustPrecede := failed.(plan.DeleteProxyRules)
-	return !mustPrecede && enforces(next)
+	return !mustPrecede && roleOf(next).enforces
 }
 
 // prepare goes on when the disk is full, since a missing filter is the greater harm.

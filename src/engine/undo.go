@@ -99,13 +99,14 @@ func (e *Engine) keepNarrowed(ctx context.Context) error {
 	if e.Store.Narrowing() == nil {
 		return nil
 	}
-	lock := firewallLock{store: e.Store}
+	ctx, lock := e.newFirewallLock(ctx)
 	defer lock.release()
 	lock.takeOrGoOn(ctx)
 	committed, err := e.State()
 	if err != nil {
 		return err
 	}
+	committed.Memory.Kept = state.Kept{} // this is an undo, not a repair of drift, which might be held back
 	o, err := e.planWithoutLXD(ctx, committed)
 	if err != nil {
 		return err
@@ -116,10 +117,10 @@ func (e *Engine) keepNarrowed(ctx context.Context) error {
 // undoPass lets no step that fails hold up another.
 func (e *Engine) undoPass(ctx context.Context, steps []plan.Step) error {
 	var errs []error
-	lock := firewallLock{store: e.Store}
+	ctx, lock := e.newFirewallLock(ctx)
 	defer lock.release()
 	for _, step := range steps {
-		if !inFirewall(step) {
+		if !roleOf(step).locks {
 			lock.release()
 		} else if lock.takeOrGoOn(ctx); e.Store.Narrowing() != nil {
 			continue // it would readmit those who have been shut out since

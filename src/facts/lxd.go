@@ -55,7 +55,9 @@ type Instance struct {
 	Mapping string `json:"mapping,omitempty"` // what we published on it
 	// RestrictedAs is the names whose restrictions it is under, as noted on it.
 	RestrictedAs []spec.Ref `json:"restricted-as,omitempty"`
-	// FormerNames is those that we saw it have, and have yet to note there.
+	// Lifted means that someone has replaced that note, to free it of them.
+	Lifted bool `json:"lifted,omitempty"`
+	// FormerNames is those that we saw it have, or be under, and that the note lacks.
 	FormerNames []spec.Ref `json:"former-names,omitempty"`
 
 	Profiles []spec.Ref        `json:"profiles,omitempty"`

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -220,7 +221,12 @@ func (p *planner) checkFilter() {
 		}
 	}
 	for ref := range p.inherited {
-		restrictedBy[ref] = spec.Expose
+		restrictedBy[ref] = cmp.Or(restrictedBy[ref], spec.Expose)
+	}
+	for _, controller := range p.Controllers {
+		if controller.Allow.Restricted() && !controller.Exposed {
+			restrictedBy[controller.Instance] = spec.ExposeController
+		}
 	}
 	private := p.inventory.private()
 	for _, instance := range p.inventory.Instances {

@@ -22,7 +22,7 @@ type Controller struct {
 // exposure says whether an instance is a controller, and how it is exposed.
 func (p Plan) exposure(instance facts.Instance) (exposure spec.Exposure, isController bool) {
 	exposure, named := p.config.ExposureOf(spec.Ref{}, instance.Controller), false
-	for _, ref := range p.namedControllers() {
+	for _, ref := range namedControllers(p.config) {
 		if !ref.EqualFold(instance.Ref) {
 			continue
 		}
@@ -33,8 +33,8 @@ func (p Plan) exposure(instance facts.Instance) (exposure spec.Exposure, isContr
 			}
 		}
 	}
-	for _, ref := range p.namedControllers() {
-		if slices.ContainsFunc(formerNames(instance), ref.EqualFold) {
+	for _, ref := range namedControllers(p.config) {
+		if slices.ContainsFunc(p.formerNames(instance), ref.EqualFold) {
 			former := p.config.ExposureOf(ref, true)
 			exposure.Exposed = exposure.Exposed && (named || former.Exposed)
 			if former.Allow.Restricted() {
@@ -45,8 +45,8 @@ func (p Plan) exposure(instance facts.Instance) (exposure spec.Exposure, isContr
 	return exposure, named && exposure.Exposed || instance.Controller
 }
 
-func (p Plan) namedControllers() []spec.Ref {
-	return slices.SortedFunc(maps.Keys(p.config.Override.Named), spec.Ref.Compare)
+func namedControllers(config spec.Config) []spec.Ref {
+	return slices.SortedFunc(maps.Keys(config.Override.Named), spec.Ref.Compare)
 }
 
 func (p *planner) isController(instance facts.Instance) bool {
@@ -154,7 +154,7 @@ func (p *planner) checkFirstPorts(book portBook) {
 
 func (p *planner) checkNamedControllers() {
 	named := p.config.Override.Named
-	for _, ref := range p.namedControllers() {
+	for _, ref := range namedControllers(p.config) {
 		if _, found := p.inventory.Find(ref); !found && named[ref].Exposed && !p.Waiting {
 			p.report(Warning, spec.Error{
 				Option: spec.ExposeController, Entry: ref.String(), Cause: "the instance " + ref.String() + " does not exist on this host", Fix: "it is exposed when it exists",

@@ -25,25 +25,25 @@ func folded(ref spec.Ref) spec.Ref {
 	return spec.Ref{Project: strings.ToLower(ref.Project), Name: strings.ToLower(ref.Name)}
 }
 
-// restrictionsByName has an entry for each name that an instance would be more open without. A closed controller's is empty.
-func (p *planner) restrictionsByName() map[spec.Ref][]restriction {
-	restricted, allowlist := map[spec.Ref][]restriction{}, p.config.Spec.Allowlist
+// restrictionsByName has an entry for each name that a config restricts. That of a controller which is merely closed is empty.
+func restrictionsByName(config spec.Config) map[spec.Ref][]restriction {
+	restricted := map[spec.Ref][]restriction{}
 	var lines []Forward
-	for _, line := range p.config.Spec.Forwards {
-		lines = append(lines, Forward{Forward: line})
+	for _, line := range config.Spec.Forwards {
+		if !line.From.IsZero() {
+			lines = append(lines, Forward{Forward: line})
+		}
 	}
 	for _, group := range groupByTarget(lines) {
-		if name := folded(group.target); !group.sources.Covers(allowlist) {
+		if name := folded(group.target); group.sources.Restricted() {
 			restricted[name] = append(restricted[name], group.restriction)
 		}
 	}
-	tagged := p.config.Tagged()
-	for _, ref := range p.namedControllers() {
-		name, exposure := folded(ref), p.config.ExposureOf(ref, true)
-		sources := exposure.Allow.Or(allowlist)
-		if !sources.Covers(allowlist) || !sources.Covers(tagged.Allow.Or(allowlist)) {
-			restricted[name] = append(restricted[name], onControllerPorts(sources)...)
-		} else if !exposure.Exposed && tagged.Exposed && restricted[name] == nil {
+	for _, ref := range namedControllers(config) {
+		name, named := folded(ref), config.Override.Named[ref]
+		if named.Allow.Restricted() {
+			restricted[name] = append(restricted[name], onControllerPorts(named.Allow)...)
+		} else if !named.Exposed && config.Tagged().Exposed && restricted[name] == nil {
 			restricted[name] = []restriction{}
 		}
 	}
@@ -59,9 +59,15 @@ func (p *planner) isRestricted(name spec.Ref) bool {
 	return is
 }
 
-// withFormerNames notices a rename or a move of an instance that did not have our key yet.
+// isRemembered also counts a name that a rollback would restrict again.
+func (p *planner) isRemembered(name spec.Ref) bool {
+	_, was := p.restrictedBefore[folded(name)]
+	return was || p.isRestricted(name)
+}
+
+// withFormerNames notices a rename or a move of an instance that did not have our key yet, and the loss of that key.
 func (p *planner) withFormerNames(instances, earlier []facts.Instance) []facts.Instance {
-	if len(p.restricted) == 0 {
+	if len(p.restricted)+len(p.restrictedBefore) == 0 {
 		return instances
 	}
 	instances = slices.Clone(instances)
@@ -76,21 +82,24 @@ func (p *planner) withFormerNames(instances, earlier []facts.Instance) []facts.I
 			at = slices.IndexFunc(instances, func(i facts.Instance) bool { return len(i.NICs) > 0 && i.NICs[0].MAC == was.NICs[0].MAC })
 			found = at >= 0
 		}
-		if !found {
+		if !found || instances[at].Lifted {
 			continue
 		}
 		now := &instances[at]
-		now.FormerNames = slices.DeleteFunc(append(slices.Clone(was.FormerNames), was.Ref), func(name spec.Ref) bool {
-			return name == now.Ref || slices.Contains(now.RestrictedAs, name) || !p.isRestricted(name)
+		now.FormerNames = slices.DeleteFunc(slices.Concat(was.FormerNames, was.RestrictedAs, []spec.Ref{was.Ref}), func(name spec.Ref) bool {
+			return name == now.Ref || slices.Contains(now.RestrictedAs, name) || !p.isRemembered(name)
 		})
+		slices.SortFunc(now.FormerNames, spec.Ref.Compare)
+		now.FormerNames = slices.Compact(now.FormerNames)
 	}
 	return instances
 }
 
 // formerNames lists the other names whose restrictions an instance may be under.
-func formerNames(instance facts.Instance) []spec.Ref {
+func (p Plan) formerNames(instance facts.Instance) []spec.Ref {
 	return slices.DeleteFunc(slices.Concat(instance.RestrictedAs, instance.FormerNames), func(name spec.Ref) bool {
-		return name.Project == instance.Ref.Project && strings.EqualFold(name.Name, instance.Ref.Name)
+		meant, _ := p.inventory.Find(name)
+		return meant.Ref == instance.Ref
 	})
 }
 
@@ -101,7 +110,7 @@ func (p *planner) inheritRestrictions() {
 		if exposure, _ := p.exposure(instance); !exposure.Exposed && exposure.Allow.Restricted() {
 			p.inherited[instance.Ref] = onControllerPorts(exposure.Allow)
 		}
-		for _, name := range formerNames(instance) {
+		for _, name := range p.formerNames(instance) {
 			if !p.isRestricted(name) {
 				continue
 			}
@@ -110,7 +119,7 @@ func (p *planner) inheritRestrictions() {
 			}
 			p.report(Warning, spec.Error{
 				Cause: fmt.Sprintf("%s keeps the restrictions of %s, which it was renamed, copied or moved from", instance.Ref, name),
-				Fix:   fmt.Sprintf("put its new name in the config, or lift them with `%s`", instance.Ref.LXC("config unset %s "+lineage.Key)),
+				Fix:   fmt.Sprintf("put its new name in the config, or lift them with `%s`", instance.Ref.LXC("config set %s "+lineage.Key+" "+lineage.Lifted)),
 			})
 		}
 	}
@@ -122,9 +131,15 @@ func (p *planner) planLineages() {
 		return
 	}
 	for _, instance := range p.inventory.Instances {
-		names := slices.DeleteFunc(append(formerNames(instance), instance.Ref), func(name spec.Ref) bool { return !p.isRestricted(name) })
+		names := slices.DeleteFunc(p.formerNames(instance), func(name spec.Ref) bool { return !p.isRemembered(name) })
+		if p.isRestricted(instance.Ref) {
+			names = append(names, instance.Ref)
+		}
 		slices.SortFunc(names, spec.Ref.Compare)
 		want, have := lineage.Encode(slices.Compact(names)), lineage.Encode(instance.RestrictedAs)
+		if instance.Lifted {
+			have = lineage.Lifted
+		}
 		settled := instance.Running && len(p.AddressesOf(instance)) > 0
 		if want != have && (settled || p.insists() || p.config.Idle()) {
 			p.keep("the restrictions noted on "+instance.Ref.String(), vital, []string{instance.ID(), want}, func() {

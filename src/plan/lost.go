@@ -20,6 +20,10 @@ func NoticeLoss(st state.State, host facts.Facts) state.State {
 	hasRules := slices.ContainsFunc(host.Firewall.Rules.IDs(), func(id rules.TableID) bool { return !host.Firewall.Rules.Owned(id, rules.Host).Empty() })
 	if bridge := findOwnBridge(host); bridge != nil {
 		st.Memory.Bridge, st.Memory.Originals.Switches = bridge, facts.FilterSwitches(bridge.Name)
+		// A --set starts from these, and so keeps the bridge.
+		if bridged, err := st.Config.Spec.With(bridge.Options()); err == nil {
+			st.Config.Spec = bridged
+		}
 	}
 	if hasRules || st.Memory.Bridge != nil {
 		st.Lost = cmp.Or(st.Lost, "this host has rules or a bridge of ours, and no state behind them")

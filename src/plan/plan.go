@@ -76,8 +76,10 @@ type planner struct {
 	leaving bool     // this plan tells the cluster that we are
 	shared  []string // the sharedBridges
 
-	restricted map[spec.Ref][]restriction // the restrictionsByName
-	strays     []facts.Listener           // the strayListeners
+	// restricted is the restrictionsByName of the config, and restrictedBefore of the previous one.
+	restricted, restrictedBefore map[spec.Ref][]restriction
+
+	strays     []facts.Listener // the strayListeners
 	proxyRules map[facts.DeviceID][]rules.NATRule
 }
 
@@ -100,7 +102,10 @@ func planFor(p *planner, wanted state.State) Plan {
 	// A host with no LXD can still route to the instances of others.
 	onlyRoutes := p.config.Spec.EffectiveMode() == spec.Routed && errors.Is(p.host.LXDError, facts.ErrNoLXD) && !p.config.ExposesControllers() && len(p.config.Spec.Forwards) == 0
 	p.Waiting = p.host.LXD == nil && !p.config.Idle() && !onlyRoutes
-	p.restricted = p.restrictionsByName()
+	p.restricted = restrictionsByName(p.config)
+	if wanted.Previous != nil {
+		p.restrictedBefore = restrictionsByName(*wanted.Previous)
+	}
 	lxd := p.recallLXD()
 	if wanted.Lost != "" {
 		return p.leaveAlone(wanted)

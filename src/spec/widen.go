@@ -56,12 +56,19 @@ func (s Spec) forwardsWiden(old []Forward) bool {
 		ports    Ports
 	}
 	earlier, governed := map[line][]Sources{}, map[port]bool{}
+	withSources := map[Ref][]Ports{}
 	for _, f := range old {
+		if !f.From.IsZero() {
+			withSources[f.Target] = append(withSources[f.Target], f.TargetPorts)
+		}
 		key := line{f.Listen, f.Target, f.TargetPorts}
 		earlier[key] = append(earlier[key], f.From)
 	}
 	for _, f := range s.Forwards {
 		covers := func(was Sources) bool {
+			if was.IsZero() && !f.From.IsZero() && slices.ContainsFunc(withSources[f.Target], f.TargetPorts.Overlaps) {
+				return false // its new sources would also reach the port directly, where other lines decided that
+			}
 			return was.IsZero() && f.From.IsZero() || was.Or(s.Allowlist).Covers(f.From.Or(s.Allowlist))
 		}
 		closesOnly := f.Direct() && f.From.Restricted() && len(f.From.Prefixes()) == 0

@@ -80,9 +80,12 @@ func Rollback(s State) (State, error) {
 	if s.Previous == nil {
 		return s, &spec.Error{Cause: "there is no earlier config to return to", Fix: "rollback goes one step only; apply the config that you want"}
 	}
-	s = s.withConfig(*s.Previous)
+	return s.withConfig(*s.Previous).withoutPrevious(), nil
+}
+
+func (s State) withoutPrevious() State {
 	s.Previous, s.Reverted = nil, s.Config.Equal(New().Config)
-	return s, nil
+	return s
 }
 
 // Reset asks for nothing, and forgets all but what the clean-up needs.
@@ -108,6 +111,8 @@ func ByHand(edit Edit, force bool) Edit {
 }
 
 // KeepingClosed stops an unrelated --set from dropping an allowlist that the default file, which the user may have forgotten, lacks.
+//
+// Deprecated: OverFile guards every option.
 func KeepingClosed(edit Edit, file string) Edit {
 	return func(s State) (State, error) {
 		if !s.Config.Spec.Allowlist.Restricted() {

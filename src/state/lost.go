@@ -2,6 +2,8 @@ package state
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
 	"lxd-hostnet/src/spec"
 )
@@ -15,7 +17,9 @@ func (s State) AccountsForNothing() bool {
 func (s State) ClosingCommand() string {
 	command := "apply -c /dev/null --set firewall-allowlist=none"
 	if own := s.Memory.Bridge; own != nil {
-		command += spec.Shell(" --set bridge-nic=%s --set bridge-name=%s --set bridge-type=%s", own.NIC, own.Name, own.Kind)
+		for _, name := range slices.Sorted(maps.Keys(own.Options())) {
+			command += spec.Shell(" --set %s", string(name)+"="+own.Options()[name])
+		}
 	}
 	return command
 }

@@ -1,6 +1,10 @@
 package state
 
-import "lxd-hostnet/src/spec"
+import (
+	"slices"
+
+	"lxd-hostnet/src/spec"
+)
 
 // Narrowing is a change that admits fewer, made while another command had the host or LXD was silent.
 // It is stored beside the state, and lies over any state until the next holder of the lock merges it.
@@ -10,6 +14,8 @@ type Narrowing struct {
 	Override *spec.Override `json:"override,omitempty"`
 	// Juju is the options that changed in Juju's config, if the charm made it.
 	Juju spec.Values `json:"juju,omitempty"`
+	// Rollback means that it returned to the previous config, so that there is none to return to.
+	Rollback bool `json:"rollback,omitempty"`
 	// Originals is what loading it has changed.
 	Originals Originals `json:"originals,omitzero"`
 }
@@ -17,6 +23,7 @@ type Narrowing struct {
 // And adds the difference between two states.
 func (n Narrowing) And(before, after State) Narrowing {
 	n.Version, n.Options = Version, n.Options.With(after.Config.Spec.ChangedFrom(before.Config.Spec))
+	n.Rollback = after.Previous == nil
 	if !after.Config.Equal(spec.Config{Spec: after.Config.Spec, Override: before.Config.Override}) {
 		n.Override = &after.Config.Override
 	}
@@ -24,6 +31,12 @@ func (n Narrowing) And(before, after State) Narrowing {
 		n.Juju = n.Juju.With(after.Charm.Options.ChangedFrom(*before.Charm.Options))
 	}
 	return n
+}
+
+// Fits reports whether n can lie over a state. Its options are as someone gave them, but its override was worked out from one state, and may open another's controllers.
+func (n Narrowing) Fits(s State) bool {
+	narrowed, err := s.Narrowed(&n)
+	return err == nil && !slices.Contains(narrowed.Config.Widened(s.Config), spec.ExposeController)
 }
 
 // Narrowed lays n, which may be nil, over the state. Doing so twice changes nothing more.
@@ -48,6 +61,9 @@ func (s State) Narrowed(n *Narrowing) (State, error) {
 	}
 	undone := s.Undone // it may be news of the change that was under way
 	s = s.withConfig(config)
+	if n.Rollback {
+		s = s.withoutPrevious()
+	}
 	s.Undone, s.Memory.Originals = undone, s.Memory.Originals.With(n.Originals)
 	return s, nil
 }

@@ -28,7 +28,7 @@ type State struct {
 	Rollbacks uint64 `json:"rollbacks,omitempty"`
 	// Reverted means that a rollback has returned to the defaults, which are then a choice and not a blank.
 	Reverted bool `json:"reverted,omitempty"`
-	// Lost says why the config is unknown, if it is. Config is then a blank, and nothing is planned from it.
+	// Lost says why the config is unknown, if it is. Config then has only what the host shows, and nothing is planned from it.
 	Lost string `json:"lost,omitempty"`
 	// Sweep belongs to a request, and is not stored: it also asks for unused networks of ours to be removed.
 	Sweep bool `json:"-"`

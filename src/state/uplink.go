@@ -32,3 +32,8 @@ type FileChange struct {
 	Original *facts.Content `json:"original"`
 	Ours     *facts.Content `json:"ours"`
 }
+
+// Options is those that ask for this bridge.
+func (b Bridge) Options() spec.Values {
+	return spec.Values{spec.BridgeNIC: b.NIC, spec.BridgeName: b.Name, spec.BridgeType: string(b.Kind)}
+}

@@ -20,11 +20,16 @@ func (s Store) backupDir() string { return s.Dir + "-backup" }
 
 func (s Store) backupOf(path string) string { return filepath.Join(s.backupDir(), filepath.Base(path)) }
 
-// write fails only with the file itself. A backup that can't follow it is removed, since an old one may admit more.
 func (s Store) write(path string, data []byte) error {
-	if _, err := file.Ensure(path, data, 0o600); err != nil {
-		return err
+	_, err := file.Ensure(path, data, 0o600)
+	if err == nil {
+		s.writeBackup(path, data)
 	}
+	return err
+}
+
+// writeBackup removes a backup that it can't bring up to date, since an old one may admit more.
+func (s Store) writeBackup(path string, data []byte) {
 	err := os.MkdirAll(s.backupDir(), 0o700)
 	if err == nil {
 		_, err = file.Ensure(s.backupOf(path), data, 0o600)
@@ -32,12 +37,18 @@ func (s Store) write(path string, data []byte) error {
 	if err != nil {
 		_ = s.removeBackup(path)
 	}
-	return nil
 }
 
 func (s Store) removeBackup(path string) error {
 	defer file.RemoveEmptyDir(s.backupDir())
 	return file.Remove(s.backupOf(path))
+}
+
+// OnlyBackup reports whether the store's own folder is gone, and the backups' is not.
+func (s Store) OnlyBackup() bool {
+	_, ownErr := os.Stat(s.Dir)
+	_, backupErr := os.Stat(s.backupDir())
+	return errors.Is(ownErr, fs.ErrNotExist) && backupErr == nil
 }
 
 // remove takes the backup first, which alone would pass for what is left of a lost file.

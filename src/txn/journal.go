@@ -100,7 +100,11 @@ func (s Store) Commit(st state.State) error {
 
 // Tidy puts away a committed change.
 func (s Store) Tidy() error {
-	if err := os.Rename(filepath.Join(s.path(committed), stateFile), s.StatePath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	newer := filepath.Join(s.path(committed), stateFile)
+	if data, err := os.ReadFile(newer); err == nil {
+		s.writeBackup(newer, data)
+	}
+	if err := os.Rename(newer, s.StatePath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if journal, _ := s.readJournal(committed); journal != nil {

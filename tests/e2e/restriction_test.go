@@ -86,7 +86,12 @@ func TestRestrictionFollowsItsInstance(t *testing.T) {
 
 		host.Apply("expose=-> web:22 from none; -> twin:22 from any")
 		rig.Reaches(t, neighbour, rig.At(twin.IPv4, 22), "twin")
-		host.Sh("lxc config unset old user.hostnet.restricted-as")
+		host.Idle()
+		host.Sh("lxc config unset old user.hostnet.restricted-as") // as a snapshot from before would
+		eventuallySays(t, host, "lxc config get old user.hostnet.restricted-as", "web")
+		rig.CannotReach(t, neighbour, rig.At(old.IPv4, 22))
+		host.Idle()
+		host.Sh("%s", quotedCommand(t, host.Status().String(), "lxc config set old"))
 		rig.SoonReaches(t, neighbour, rig.At(old.IPv4, 22), "old")
 		rig.CannotReach(t, neighbour, rig.At(mover.IPv4, 22))
 		host.Must("hostnet", "reset")

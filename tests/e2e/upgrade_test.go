@@ -72,6 +72,13 @@ func TestHostThatTheLastReleaseSetUpIsUpgradedRebootedAndReset(t *testing.T) {
 	require.Equal(t, sortedLines(before), sortedLines(host.Snapshot()))
 }
 
+func TestResetByTheLastReleaseIsNotUndoneFromTheBackups(t *testing.T) {
+	host, remote, _, _ := guardedWeb(t)
+	current := host.UseReleased()
+	host.Sh("hostnet reset; %[1]s install; %[1]s apply", current)
+	rig.CannotReach(t, remote, host.At(8080))
+}
+
 func TestHostOnTheLastReleaseIsAPeerOfANewOne(t *testing.T) {
 	t.Parallel()
 	old, upgraded := newSite(t, true, 1), newSite(t, true, 1)

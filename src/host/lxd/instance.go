@@ -36,6 +36,7 @@ func toInstance(instance api.Instance, state *api.InstanceState, networks []api.
 		Controller:   shared.IsTrue(instance.Config[controllerTag]),
 		Mapping:      instance.Config[mapping.Key],
 		RestrictedAs: lineage.Decode(instance.Config[lineage.Key]),
+		Lifted:       strings.EqualFold(strings.TrimSpace(instance.Config[lineage.Key]), lineage.Lifted),
 		Own:          nicsOf(instance.Devices), Pins: readNote[map[string]facts.Device](instance.Config, pinsKey),
 	}
 	observed.VM, observed.Proxies = instance.Type == string(api.InstanceTypeVM), ownProxies(instance.Devices)

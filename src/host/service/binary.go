@@ -44,6 +44,13 @@ func (b Binary) IsThis() bool {
 // IsAnother reports whether the copy is a whole program, and another than this.
 func (b Binary) IsAnother() bool { return b.Whole() && !b.IsThis() }
 
+// AsLongAs reports whether both copies exist, and have one size.
+func (b Binary) AsLongAs(other Binary) bool {
+	ours, ourErr := os.Stat(string(b))
+	theirs, theirErr := os.Stat(string(other))
+	return ourErr == nil && theirErr == nil && ours.Size() == theirs.Size()
+}
+
 // Whole reports whether the copy is a program that can be started, with nothing cut off. It reads only the headers.
 func (b Binary) Whole() bool {
 	info, err := os.Stat(string(b))

@@ -12,6 +12,9 @@ import (
 // Key is the instance's config key.
 const Key = "user.hostnet.restricted-as"
 
+// Lifted is the value with which a person lifts the restrictions. A key that has merely gone, as with an old snapshot, lifts none.
+const Lifted = "none"
+
 const version = 1
 
 type note struct {
