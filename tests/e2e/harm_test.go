@@ -78,7 +78,7 @@ func TestBridgingHarmsNothingOfTheAdministrators(t *testing.T) {
 		require.Contains(t, result.Stderr, file+" was edited")
 		require.NotContains(t, host.Network(), ourBridge)
 	})
-	fresh("a rule that names the NIC through a set", func(t *testing.T, host *rig.Machine) {
+	fresh("a rule that names the NIC through a set", func(_ *testing.T, host *rig.Machine) {
 		host.Apply(allowRemote)
 		host.Sh(`nft 'add table ip z; add chain ip z HOSTNET-LAST; add table inet site; add set inet site lan { type ifname; elements = { "eth0" }; }
 			add chain inet site in { type filter hook input priority 0; }; add rule inet site in iifname @lan tcp dport 22 accept'`)
