@@ -130,7 +130,7 @@ whether or not Juju has tagged it. This overrides the expose-controller option
 until that option next changes. The sources of --allow stay even then.`,
 		Example: "  sudo hostnet expose-controller --allow 203.0.113.0/24\n  sudo hostnet expose-controller my-controller",
 	}
-	command.Flags().StringArrayVar(&allow, "allow", nil, "admit these `SOURCES` instead of the allowlist's")
+	command.Flags().StringArrayVar(&allow, "allow", nil, "admit these `SOURCES` instead of the allowlist's; @allowlist returns to those")
 	instance := addInstance(command)
 	return a.changeCommand(command, func(args []string) (state.Edit, error) {
 		return state.ParseExposure(instance(args), strings.Join(allow, "\n"), true)

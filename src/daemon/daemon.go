@@ -26,6 +26,8 @@ const (
 	quietInterval = time.Second
 	// stuckInterval is for damage that sends no event, such as to a set, while a reconcile is held up.
 	stuckInterval = 2 * time.Second
+	// giveWay follows such a reconcile, so that a command that waits for the lock gets it.
+	giveWay = 200 * time.Millisecond
 	// pollInterval is for the state file.
 	pollInterval = time.Second
 )
@@ -60,6 +62,9 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	for interval := firstInterval; ctx.Err() == nil; {
 		started := time.Now()
 		d.reconcile(ctx)
+		if time.Since(started) > stuckInterval {
+			news.Sleep(ctx, giveWay)
+		}
 		if interval >= quietInterval {
 			debug.FreeOSMemory() // nearly all that a reconcile allocates is garbage until the next
 		}

@@ -148,11 +148,11 @@ func (s *story) step(before []access) (_ asks, copied, original netip.Addr) {
 	committed, err := s.engine.State()
 	require.NoError(s.t, err)
 	allowlist := committed.Config.Spec.Allowlist
-	// Opening a closed controller gives forwards to those who could reach it, or returns it to the allowlist.
+	// Opening a closed controller gives forwards only to those who could reach it directly.
 	opens := func(a access) bool {
 		wasOpen := slices.ContainsFunc(before, func(b access) bool { return b.forwarded && b.instance == a.instance })
 		couldReach := slices.Contains(before, access{a.client, a.instance, a.port, false})
-		return s.isController(a.instance) && !wasOpen && (couldReach || allowlist.Restricted() && allowlist.Admits(a.client))
+		return s.isController(a.instance) && !wasOpen && couldReach
 	}
 	switch pick(s, "file", "allowlist", "expose", "option", "other", "override", "override", "override", "rollback", "instance", "instance") {
 	case "file":

@@ -25,6 +25,7 @@ var binaries = []service.Binary{backupBinary, installedBinary}
 
 const commandLink = "/usr/local/bin/hostnet"
 
+// ExecStart follows the sandbox, so that a unit which is cut short runs in the whole of it or not at all.
 var daemonUnit = service.Unit{Name: "hostnet.service", Text: `[Unit]
 Description=Keep LXD instances reachable
 After=hostnet-filter.service hostnet-filter-backup.service network.target
@@ -32,10 +33,10 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=exec
-ExecStart=` + string(installedBinary) + ` daemon
 Restart=always
 RestartSec=1
-` + sandbox + `
+` + sandbox + `ExecStart=` + string(installedBinary) + ` daemon
+
 [Install]
 WantedBy=multi-user.target
 `}
@@ -54,8 +55,8 @@ Before=lxd.service lxd-containers.service snap.lxd.daemon.service snap.lxd.activ
 [Service]
 Type=oneshot
 RemainAfterExit=yes
-ExecStart=` + string(binary) + ` boot
-` + sandbox + `
+` + sandbox + `ExecStart=` + string(binary) + ` boot
+
 [Install]
 WantedBy=multi-user.target
 `}

@@ -171,6 +171,11 @@ func (w *walk) ourRefusal() (reason, fix string) {
 			return notAdmitted(client, f)
 		}
 	}
+	if kept := w.plan.KeptSources(target.Ref, w.conn.Protocol, port); !kept.Admits(client) {
+		sources := append(slices.Clone(kept.Prefixes()), spec.Single(client))
+		return fmt.Sprintf("%s is not among the sources that %s keeps from an earlier name, or from when it was exposed", client, target.Ref),
+			fmt.Sprintf("add the line `-> %s:%d/%s from %s` to the option expose", target.Ref, port, w.conn.Protocol, spec.Join(sources, ","))
+	}
 	return notAdmitted(client, plan.Forward{})
 }
 

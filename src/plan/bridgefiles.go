@@ -229,20 +229,28 @@ func (p *planner) write(path string, content *facts.Content) WriteFile {
 	return WriteFile{Path: path, Content: content, Over: &Expected{p.host.Setup.Files[path]}}
 }
 
-// Reinstate plans for a boot, before the network starts. If cloud-init has written its
-// file again in spite of being switched off, our version goes back. Any other edit is the administrator's.
-func Reinstate(st state.State, files map[string]*facts.Content) []Step {
-	if st.Memory.Bridge == nil {
+// Reinstate plans for a boot, before the network starts. It puts back our drop-in, without which the bridge would lose
+// its lease, and our sysctls. If cloud-init has written its file again in spite of being switched off, our version
+// goes back too. Any other edit is the administrator's.
+func Reinstate(st state.State, files map[string]*facts.Content) (steps []Step) {
+	own := st.Memory.Bridge
+	if own == nil {
 		return nil
 	}
 	// Whoever has switched cloud-init on again wants its file.
-	if slices.ContainsFunc(st.Memory.Bridge.Files, func(c state.FileChange) bool { return c.Path == cloudInitOff && files[c.Path] == nil }) {
-		return nil
-	}
-	for _, change := range st.Memory.Bridge.Files {
-		if change.Path == cloudInitYAML && files[change.Path].Same(change.Original) {
-			return []Step{WriteFile{Path: change.Path, Content: change.Ours}, Generate{}}
+	cloudInitIsOn := slices.ContainsFunc(own.Files, func(c state.FileChange) bool { return c.Path == cloudInitOff && files[c.Path] == nil })
+	for _, change := range own.Files {
+		if change.Path == cloudInitYAML && !cloudInitIsOn && files[change.Path].Same(change.Original) {
+			steps = append(steps, WriteFile{Path: change.Path, Content: change.Ours}, Generate{})
 		}
 	}
-	return nil
+	if definitions, _ := netplanFiles(files); len(steps) == 0 && !netplan.Defines(definitions, own.Name) {
+		return nil
+	}
+	for _, change := range own.Files {
+		if (change.Path == dropInPath(own.Name) || change.Path == sysctlFile) && !files[change.Path].Same(change.Ours) {
+			steps = append(steps, WriteFile{Path: change.Path, Content: change.Ours})
+		}
+	}
+	return steps
 }

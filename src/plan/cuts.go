@@ -103,8 +103,6 @@ func (p policy) admits(flow facts.Flow) bool {
 			governed = true
 		}
 	}
-	refuses := func(r restriction) bool {
-		return r.protocol == flow.Protocol && r.ports.Contains(flow.Server.Port()) && !r.sources.Admits(client)
-	}
-	return !governed && !slices.ContainsFunc(p.inherited[p.inventory.owners[flow.Server.Addr()]], refuses) && p.config.Spec.Allowlist.Admits(client)
+	kept := p.KeptSources(p.inventory.owners[flow.Server.Addr()], flow.Protocol, flow.Server.Port())
+	return !governed && kept.Admits(client) && p.config.Spec.Allowlist.Admits(client)
 }

@@ -119,7 +119,7 @@ func (p *planner) inheritRestrictions() {
 			}
 			p.report(Warning, spec.Error{
 				Cause: fmt.Sprintf("%s keeps the restrictions of %s, which it was renamed, copied or moved from", instance.Ref, name),
-				Fix:   fmt.Sprintf("put its new name in the config, or lift them with `%s`", instance.Ref.LXC("config set %s "+lineage.Key+" "+lineage.Lifted)),
+				Fix:   fmt.Sprintf("give it sources of its own, with a `from` or expose-controller, or lift them with `%s`", instance.Ref.LXC("config set %s "+lineage.Key+" "+lineage.Lifted)),
 			})
 		}
 	}
@@ -147,4 +147,14 @@ func (p *planner) planLineages() {
 			})
 		}
 	}
+}
+
+// KeptSources returns the restriction that an instance keeps on a port, from a former name or from when it was exposed. It is unset if there is none.
+func (p Plan) KeptSources(instance spec.Ref, protocol spec.Protocol, port uint16) (sources spec.Sources) {
+	for _, r := range p.inherited[instance] {
+		if r.protocol == protocol && r.ports.Contains(port) {
+			sources = r.sources.Intersect(sources)
+		}
+	}
+	return sources
 }

@@ -25,8 +25,10 @@ func NoticeLoss(st state.State, host facts.Facts) state.State {
 			st.Config.Spec = bridged
 		}
 	}
-	if hasRules || st.Memory.Bridge != nil {
-		st.Lost = cmp.Or(st.Lost, "this host has rules or a bridge of ours, and no state behind them")
+	if own := st.Memory.Bridge; own != nil {
+		st.Lost = cmp.Or(st.Lost, "the bridge "+own.Name+" is ours, and has no state behind it")
+	} else if hasRules {
+		st.Lost = cmp.Or(st.Lost, "rules of ours were found with no state behind them")
 	}
 	return st
 }
@@ -64,6 +66,10 @@ func (p *planner) leaveAlone(lost state.State) Plan {
 	if own := p.memory.Bridge; own != nil {
 		p.Attachment = Attachment{Mode: spec.Bridge, Parent: own.Name, NIC: own.NIC}
 	}
-	p.report(Blocking, *lost.Loss())
+	loss := *lost.Loss()
+	if p.host.Firewall.Rules.Owned(rules.TableID{Family: rules.IPv4, Name: rules.Mangle}, rules.Host).Empty() {
+		loss.Cause = "no filter is loaded, so instances are open to all: " + loss.Cause
+	}
+	p.report(Blocking, loss)
 	return p.Plan
 }

@@ -50,6 +50,8 @@ func controllers(o plan.Outcome) []Controller {
 
 func (c Controller) row() string {
 	switch {
+	case !c.Exposed && c.Allow.Restricted():
+		return c.Instance.String() + "\tnot exposed; its own address admits only " + spec.Shorten(c.Allow.String())
 	case !c.Exposed:
 		return c.Instance.String() + "\tnot exposed"
 	case len(c.Addresses) == 0:

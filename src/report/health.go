@@ -92,6 +92,9 @@ func (s Status) controllerSummary() string {
 			endpoints = append(endpoints, controller.API.String())
 		}
 	}
+	if len(s.Controllers) > 0 && !slices.ContainsFunc(s.Controllers, func(c Controller) bool { return c.Exposed }) {
+		return "no controller exposed"
+	}
 	switch len(endpoints) {
 	case 0:
 		return "no controller running yet"

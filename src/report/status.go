@@ -118,6 +118,11 @@ func NewStatus(o plan.Outcome, service facts.ServiceState) Status {
 			Fix:   "run `hostnet install`",
 		}})
 	}
+	if o.State.Config.Idle() && o.State.Memory.LXD != nil && o.Facts.LXDError != nil {
+		status.Problems = append(status.Problems, plan.Problem{Severity: plan.Warning, Error: spec.Error{
+			Cause: "the forwards and the allowlist are removed, but LXD still holds keys or devices of ours", Fix: "run `hostnet reset` once LXD answers",
+		}})
+	}
 	status.Health, status.Summary = status.judge(o)
 	return status
 }

@@ -26,6 +26,8 @@ func (s Status) String() string {
 	allowlist := cmp.Or(plan.Brief(s.Allowlist.Sources), s.Allowlist.String())
 	if s.StateLost {
 		allowlist = "unknown"
+	} else if s.Changing {
+		allowlist += " (as committed; the change under way may have loaded another)"
 	}
 	host = append(host, "allowlist:\t"+allowlist)
 	host = append(host, "firewall:\t"+s.Firewall.String())
@@ -40,7 +42,9 @@ func (s Status) String() string {
 	p.section("Peers", rowsOf(s.Peers, Peer.row))
 	p.section("Static routes that a router would need, for other machines to reach the instances", s.RouterRoutes)
 	p.section("Problems", rowsOf(s.Problems, problemRow))
-	p.section("Drift, which `hostnet apply` mends", rowsOf(s.Drift, Step.row))
+	if !s.Changing {
+		p.section("Drift, which `hostnet apply` mends", rowsOf(s.Drift, Step.row))
+	}
 	return p.String()
 }
 

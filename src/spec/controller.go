@@ -19,6 +19,9 @@ type Exposure struct {
 	SourcesOnly bool `json:"sources-only,omitempty"`
 }
 
+// FollowAllowlist, in place of sources, takes a controller's own away.
+const FollowAllowlist = "@allowlist"
+
 // ParseExposure reads the parameters of expose-controller. Either may be empty.
 func ParseExposure(instance, allow string) (ref Ref, exposure Exposure, _ error) {
 	var err *Error
@@ -70,7 +73,7 @@ func (c Config) ExposureOf(instance Ref, tagged bool) Exposure {
 		return all
 	}
 	if named.Exposed && !all.Exposed && all.Allow.Restricted() {
-		all.Allow = all.Allow.Intersect(c.Spec.Allowlist) // what is left of a closed override only restricts
+		all.Allow = c.kept(all, true)
 	}
 	return Exposure{Exposed: named.Exposed || named.SourcesOnly && all.Exposed, Allow: named.Allow.Or(all.Allow)}
 }
@@ -139,12 +142,14 @@ func (c Config) ownExposure(instance Ref) Exposure {
 	return Exposure{Exposed: c.ExposureOf(instance, true).Exposed, Allow: c.Override.Named[instance].Allow}
 }
 
-// kept returns the restriction that a controller keeps as it is opened or closed. While it is closed, that
-// still limits direct access. Once it is opened again, it returns to the allowlist, if there is one.
+// kept returns the restriction that a controller keeps as it is opened or closed. While it is closed, that still
+// limits direct access. Opened again, it admits no one whom either that or the allowlist refuses.
 func (c Config) kept(earlier Exposure, exposed bool) Sources {
-	reopens := exposed && !earlier.Exposed
-	if !earlier.Allow.Restricted() || reopens && c.Spec.Allowlist.Restricted() {
+	switch {
+	case !earlier.Allow.Restricted():
 		return Sources{}
+	case exposed && !earlier.Exposed:
+		return earlier.Allow.Intersect(c.Spec.Allowlist)
 	}
 	return earlier.Allow
 }

@@ -53,6 +53,10 @@ func SetOptions(base *spec.Spec, changes spec.Values) Edit {
 
 // ParseExposure overrides the expose-controller option for one instance or, if that is empty, for all.
 func ParseExposure(instance, allow string, exposed bool) (Edit, error) {
+	follows := strings.EqualFold(strings.TrimSpace(allow), spec.FollowAllowlist)
+	if follows {
+		allow = ""
+	}
 	ref, exposure, err := spec.ParseExposure(instance, allow)
 	exposure.Exposed = exposed
 	return func(s State) (State, error) {
@@ -67,6 +71,15 @@ func ParseExposure(instance, allow string, exposed bool) (Edit, error) {
 		}
 		config = config.WithExposure(ref, exposure)
 		maps.Copy(config.Override.Named, others)
+		switch {
+		case !follows:
+		case !config.Spec.Allowlist.Restricted():
+			return s, &spec.Error{Option: "allow", Entry: spec.FollowAllowlist, Cause: "there is no firewall-allowlist, so that would admit everyone", Fix: "set one, or write any"}
+		case ref.IsZero():
+			config.Override.Tagged = &exposure
+		default:
+			config.Override.Named[ref] = exposure
+		}
 		return s.withConfig(config), nil
 	}, err
 }

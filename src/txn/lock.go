@@ -18,7 +18,11 @@ const (
 
 // Lock waits until no other front end is changing the host.
 func (s Store) Lock(ctx context.Context) (unlock func(), err error) {
-	return acquire(ctx, s.LockPath, func() (func(), error) { return tryLock(s.LockPath) })
+	unlock, err = acquire(ctx, s.LockPath, func() (func(), error) { return tryLock(s.LockPath) })
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		err = fmt.Errorf("%w; it may be waiting for LXD or for `hostnet confirm`. A change that only removes sources or forwards does not wait", err)
+	}
+	return unlock, err
 }
 
 // LockFirewall waits until nobody else is loading rules. It is held for that alone, never while waiting for LXD, a probe or a person.

@@ -71,7 +71,7 @@ func surviveDamage(t *testing.T, share, shares int) {
 	if !*allFaults {
 		cells = append(cells, damage{stateFile, "cut short", true}, damage{stateFile, "deleted", false}, damage{installedBinary, "deleted", true})
 	}
-	const checksums = "for f in $(" + storedFiles + " | grep -v 'state.json\\|/network/'); do md5sum $f; done"
+	const checksums = "for f in $(" + storedFiles + " | grep -v state.json); do md5sum $f; done"
 	whole := host.Sh(checksums)
 	host.Sh("tar -C / -cf /root/ours.tar $(%s)", storedFiles)
 
@@ -81,7 +81,7 @@ func surviveDamage(t *testing.T, share, shares int) {
 		}
 		sharedHost{t, host}.run(cell.String(), func(t *testing.T, host *rig.Machine) {
 			t.Cleanup(func() {
-				if t.Failed() || strings.Contains(cell.file, "/network/") {
+				if t.Failed() {
 					host.Sh("systemctl stop hostnet; tar -C / -xf /root/ours.tar; hostnet install; hostnet apply")
 				}
 			})

@@ -27,7 +27,11 @@ func TestNoOptionDropsARestrictionThatItDoesNotName(t *testing.T) {
 			rig.CannotReach(t, neighbour, api)
 		}
 		rig.Reaches(t, remote, api, "ctl")
-		host.Must("hostnet", "expose-controller", "--allow", "any")
+		host.Apply("expose-controller=false", allowRemote+","+neighbour.IPv4.String())
+		require.Contains(t, host.Try("hostnet", "explain", neighbour.IPv4.String(), "ctl:17070").Stdout, "from when it was exposed")
+		host.Apply(exposeController)
+		rig.CannotReach(t, neighbour, api)
+		host.Must("hostnet", "expose-controller", "--allow", "@allowlist")
 		rig.Reaches(t, neighbour, api, "ctl")
 	})
 	fresh("the option is set to the false that it was", func(t *testing.T, host *rig.Machine) {
