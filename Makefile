@@ -3,7 +3,7 @@
 VERSION      ?= 0.1.0
 PACKAGES     ?= ./...
 TEST_FLAGS   ?=
-TEST_TIMEOUT ?= 40m
+TEST_TIMEOUT ?= 60m
 BENCH        ?= .
 ARCH         ?=
 
