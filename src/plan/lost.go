@@ -17,7 +17,6 @@ func NoticeLoss(st state.State, host facts.Facts) state.State {
 	if !st.AccountsForNothing() {
 		return st
 	}
-	hasRules := slices.ContainsFunc(host.Firewall.Rules.IDs(), func(id rules.TableID) bool { return !host.Firewall.Rules.Owned(id, rules.Host).Empty() })
 	if bridge := findOwnBridge(host); bridge != nil {
 		st.Memory.Bridge, st.Memory.Originals.Switches = bridge, facts.FilterSwitches(bridge.Name)
 		// A --set starts from these, and so keeps the bridge.
@@ -27,7 +26,7 @@ func NoticeLoss(st state.State, host facts.Facts) state.State {
 	}
 	if own := st.Memory.Bridge; own != nil {
 		st.Lost = cmp.Or(st.Lost, "the bridge "+own.Name+" is ours, and has no state behind it")
-	} else if hasRules {
+	} else if host.Firewall.Rules.Has(rules.Host) {
 		st.Lost = cmp.Or(st.Lost, "rules of ours were found with no state behind them")
 	}
 	return st

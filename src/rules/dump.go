@@ -65,6 +65,11 @@ func (d Dump) Owned(id TableID, owner Owner) *Table {
 	return table
 }
 
+// Has reports whether an owner has anything in any table.
+func (d Dump) Has(owner Owner) bool {
+	return slices.ContainsFunc(d.IDs(), func(id TableID) bool { return !d.Owned(id, owner).Empty() })
+}
+
 // IDs lists the tables, in a steady order.
 func (d Dump) IDs() []TableID {
 	return slices.SortedFunc(maps.Keys(d), func(a, b TableID) int { return strings.Compare(a.String(), b.String()) })

@@ -19,7 +19,7 @@ type Exposure struct {
 	SourcesOnly bool `json:"sources-only,omitempty"`
 }
 
-// FollowAllowlist, in place of sources, takes a controller's own away.
+// FollowAllowlist is written in place of sources, to take a controller's own away.
 const FollowAllowlist = "@allowlist"
 
 // ParseExposure reads the parameters of expose-controller. Either may be empty.
