@@ -1,7 +1,6 @@
 package netplan_test
 
 import (
-	"flag"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,17 +11,10 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"lxd-hostnet/src/netplan"
+	"lxd-hostnet/tests/property"
 )
 
-// TestMain makes the property tests repeat. A -rapid.seed on the command line still wins.
-func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { property.Main(m) }
 
 const (
 	mac      = "00:00:5e:00:53:01"
