@@ -103,8 +103,13 @@ func (s *story) expose(ctx context.Context) error {
 }
 
 func (s *story) connect(ctx context.Context) error {
-	err := typeIn(ctx, s.remote, "lxc", "remote", "add", s.host.Name, s.host.IPv4.String(), "--accept-certificate", "--password", lab.TrustPassword)
+	token, err := s.host.ClientToken(ctx, s.remote.Name)
 	if err != nil {
+		return err
+	}
+	// A token fills several lines, so the prompt shows only where it goes.
+	prompt(s.remote.Name, "lxc", "remote", "add", s.host.Name, "TOKEN")
+	if _, err := s.remote.Run(ctx, "lxc", "remote", "add", s.host.Name, token); err != nil {
 		return err
 	}
 	return typeIn(ctx, s.remote, "hostnet", "connect", s.host.Name)

@@ -12,7 +12,7 @@ const clusterMarker = "clustered"
 // FoundCluster makes a bare host the first member of a cluster, as the lxd
 // charm does: the default profile is on lxdfan0. It needs FakeFan first.
 func (n *Node) FoundCluster(ctx context.Context) error {
-	if err := n.preseed(ctx, fmt.Sprintf(asset("preseed-fan.yaml"), n.apiAddress(), TrustPassword)+n.founderConfig()); err != nil {
+	if err := n.preseed(ctx, fmt.Sprintf(asset("preseed-fan.yaml"), n.apiAddress(), n.passwordConfig())+n.founderConfig()); err != nil {
 		return err
 	}
 	if err := n.importGuestImage(ctx, defaultProject); err != nil {
@@ -24,11 +24,11 @@ func (n *Node) FoundCluster(ctx context.Context) error {
 // JoinCluster makes a bare host a member of the cluster that first is in.
 // If that has a Fan, the host needs FakeFan first.
 func (n *Node) JoinCluster(ctx context.Context, first *Node) error {
-	certificate, err := first.Run(ctx, "cat", "/var/lib/lxd/cluster.crt")
+	token, err := first.token(ctx, "lxc", "cluster", "add", "--quiet", n.Name)
 	if err != nil {
 		return err
 	}
-	config := fmt.Sprintf(asset("preseed-join.yaml"), n.Name, n.apiAddress(), first.apiAddress(), certificate, TrustPassword)
+	config := fmt.Sprintf(asset("preseed-join.yaml"), n.apiAddress(), token)
 	if err := n.preseed(ctx, config); err != nil {
 		return err
 	}

@@ -31,15 +31,16 @@ type images struct {
 }
 
 // Prepare builds and caches the lab's images, which the first Up would otherwise do.
-func Prepare(ctx context.Context, progress io.Writer) error {
-	if err := Available(); err != nil {
+func Prepare(ctx context.Context, platform Platform, progress io.Writer) error {
+	platform, err := platform.resolve()
+	if err := errors.Join(err, Available()); err != nil {
 		return err
 	}
-	_, err := prepareImages(ctx, reporter(progress))
+	_, err = prepareImages(ctx, platform.Debian, reporter(progress))
 	return err
 }
 
-func prepareImages(ctx context.Context, report reportFunc) (images, error) {
+func prepareImages(ctx context.Context, release Debian, report reportFunc) (images, error) {
 	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
 	defer cancel()
 	source, err := embedded.ReadFile("cmd/labnet/main.go")
@@ -53,8 +54,8 @@ func prepareImages(ctx context.Context, report reportFunc) (images, error) {
 		return images{}, err
 	}
 	recipe := fmt.Sprint(asset("packages.txt"), asset("image.sh"), idBase)
-	node, err := cached(ctx, report, "node-image", recipe, func(dir string) error {
-		return buildRoot(ctx, filepath.Join(dir, "root"), report)
+	node, err := cached(ctx, report, "debian-"+string(release), recipe, func(dir string) error {
+		return buildRoot(ctx, release, filepath.Join(dir, "root"), report)
 	})
 	return images{root: filepath.Join(node, "root"), labnet: filepath.Join(labnet, "labnet")}, err
 }
@@ -101,13 +102,13 @@ func buildLabnet(ctx context.Context, dir string, source []byte) error {
 }
 
 // buildRoot installs Debian in root, owned by the nodes' ids.
-func buildRoot(ctx context.Context, root string, report reportFunc) error {
+func buildRoot(ctx context.Context, release Debian, root string, report reportFunc) error {
 	// In namespaces of its own, a build that is killed leaves no mount or process.
 	cmd := exec.CommandContext(ctx, "unshare", "--mount", "--pid", "--kill-child", "--mount-proc", "--",
 		"mmdebstrap", "--mode=root", "--variant=minbase",
 		"--include="+strings.Join(strings.Fields(asset("packages.txt")), ","),
 		`--customize-hook=chroot "$1" sh -ec "$LAB_IMAGE_SCRIPT"`,
-		"bookworm", root)
+		suites[release], root)
 	cmd.Env = append(os.Environ(), "LAB_IMAGE_SCRIPT="+asset("image.sh"))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	log := &buildLog{report: report}
@@ -136,8 +137,8 @@ func (b *buildLog) Write(data []byte) (int, error) {
 }
 
 // writeSharedLayer lays out what all nodes of this lab have on top of the image.
-func (l *Lab) writeSharedLayer(ctx context.Context, from images, hostnet string) error {
-	if err := errors.Join(os.Symlink(from.root, l.path("image")), os.Mkdir(l.path("nodes"), 0o755)); err != nil {
+func (l *Lab) writeSharedLayer(ctx context.Context, from images, opts Options) error {
+	if err := errors.Join(os.Symlink(from.root, l.image()), os.Mkdir(l.path("nodes"), 0o755)); err != nil {
 		return err
 	}
 	guestImage, err := l.packGuestImage(ctx, from)
@@ -149,8 +150,13 @@ func (l *Lab) writeSharedLayer(ctx context.Context, from images, hostnet string)
 		guestImageFile:         {source: guestImage},
 		"etc/resolv.conf":      {target: "../run/systemd/resolve/stub-resolv.conf"},
 	}
-	if hostnet != "" {
-		shared[HostnetPath] = file{source: hostnet, mode: 0o755}
+	if opts.Hostnet != "" {
+		shared[HostnetPath] = file{source: opts.Hostnet, mode: 0o755}
+	}
+	if opts.LXD != "" {
+		if err := shared.addLXD(opts.LXD); err != nil {
+			return err
+		}
 	}
 	return shared.write(l.path("shared"), idBase)
 }

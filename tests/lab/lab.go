@@ -26,8 +26,6 @@ import (
 const (
 	// DefaultName is the lab that an empty name stands for.
 	DefaultName = "default"
-	// TrustPassword admits a client to the LXD API of every host, on port 8443.
-	TrustPassword = "lab-password"
 	// GuestImage is the alias of the image that every host's LXD has.
 	GuestImage = "guest"
 	// HostnetPath is where every node has the binary given in Options.
@@ -36,6 +34,8 @@ const (
 
 // Options describes a lab to start.
 type Options struct {
+	Platform
+
 	// Name keeps labs on one machine apart.
 	Name string
 	// Hosts is the number of hosts to start with. It may be zero.
@@ -97,7 +97,9 @@ func Available() error {
 // Up starts a lab. It clears what a crashed lab of that name left, and leaves
 // nothing if it fails. The lab outlives ctx and this process, until Down.
 func Up(ctx context.Context, opts Options) (*Lab, error) {
-	if err := opts.validate(); err != nil {
+	var err error
+	opts.Platform, err = opts.resolve()
+	if err := errors.Join(err, opts.validate()); err != nil {
 		return nil, err
 	}
 	if err := Available(); err != nil {
@@ -155,12 +157,12 @@ func (l *Lab) claim() (*os.File, error) {
 
 func (l *Lab) start(ctx context.Context, opts Options) error {
 	report := reporter(opts.Progress)
-	images, err := prepareImages(ctx, report)
+	images, err := prepareImages(ctx, opts.Debian, report)
 	if err != nil {
 		return err
 	}
 	report("starting lab %q", l.Name)
-	if err := l.writeSharedLayer(ctx, images, opts.Hostnet); err != nil {
+	if err := l.writeSharedLayer(ctx, images, opts); err != nil {
 		return err
 	}
 	if err := l.startDaemon(ctx); err != nil {
@@ -169,7 +171,7 @@ func (l *Lab) start(ctx context.Context, opts Options) error {
 
 	// The router is first, or the hosts' first DHCP requests would be lost.
 	router := l.node(routerKind, 1)
-	if err := router.create(ctx); err != nil {
+	if err := router.create(ctx, images.root); err != nil {
 		return err
 	}
 	report("router is up at %s", router.IPv4)
@@ -182,7 +184,7 @@ func (l *Lab) start(ctx context.Context, opts Options) error {
 	group.SetLimit(5)
 	for _, n := range nodes {
 		group.Go(func() error {
-			if err := n.create(groupCtx); err != nil {
+			if err := n.create(groupCtx, images.root); err != nil {
 				return err
 			}
 			if n.kind == hostKind && !opts.Cluster {

@@ -31,6 +31,8 @@ func TestUpRefusesBadOptions(t *testing.T) {
 		"bad number of hosts -1":  {Hosts: -1},
 		"needs at least one host": {Cluster: true},
 		"find the hostnet binary": {Hostnet: filepath.Join(t.TempDir(), "missing")},
+		`bad Debian release "11"`: {Platform: lab.Platform{Debian: "11"}},
+		"it has no lxd":           {Platform: lab.Platform{LXD: t.TempDir()}},
 	} {
 		_, err := lab.Up(t.Context(), opts)
 		assert.ErrorContains(t, err, want)

@@ -59,8 +59,22 @@ func (l *Lab) Nodes() []*Node {
 }
 
 // AddHost starts a fresh standalone LXD host, under the first free name.
-func (l *Lab) AddHost(ctx context.Context) (*Node, error) {
-	n, err := l.add(ctx, hostKind)
+func (l *Lab) AddHost(ctx context.Context) (*Node, error) { return l.addHost(ctx, l.image()) }
+
+// AddHostOn is AddHost with that release, whichever the other nodes run.
+func (l *Lab) AddHostOn(ctx context.Context, release Debian) (*Node, error) {
+	images, err := prepareImages(ctx, release, reporter(nil))
+	if err != nil {
+		return nil, err
+	}
+	return l.addHost(ctx, images.root)
+}
+
+// image is the root that nodes start from, unless another is asked for.
+func (l *Lab) image() string { return l.path("image") }
+
+func (l *Lab) addHost(ctx context.Context, image string) (*Node, error) {
+	n, err := l.add(ctx, hostKind, image)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +87,7 @@ func (l *Lab) AddHost(ctx context.Context) (*Node, error) {
 // AddBareHost starts a fresh host whose LXD runs, but has no pool, network,
 // profile device or image. Initialise, FoundCluster or JoinCluster comes next.
 func (l *Lab) AddBareHost(ctx context.Context) (*Node, error) {
-	n, err := l.add(ctx, hostKind)
+	n, err := l.add(ctx, hostKind, l.image())
 	if err != nil {
 		return nil, err
 	}
@@ -84,17 +98,21 @@ func (l *Lab) AddBareHost(ctx context.Context) (*Node, error) {
 }
 
 // AddRemote starts a fresh machine beyond the router, under the first free name.
-func (l *Lab) AddRemote(ctx context.Context) (*Node, error) { return l.add(ctx, remoteKind) }
+func (l *Lab) AddRemote(ctx context.Context) (*Node, error) {
+	return l.add(ctx, remoteKind, l.image())
+}
 
 // AddNeighbour starts a fresh machine on the hosts' link, under the first free name.
-func (l *Lab) AddNeighbour(ctx context.Context) (*Node, error) { return l.add(ctx, neighbourKind) }
+func (l *Lab) AddNeighbour(ctx context.Context) (*Node, error) {
+	return l.add(ctx, neighbourKind, l.image())
+}
 
 var errNameTaken = errors.New("the name is taken")
 
-func (l *Lab) add(ctx context.Context, k *kind) (*Node, error) {
+func (l *Lab) add(ctx context.Context, k *kind, image string) (*Node, error) {
 	for i := 1; i <= k.limit; i++ {
 		n := l.node(k, i)
-		switch err := n.create(ctx); {
+		switch err := n.create(ctx, image); {
 		case err == nil:
 			return n, nil
 		case !errors.Is(err, errNameTaken):
@@ -110,7 +128,7 @@ func (n *Node) path(parts ...string) string {
 
 // create boots a new node. Its root is an overlay on the shared, already
 // shifted image, so nothing is copied.
-func (n *Node) create(ctx context.Context) error {
+func (n *Node) create(ctx context.Context, image string) error {
 	// Making the directory claims the name, against other processes too.
 	if err := os.Mkdir(n.path(), 0o755); errors.Is(err, fs.ErrExist) {
 		return errNameTaken
@@ -128,7 +146,7 @@ func (n *Node) create(ctx context.Context) error {
 		return err
 	}
 	options := fmt.Sprintf("lowerdir=%s:%s,upperdir=%s,workdir=%s,redirect_dir=on,volatile",
-		n.lab.path("shared"), n.lab.path("image"), n.path("upper"), n.path("work"))
+		n.lab.path("shared"), image, n.path("upper"), n.path("work"))
 	if err := n.lab.inDaemonMounts(ctx, "mount", "--mkdir", "-t", "overlay", "-o", options, "overlay", n.path("root")); err != nil {
 		return err
 	}

@@ -47,6 +47,12 @@ func add(t testing.TB, start func(*lab.Lab, context.Context) (*lab.Node, error))
 // NewHost starts an LXD host for this test alone.
 func NewHost(t testing.TB) *Machine { t.Helper(); return add(t, (*lab.Lab).AddHost) }
 
+// NewHostOn is NewHost on that release, whichever the other machines run.
+func NewHostOn(t testing.TB, release lab.Debian) *Machine {
+	t.Helper()
+	return add(t, func(l *lab.Lab, ctx context.Context) (*lab.Node, error) { return l.AddHostOn(ctx, release) })
+}
+
 // NewRemote starts a machine beyond the router, which the test may change.
 func NewRemote(t testing.TB) *Machine { t.Helper(); return add(t, (*lab.Lab).AddRemote) }
 
@@ -207,7 +213,9 @@ func (m *Machine) RouteTo(host *Machine) {
 // AddLXCRemote trusts a user's lxc client at a host, under the name "cloud".
 func (m *Machine) AddLXCRemote(user string, host *Machine) {
 	m.t.Helper()
-	m.Must("sudo", "-iu", user, "lxc", "remote", "add", "cloud", host.IPv4.String(), "--accept-certificate", "--password", lab.TrustPassword)
+	token, err := host.ClientToken(m.t.Context(), m.Name+"-"+user)
+	require.NoError(m.t, err)
+	m.Must("sudo", "-iu", user, "lxc", "remote", "add", "cloud", token)
 }
 
 var faulty = sync.OnceValues(func() ([]byte, error) {

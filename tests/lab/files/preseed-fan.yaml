@@ -1,6 +1,6 @@
 config:
   core.https_address: %q
-  core.trust_password: %q
+  %s
   images.auto_update_interval: "0"
 networks:
   - name: lxdfan0

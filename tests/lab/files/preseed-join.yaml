@@ -1,7 +1,4 @@
 cluster:
   enabled: true
-  server_name: %q
   server_address: %q
-  cluster_address: %q
-  cluster_certificate: %q
-  cluster_password: %q
+  cluster_token: %q

@@ -48,7 +48,7 @@ func rootCommand(name string) *cobra.Command {
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(upCommand(name), execCommand(name), &cobra.Command{
+	root.AddCommand(upCommand(name), execCommand(name), prepareCommand(), &cobra.Command{
 		Use:   "reboot HOST",
 		Short: "Reboot a node, and wait until it is up again",
 		Args:  cobra.ExactArgs(1),
@@ -64,13 +64,24 @@ func rootCommand(name string) *cobra.Command {
 		Short: "Remove the lab",
 		Args:  cobra.NoArgs,
 		RunE:  func(*cobra.Command, []string) error { return lab.Down(name) },
-	}, &cobra.Command{
+	})
+	return root
+}
+
+func prepareCommand() *cobra.Command {
+	var platform lab.Platform
+	prepare := &cobra.Command{
 		Use:   "prepare",
 		Short: "Build the images, which the first up would otherwise do",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return lab.Prepare(cmd.Context(), os.Stderr) },
-	})
-	return root
+		RunE:  func(cmd *cobra.Command, _ []string) error { return lab.Prepare(cmd.Context(), platform, os.Stderr) },
+	}
+	addDebianFlag(prepare, &platform.Debian)
+	return prepare
+}
+
+func addDebianFlag(command *cobra.Command, release *lab.Debian) {
+	command.Flags().StringVar((*string)(release), "debian", "", "the nodes' `release`, 12 or 13 (default: LAB_DEBIAN, or 12)")
 }
 
 func upCommand(name string) *cobra.Command {
@@ -90,6 +101,8 @@ func upCommand(name string) *cobra.Command {
 	up.Flags().IntVar(&opts.Hosts, "hosts", 3, "number of LXD hosts")
 	up.Flags().BoolVar(&opts.Cluster, "cluster", false, "join the hosts into one LXD cluster")
 	up.Flags().StringVar(&opts.Hostnet, "hostnet", "", "binary to put on every node (default: the hostnet beside this program)")
+	up.Flags().StringVar(&opts.LXD, "lxd", "", "`folder` with the lxd and lxc that nodes run (default: LAB_LXD, or Debian's)")
+	addDebianFlag(up, &opts.Debian)
 	return up
 }
 
