@@ -72,7 +72,7 @@ func bootID() (string, error) {
 func observeSetup(ctx context.Context) (*facts.Setup, error) {
 	setup := &facts.Setup{
 		Managers: map[string]facts.Manager{}, CloudInit: netplan.HasCloudInit(), OVSRunning: link.OVSRunning(),
-		FirewallText: firewall.Text(ctx), Installed: installedAsThis(),
+		FirewallText: firewall.Text(ctx), Installed: installedAsThis(), BondMembersAtRisk: netplan.BondMembersAtRisk(ctx),
 	}
 	var errs [3]error
 	setup.Files, errs[0] = netplan.Files()

@@ -19,6 +19,8 @@ type Setup struct {
 	FirewallText []string
 	OVSRunning   bool
 	Installed    bool // our services, at this binary's version
+	// BondMembersAtRisk is those that this host's networkd would take down as it starts.
+	BondMembersAtRisk []string
 }
 
 // Content is a file. A nil one does not exist.

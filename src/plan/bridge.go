@@ -130,9 +130,6 @@ func (p *planner) planBridging(b bridging) {
 
 	p.noteOtherMACs()
 	p.note("Juju gives `--to lxd:N` containers a NIC on any bridge of their host, so this link needs DHCP.")
-	if slices.ContainsFunc(p.host.Links, func(link facts.Link) bool { return link.Kind == facts.Bond }) {
-		p.note("Some releases of systemd take a bond's members down for a moment when networkd starts, which it does here.")
-	}
 	for _, prefix := range b.nic.Addresses {
 		if prefix.Addr().Is4() && prefix.Addr() != p.host.Setup.Managers[b.nic.Name].Lease && !p.inNetplan(prefix.Addr()) {
 			p.note("The address %s is in no file. It moves to the bridge, but won't survive a reboot.", prefix)
@@ -188,6 +185,10 @@ func (p *planner) planMove(move MoveUplink, create CreateBridge, files []WriteFi
 	there, back := []Step{create, PauseNetworkd{}, move}, []Step{PauseNetworkd{}, move.reversed(), remove}
 	if !move.Join {
 		there, back = []Step{PauseNetworkd{}, move, remove}, []Step{create, PauseNetworkd{}, move.reversed()}
+	}
+	if members := p.host.Setup.BondMembersAtRisk; len(members) > 0 {
+		p.note("This systemd would take the bond members %s down as networkd starts, so networkd leaves them unmanaged until the next boot or `netplan apply`. "+
+			"Until then, one that is hot-plugged again does not rejoin its bond.", strings.Join(members, ", "))
 	}
 	from, to := move.Ends()
 	proof := p.proof(Prove{From: from, To: to, Layer3: move.Layer3, Manager: p.host.Setup.Managers[from]})

@@ -57,10 +57,14 @@ func HandOver(ctx context.Context) (err error) {
 			err = errors.Join(err, file.Remove(path))
 			file.RemoveEmptyDir(filepath.Dir(path))
 		}
+		err = errors.Join(err, file.Remove(unmanagedFile))
 	}()
 	var unwritten error
 	for _, path := range keepDropIns() {
 		unwritten = errors.Join(unwritten, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, keepSettings(path), 0o644))
+	}
+	if settings := unmanagedSettings(BondMembersAtRisk(ctx)); settings != "" {
+		unwritten = errors.Join(unwritten, os.WriteFile(unmanagedFile, []byte(settings), 0o644))
 	}
 	_, _ = systemctl(ctx, "reset-failed", networkdSocket) // or a few changes in a row would hit their start limits
 	// systemd holds networkd's netlink socket, with every event since the pause. A successor that replays

@@ -1,0 +1,63 @@
+package netplan
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"lxd-hostnet/src/host/program"
+	"lxd-hostnet/src/spec"
+)
+
+// unmanagedFile sorts first, since networkd gives a link the first file that matches it.
+const unmanagedFile = "/run/systemd/network/00-hostnet-keep.network"
+
+// BondMembersAtRisk lists the bond members that this host's networkd would take down as it starts.
+// A hand-over has it leave them unmanaged. KeepMaster= would be gentler, but Ubuntu 22.04's systemd lacks it.
+func BondMembersAtRisk(ctx context.Context) []string {
+	members := bondMembers(os.DirFS("/sys/class/net"))
+	if len(members) == 0 {
+		return nil
+	}
+	version, _ := program.Run(ctx, nil, "systemctl", "--version") // an unknown one is at risk
+	if leavesMembersUp(version) {
+		return nil
+	}
+	return members
+}
+
+func bondMembers(links fs.FS) (members []string) {
+	found, _ := fs.Glob(links, "*/bonding_slave")
+	for _, folder := range found {
+		// networkd would read any other name as a pattern.
+		if name := path.Dir(folder); spec.IsLinkName(name) {
+			members = append(members, name)
+		}
+	}
+	return members
+}
+
+var systemdVersion = regexp.MustCompile(`^systemd (\d+)(?: \(v?\d+\.(\d+))?`)
+
+// leavesMembersUp reads the output of `systemctl --version`. Since 255.4, networkd first looks whether a member has joined already.
+func leavesMembersUp(version string) bool {
+	match := systemdVersion.FindStringSubmatch(version)
+	if match == nil {
+		return false
+	}
+	major, _ := strconv.Atoi(match[1])
+	minor, _ := strconv.Atoi(match[2])
+	return major > 255 || major == 255 && minor >= 4
+}
+
+// unmanagedSettings is empty for no links: a [Match] with no names would catch every link.
+func unmanagedSettings(links []string) string {
+	if len(links) == 0 {
+		return ""
+	}
+	return "[Match]\nName=" + strings.Join(links, " ") + "\n[Link]\nUnmanaged=yes\n"
+}
