@@ -66,13 +66,8 @@ func restoreFile(step plan.RestoreFile) error {
 func reviveBridge(ctx context.Context, step plan.ReviveBridge) error {
 	exists := func() bool { _, err := net.InterfaceByName(step.Name); return err == nil }
 	if !exists() {
-		if err := errors.Join(netplan.Generate(ctx), netplan.HandOver(ctx)); err != nil {
+		if err := errors.Join(netplan.Generate(ctx), restartNetworkd(ctx, exists)); err != nil {
 			return err
-		}
-		waiting, cancel := context.WithTimeout(ctx, settlePatience)
-		defer cancel()
-		for waiting.Err() == nil && !exists() {
-			news.Sleep(waiting, 20*time.Millisecond)
 		}
 	}
 	return link.Attach(step.Name, step.Ports)
@@ -92,21 +87,47 @@ func moveUplink(ctx context.Context, step plan.MoveUplink) error {
 	return link.Leave(ctx, step.NIC, bridge, step.Layer3)
 }
 
-// settlePatience is how long a hand-over waits for networkd. Whether it succeeds is for the proof to judge.
-const settlePatience = 3 * time.Second
+// How long a hand-over waits for networkd, and then for routers to advertise. Whether it succeeds is for the proof to judge.
+const (
+	settleTimeout        = 3 * time.Second
+	advertisementTimeout = 5 * time.Second
+)
 
 func handOver(ctx context.Context, step plan.HandOver) error {
+	settled := func() bool {
+		nic, err := net.InterfaceByName(step.Link)
+		return err != nil || netplan.Manager(nic.Name, nic.Index).Settled
+	}
+	if err := restartNetworkd(ctx, settled); err != nil {
+		return err
+	}
+	return link.RestoreMetrics(step.Link, step.Addresses)
+}
+
+// restartNetworkd hands the links over, and gives the successor a moment to be ready.
+// It does not adopt its predecessor's nexthop objects, on any link, but makes its own. So the old ones go once it has.
+func restartNetworkd(ctx context.Context, ready func() bool) error {
+	old, listErr := link.AdvertisedNexthops()
 	if err := netplan.HandOver(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, settlePatience)
-	defer cancel()
-	for ; ctx.Err() == nil; news.Sleep(ctx, 20*time.Millisecond) {
-		if nic, err := net.InterfaceByName(step.Link); err != nil || netplan.Manager(nic.Name, nic.Index).Settled {
-			break
+	waitUpTo(ctx, settleTimeout, ready)
+	var deleteErr error
+	waitUpTo(ctx, advertisementTimeout, func() bool {
+		if len(old) > 0 {
+			old, deleteErr = link.DeleteSuperseded(old)
 		}
+		return len(old) == 0 || deleteErr != nil
+	})
+	return errors.Join(listErr, deleteErr)
+}
+
+func waitUpTo(ctx context.Context, timeout time.Duration, done func() bool) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for ctx.Err() == nil && !done() {
+		news.Sleep(ctx, 20*time.Millisecond)
 	}
-	return link.RestoreMetrics(step.Link, step.Addresses)
 }
 
 func awaitProof(ctx context.Context, proof plan.Prove) error {

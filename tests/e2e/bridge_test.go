@@ -219,6 +219,32 @@ func TestBridgeTakesTheAdvertisedAddressAndKeepsRenewingItsRoute(t *testing.T) {
 	keepsLayer3(t, host, before)
 }
 
+// Debian 13's networkd puts advertised routes in nexthop objects.
+func TestNexthopsSurviveBridgingRollbackAndTheWayBackOnDebian13(t *testing.T) {
+	t.Parallel()
+	host, remote := rig.NewHostOn(t, lab.Debian13), rig.Shared(t, "remote")
+	host.Serve("sshd", "22")
+	persistent := online(t, host)
+	require.Contains(t, strings.Join(persistent, ""), "default nhid via fe80::")
+	host.Sh("ip nexthop add id 7 via 198.51.100.1 dev eth0; ip route add 10.60.0.0/16 nhid 7")
+	before, login := layer3(host), rig.Open(t, remote, rig.At(host.IPv6, 22))
+
+	rolledBack := host.Try(append(rig.Sets("apply", bridgeUplink, "rollback-timeout=15"), "--confirm")...)
+	require.Equal(t, 4, rolledBack.Code, rolledBack)
+	keepsLayer3(t, host, before)
+	host.Apply(bridgeUplink)
+	requireBridged(t, host)
+	require.Equal(t, before, layer3(host))
+	host.Apply("mode=nat")
+	require.Equal(t, before, layer3(host))
+	require.NoError(t, login.Echo(rig.Patience))
+
+	host.Apply("mode=bridge")
+	host.Restart()
+	requireBridged(t, host)
+	keepsLayer3(t, host, persistent)
+}
+
 func TestHostReturnsBridgedAfterCloudInitWritesItsFileAgain(t *testing.T) {
 	host, _, _ := setUp(t)
 	host.Sh("mkdir -p /etc/cloud/cloud.cfg.d; cp /etc/netplan/50-cloud-init.yaml /opt/original.yaml")

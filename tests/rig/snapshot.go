@@ -59,15 +59,16 @@ func (m *Machine) snapshotBesideDaemon() string {
 	return checksum.ReplaceAllLiteralString(snapshot, fmt.Sprintf("%s", stored))
 }
 
-// networkScript prints the links, addresses, routes, rules and resolvers, without lifetimes and indexes.
+// networkScript prints the links, addresses, routes, nexthops, rules and resolvers, without lifetimes, indexes and ids.
 const networkScript = `
 skip='veth[0-9a-f]\{8\}\|lxdbr0'
 ip -o link | grep -v "$skip" | sed -E 's/^[0-9]+: //; s/@[a-z0-9]+//; s/ link-netnsid [0-9]+//' | sort
 ip -o addr | grep -v "$skip" | awk '{print $2, $4}' | sort
 for family in 4 6; do
-	ip -$family route show table all | grep -v "$skip\|table local" | sed -E 's/ expires [0-9]+sec//' | sort
+	ip -$family route show table all | grep -v "$skip\|table local" | sed -E 's/ expires [0-9]+sec//; s/nhid [0-9]+/nhid/' | sort
 	ip -$family rule
 done
+ip nexthop | sed -E 's/^id [0-9]+/nexthop/' | sort
 for kind in dns domain; do resolvectl $kind | sed -E 's/^Link [0-9]+ //; s/ fe80::[^ ]+//' | grep ': .' | sort || true; done
 `
 

@@ -42,19 +42,9 @@ func move(ctx context.Context, fromName, toName string, layer3 facts.Layer3, swi
 	if from, err := netlink.LinkByName(fromName); err == nil {
 		copyNeighbours(from, to)
 	}
-	// Routes with a gateway need the route to that gateway first.
-	routes := slices.Clone(layer3.Routes)
-	slices.SortStableFunc(routes, func(a, b facts.Route) int { return min(a.Gateway.BitLen(), 1) - min(b.Gateway.BitLen(), 1) })
 	var left facts.Layer3
 	err = switchOver(func() error {
-		for _, route := range routes {
-			if route.Origin == facts.FromKernel {
-				continue // it came with its address
-			}
-			if err := putRoute(route, layer3.Index, to.Attrs().Index); err != nil {
-				errs = append(errs, fmt.Errorf("move the route to %s: %w", route.RouteKey, err))
-			}
-		}
+		errs = append(errs, placeRoutes(to.Attrs().Index, fromName, layer3))
 		all, err := Layer3()
 		left = all[fromName]
 		for _, route := range slices.Backward(left.Routes) {
@@ -68,6 +58,26 @@ func move(ctx context.Context, fromName, toName string, layer3 facts.Layer3, swi
 	for _, address := range slices.Backward(left.Addresses) {
 		errs = append(errs, deleteAddress(address))
 	}
+	return errors.Join(errs...)
+}
+
+// placeRoutes gives a link the routes. Those with a gateway come last, since they need the route to that gateway.
+func placeRoutes(to int, fromName string, layer3 facts.Layer3) error {
+	var errs []error
+	place := func(skip func(facts.Route) bool) {
+		for _, route := range layer3.Routes {
+			if skip(route) || route.Origin == facts.FromKernel { // the kernel's came with its address
+				continue
+			}
+			if err := putRoute(route, layer3.Index, to); err != nil {
+				errs = append(errs, fmt.Errorf("move the route to %s: %w", route.RouteKey, err))
+			}
+		}
+	}
+	isPlain := func(route facts.Route) bool { return !route.Gateway.IsValid() && nexthopOf(route) == 0 }
+	place(func(route facts.Route) bool { return !isPlain(route) })
+	moved := moveNexthops(fromName, to)
+	place(func(route facts.Route) bool { return isPlain(route) || moved[route.RouteKey] })
 	return errors.Join(errs...)
 }
 
