@@ -30,7 +30,7 @@ func TestOneTableOfReachabilityHoldsUnderEveryMethod(t *testing.T) {
 	neighbour := rig.NewNeighbour(t)
 	neighbour.RouteTo(host)
 	ctl, web := host.StartController("ctl"), host.Start("web")
-	before, profile := host.Snapshot(), host.Sh("lxc profile show default")
+	before, profile := host.Snapshot(), host.DefaultProfile()
 	old := rig.Open(t, host, rig.At(ctl.IPv4, 22))
 	rig.CannotReach(t, remote, host.At(17070), host.At(8080))
 
@@ -89,7 +89,7 @@ func TestOneTableOfReachabilityHoldsUnderEveryMethod(t *testing.T) {
 		}
 		if pinned := host.Try("lxc", "config", "device", "get", "ctl", "eth0", "ipv4.address").Stdout; method == spec.Proxy {
 			require.Equal(t, ctl.IPv4.String()+"\n", pinned)
-			require.Equal(t, profile, host.Sh("lxc profile show default"))
+			require.Equal(t, profile, host.DefaultProfile())
 		} else {
 			require.Empty(t, pinned)
 		}

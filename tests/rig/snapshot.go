@@ -59,6 +59,12 @@ func (m *Machine) snapshotBesideDaemon() string {
 	return checksum.ReplaceAllLiteralString(snapshot, fmt.Sprintf("%s", stored))
 }
 
+// DefaultProfile describes that profile. Its users are sorted, since newer LXD lists them in any order.
+func (m *Machine) DefaultProfile() string {
+	m.t.Helper()
+	return m.Sh("shown=$(lxc profile show default); grep -v '^- /1.0/' <<<$shown; grep '^- /1.0/' <<<$shown | sort")
+}
+
 // networkScript prints the links, addresses, routes, nexthops, rules and resolvers, without lifetimes, indexes and ids.
 const networkScript = `
 skip='veth[0-9a-f]\{8\}\|lxdbr0'

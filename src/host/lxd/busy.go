@@ -20,22 +20,17 @@ func tasksOn(server client.InstanceServer, instances ...spec.Ref) (tasks []api.O
 		names[ref.Project] = append(names[ref.Project], ref.Name)
 	}
 	for project := range names {
-		operations, err := server.UseProject(project).GetOperations()
+		operations, err := recentOperations(server.UseProject(project))
 		if err != nil {
 			return nil, err
 		}
 		for _, o := range operations {
-			if concerns(o, names[project]...) && o.Class == api.OperationClassTask && !o.StatusCode.IsFinal() && o.Description != "Executing command" {
+			if concerns(o, names[project]...) && o.Class == api.OperationClassTask && !o.StatusCode.IsFinal() && o.Description != executing {
 				tasks = append(tasks, o)
 			}
 		}
 	}
 	return tasks, nil
-}
-
-// concerns reports whether an operation of their project is about any of these instances.
-func concerns(o api.Operation, names ...string) bool {
-	return slices.ContainsFunc(instancesIn(o.Resources["instances"]), func(ref spec.Ref) bool { return slices.Contains(names, ref.Name) })
 }
 
 // yieldToRestarts comes before a write that touches these instances. LXD turns one away during a start or stop, but lets it
@@ -46,16 +41,16 @@ func yieldToRestarts(server client.InstanceServer, instances ...spec.Ref) (stale
 	for start := time.Now(); ; time.Sleep(200 * time.Millisecond) {
 		tasks, _ := tasksOn(server, instances...) // one silent cluster member fails the list, and must not stop all edits
 		at := slices.IndexFunc(tasks, func(o api.Operation) bool {
-			return o.Description == "Restarting instance" || o.Description == "Restoring snapshot"
+			return o.Description == restarting || o.Description == restoring
 		})
 		if at < 0 {
 			return stale
 		}
-		restarting := instancesIn(tasks[at].Resources["instances"])[0].Name
+		name := instanceNames(tasks[at])[0]
 		if time.Since(start) > longest {
-			return fmt.Errorf("LXD is restarting %s; try again when it has", restarting)
+			return fmt.Errorf("LXD is restarting %s; try again when it has", name)
 		}
-		stale = api.StatusErrorf(http.StatusPreconditionFailed, "%s keeps restarting", restarting)
+		stale = api.StatusErrorf(http.StatusPreconditionFailed, "%s keeps restarting", name)
 	}
 }
 

@@ -108,12 +108,12 @@ func setAddressPin(instance *api.Instance, pin facts.AddressPin) (changed bool) 
 	return true
 }
 
-// startFailedOver reports whether LXD has just failed to start an instance because of our pinned address. It lists an ended operation for five seconds.
+// startFailedOver reports whether LXD has just failed to start an instance because of our pinned address.
 func (dial Dialer) startFailedOver(ctx context.Context, ref spec.Ref, pin netip.Addr) (failed bool) {
 	_ = dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
-		operations, err := server.UseProject(ref.Project).GetOperations()
+		operations, err := recentOperations(server.UseProject(ref.Project))
 		failed = slices.ContainsFunc(operations, func(o api.Operation) bool {
-			starts := o.Description == "Starting instance" || o.Description == "Restarting instance"
+			starts := o.Description == starting || o.Description == restarting
 			return starts && concerns(o, ref.Name) && strings.Contains(o.Err, strconv.Quote(pin.String()))
 		})
 		return err
