@@ -43,12 +43,12 @@ func FindInvoker() Invoker {
 	return Invoker{Home: found.HomeDir, user: found}
 }
 
-// Remotes lists the invoker's `lxc` remotes.
+// Remotes lists the invoker's `lxc` remotes, and the system-wide ones.
 func (i Invoker) Remotes() ([]lxd.Remote, error) {
 	if dir := os.Getenv("LXD_CONF"); dir != "" {
-		return lxd.Remotes(dir)
+		return lxd.AllRemotes(dir)
 	}
-	return lxd.Remotes(filepath.Join(i.Home, "snap/lxd/common/config"), filepath.Join(i.Home, ".config/lxc"))
+	return lxd.AllRemotes(filepath.Join(i.Home, "snap/lxd/common/config"), filepath.Join(i.Home, ".config/lxc"))
 }
 
 // path is the invoker's PATH, with the usual folders that sudo drops. Nothing that runs as root is looked up in it.

@@ -1,6 +1,7 @@
 package lxd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type Remote struct {
 	URL       string `json:"url"`
 	Project   string `json:"project,omitempty"`
 	ConfigDir string `json:"config-dir"`
+	// SystemDir is the folder that defines a system-wide remote, and has its server's certificate. The keys are still the user's.
+	SystemDir string `json:"system-dir,omitempty"`
 	auth      string
 }
 
@@ -61,6 +64,42 @@ func Remotes(configDirs ...string) ([]Remote, error) {
 	return remotes, nil
 }
 
+// AllRemotes is Remotes for one user's config folders, followed by the system-wide remotes that have other names.
+func AllRemotes(configDirs ...string) ([]Remote, error) {
+	remotes, err := Remotes(configDirs...)
+	if err != nil || len(configDirs) == 0 {
+		return remotes, err
+	}
+	keyed := slices.IndexFunc(configDirs, func(dir string) bool {
+		_, err := os.Stat(filepath.Join(dir, "client.key"))
+		return err == nil
+	})
+	keys, err := filepath.Abs(configDirs[max(keyed, 0)])
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range systemDirs() {
+		system, err := Remotes(dir)
+		if err != nil && !errors.Is(err, fs.ErrPermission) { // lxc passes over one that it may not read
+			return nil, err
+		}
+		for _, remote := range system {
+			if !slices.ContainsFunc(remotes, func(earlier Remote) bool { return earlier.Name == remote.Name }) {
+				remote.SystemDir, remote.ConfigDir = remote.ConfigDir, keys
+				remotes = append(remotes, remote)
+			}
+		}
+	}
+	return remotes, nil
+}
+
+func systemDirs() []string {
+	if dir := os.Getenv("LXD_GLOBAL_CONF"); dir != "" {
+		return []string{dir}
+	}
+	return []string{"/var/snap/lxd/common/global-conf", "/etc/lxd"}
+}
+
 // FindRemote picks a remote by its name, with or without lxc's trailing colon.
 func FindRemote(remotes []Remote, name string) (Remote, error) {
 	var names []string
@@ -93,9 +132,9 @@ func (r Remote) Host() string {
 // Dialer dials the remote with the user's certificate.
 func (r Remote) Dialer() Dialer {
 	return func(ctx context.Context) (client.InstanceServer, error) {
-		read := func(names ...string) string {
+		read := func(dir string, names ...string) string {
 			for _, name := range names {
-				if data, err := os.ReadFile(filepath.Join(r.ConfigDir, name)); err == nil {
+				if data, err := os.ReadFile(filepath.Join(dir, name)); err == nil {
 					return string(data)
 				}
 			}
@@ -103,10 +142,10 @@ func (r Remote) Dialer() Dialer {
 		}
 		args := &client.ConnectionArgs{
 			UserAgent:     "hostnet",
-			TLSClientCert: read("clientcerts/"+r.Name+".crt", "client.crt"),
-			TLSClientKey:  read("clientcerts/"+r.Name+".key", "client.key"),
-			TLSCA:         read("clientcerts/"+r.Name+".ca", "client.ca"),
-			TLSServerCert: read("servercerts/" + r.Name + ".crt"),
+			TLSClientCert: read(r.ConfigDir, "clientcerts/"+r.Name+".crt", "client.crt"),
+			TLSClientKey:  read(r.ConfigDir, "clientcerts/"+r.Name+".key", "client.key"),
+			TLSCA:         read(r.ConfigDir, "clientcerts/"+r.Name+".ca", "client.ca"),
+			TLSServerCert: read(cmp.Or(r.SystemDir, r.ConfigDir), "servercerts/"+r.Name+".crt"),
 		}
 		switch {
 		case args.TLSClientKey == "":
