@@ -66,7 +66,7 @@ var networkUnit = service.Unit{Name: "hostnet-undo.service", Text: `[Unit]
 Description=Undo an uncommitted change of hostnet's before the network starts
 DefaultDependencies=no
 After=local-fs.target cloud-init-local.service
-Before=network-pre.target systemd-networkd.service netfilter-persistent.service iptables.service ip6tables.service shutdown.target
+Before=network-pre.target netplan-configure.service systemd-networkd.service netfilter-persistent.service iptables.service ip6tables.service shutdown.target
 Wants=network-pre.target
 Conflicts=shutdown.target
 

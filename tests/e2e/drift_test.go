@@ -14,7 +14,10 @@ import (
 func TestDriftInAllThatIsOursIsRepairedOrReported(t *testing.T) {
 	host, remote, neighbour := setUp(t)
 	host.StartController("ctl")
+	// Since netplan 1.2 this unit writes networkd's files at boot, from those that our undo restores.
+	host.Put("/run/systemd/system/netplan-configure.service", "[Service]\nExecStart=/bin/true\n", 0o644)
 	host.Must("hostnet", "install")
+	require.Contains(t, host.Sh("systemctl show --property=After netplan-configure.service"), "hostnet-undo.service")
 	host.Sh("iptables -P FORWARD DROP") // bridged frames meet it too
 	host.Apply(bridgeUplink, exposeController, allowRemote)
 	lan := host.Start("lan")
