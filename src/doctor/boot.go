@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -52,7 +53,7 @@ func (e *exam) checkNextBoot() {
 		case e.masterOf(link) != definition.Master:
 			e.checkMaster(link, definition)
 		default:
-			e.checkSettings(link, definition)
+			e.checkSettings(link, definition, sharers(link.Name, definitions))
 		}
 	}
 }
@@ -121,14 +122,27 @@ func addToNetplan(format string, args ...any) Fix {
 	return onHost(spec.Shell("(umask 077 && echo %s > %s)", text, fmt.Sprintf("/etc/netplan/zz-kept-%.4x.yaml", sha256.Sum256([]byte(text)))))
 }
 
+// sharers lists the other links that a link's definition matches.
+func sharers(link string, definitions map[string]netplan.Definition) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(definitions)), func(other string) bool {
+		return other == link || definitions[other].ID != definitions[link].ID
+	})
+}
+
 // checkSettings mends by adding, to the files or to the link, so that no fix can lose the host.
-func (e *exam) checkSettings(link facts.Link, definition netplan.Definition) {
+func (e *exam) checkSettings(link facts.Link, definition netplan.Definition, sharers []string) {
 	evidence, unsaved := e.unsaved(link, definition)
 	fix := onHost()
-	if section := cmp.Or(definition.Section, sections[link.Kind]); len(unsaved) > 0 && section != "" {
+	switch section := cmp.Or(definition.Section, sections[link.Kind]); {
+	case len(unsaved) == 0:
+	case len(sharers) > 0:
+		fix = onHost("editor /etc/netplan/*.yaml").
+			note("Its definition %s also matches %s. Narrow that match, and give %s a definition of its own, which adds {%s}.",
+				definition.ID, strings.Join(sharers, ", "), link.Name, strings.Join(unsaved, ", "))
+	case section != "":
 		fix = addToNetplan("%s: {%q: {%s}}", section, cmp.Or(definition.ID, link.Name), strings.Join(unsaved, ", ")).
 			note("The fix keeps what is live. Leave out anything that a program, such as keepalived, adds by itself.")
-	} else if len(unsaved) > 0 {
+	default:
 		fix = onHost("editor /etc/netplan/90-local.yaml").note("Define the %s %s there again.", link.Kind, link.Name)
 	}
 	// A link with no carrier has none of its addresses.

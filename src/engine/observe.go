@@ -5,11 +5,13 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/link"
+	"lxd-hostnet/src/host/lxd"
 	"lxd-hostnet/src/host/netplan"
 	"lxd-hostnet/src/host/socket"
 )
@@ -17,14 +19,18 @@ import (
 // Observe implements Host.
 func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err error) {
 	firewallRead := make(chan error, 1)
-	go func() {
-		var err error
-		f.Firewall, err = firewall.Observe(ctx, link.Families(), need.Detail || need.Words)
-		firewallRead <- err
-	}()
+	readFirewall := sync.OnceFunc(func() {
+		go func() {
+			var err error
+			f.Firewall, err = firewall.Observe(ctx, link.Families(), need.Detail || need.Words)
+			firewallRead <- err
+		}()
+	})
+	// An LXD that is starting holds back its first answer until it has loaded its rules.
 	if f.LXDError = need.Silence; need.LXD {
-		f.LXD, f.LXDError = observeLXD(ctx, need.LXDTimeout)
+		f.LXD, f.LXDError = observeLXD(ctx, localLXD.OnAnswer(readFirewall), need.LXDTimeout)
 	}
+	readFirewall()
 	// Links are read after LXD, so that every port and bridge that it named is among them.
 	var errs [9]error
 	f.Network, errs[0] = link.Observe(ctx)
@@ -51,13 +57,13 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 // errSlowLXD means that LXD had not answered when a short wait ended.
 var errSlowLXD = errors.New("LXD is slow to answer")
 
-func observeLXD(ctx context.Context, timeout time.Duration) (*facts.LXD, error) {
+func observeLXD(ctx context.Context, dial lxd.Dialer, timeout time.Duration) (*facts.LXD, error) {
 	if timeout == 0 {
-		return localLXD.Observe(ctx, link.Kernel{})
+		return dial.Observe(ctx, link.Kernel{})
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	observed, err := localLXD.Observe(ctx, link.Kernel{})
+	observed, err := dial.Observe(ctx, link.Kernel{})
 	if ctx.Err() != nil {
 		return nil, errSlowLXD
 	}

@@ -9,7 +9,7 @@ import (
 // Checkup is what only a diagnosis reads.
 type Checkup struct {
 	Conntrack Conntrack
-	// Fixed is each link's addresses that never expire, as opposed to leased and advertised ones.
+	// Fixed is each link's addresses that someone has set, as opposed to leased and advertised ones.
 	Fixed map[string][]netip.Prefix
 	// Controllers is the inside of each running controller that is a container.
 	Controllers map[spec.Ref]Inside

@@ -75,6 +75,9 @@ func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Se
 
 // checkMasquerading notices that a flush has taken LXD's own rules too.
 func (p *planner) checkMasquerading(others *trace.Firewall) {
+	if p.host.LXD == nil {
+		return // it may be starting, and have yet to load them
+	}
 	served := p.servedBridges()
 	for _, network := range p.inventory.Networks {
 		own, outside := p.ipv4Of(network.Name), netip.AddrPortFrom(trace.Stranger(rules.IPv4), spec.DNSPort)

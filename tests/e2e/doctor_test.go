@@ -88,6 +88,15 @@ func TestDoctorCuresAHostThatIsNotOurs(t *testing.T) {
 	cutOff("a flush", "nft flush ruleset", doctor.LXDRulesGone, "lxdbr0")
 	require.Equal(t, running, host.Sh(findInit), "instances keep running")
 
+	step("an LXD that has yet to load its rules", func(t *testing.T, host *rig.Machine) {
+		const slow = "/run/systemd/system/lxd.service.d/slow.conf"
+		host.Put(slow, "[Service]\nExecStartPre=/bin/sleep 2\n", 0o644)
+		host.Sh("systemctl daemon-reload; systemctl stop lxd.service; nft flush ruleset; systemctl start --no-block lxd.service")
+		host.Sh(`timeout 30 sh -c 'while [ "$(systemctl is-active lxd.service)" = inactive ]; do sleep .1; done'`)
+		diagnosed(t, host)
+		host.Sh("rm %s; systemctl daemon-reload; lxd waitready --timeout 60", slow)
+	})
+
 	step("a drop in the other backend", func(t *testing.T, host *rig.Machine) {
 		host.Sh("iptables-legacy -P FORWARD DROP; iptables-legacy -A INPUT -p tcp --dport 23 -j DROP")
 		require.False(t, pings(host))
@@ -271,6 +280,18 @@ func TestDoctorKnowsTheNextBootAndAnswersAsAnAction(t *testing.T) {
 		require.Contains(t, host.Sh("ip route show 10.50.0.0/16"), neighbour.IPv4.String())
 		host.Sh("ip address delete 192.0.2.77/32 dev eth0; ip address delete 192.0.2.78/32 dev eth0; ip route flush 10.50.0.0/16; rm /etc/netplan/60-more.yaml /etc/netplan/zz-kept-*; netplan apply")
 		rig.Eventually(t, func() error { _, err := host.Run(t.Context(), "ping", "-c1", "-W1", remote.IPv4.String()); return err })
+	})
+	step("an advertised address that never expires", func(t *testing.T, host *rig.Machine) {
+		host.Put("/run/systemd/network/advertiser.network", "[Match]\nName=advertiser\n[Network]\nIPv6SendRA=yes\n[IPv6SendRA]\nRouterLifetimeSec=0\n"+
+			"[IPv6Prefix]\nPrefix=2001:db8:99::/64\nValidLifetimeSec=infinity\nPreferredLifetimeSec=infinity\n", 0o644)
+		host.Put("/etc/netplan/60-slaac.yaml", "network: {version: 2, ethernets: {all: {match: {name: 'slaac*'}, accept-ra: true, ipv6-privacy: true}}}\n", 0o600)
+		host.Sh("netplan generate; networkctl reload; ip link add slaac0 type veth peer advertiser")
+		rig.Eventually(t, func() error {
+			_, err := host.Shell(t.Context(), "ip address show slaac0 permanent | grep -q 2001:db8:99:")
+			return err
+		})
+		diagnosed(t, host)
+		host.Sh("ip link delete slaac0; rm /etc/netplan/60-slaac.yaml /run/systemd/network/advertiser.network")
 	})
 	step("a bridge by hand", func(t *testing.T, host *rig.Machine) {
 		host.Put("/etc/netplan/60-lan.yaml", "network: {version: 2, ethernets: {lan: {}}}\n", 0o600)

@@ -43,6 +43,17 @@ func socketPaths() []string {
 	return []string{snapSocket, debianSocket}
 }
 
+// OnAnswer returns a Dialer that also calls answered each time that LXD has taken its connection.
+func (dial Dialer) OnAnswer(answered func()) Dialer {
+	return func(ctx context.Context) (client.InstanceServer, error) {
+		server, err := dial(ctx)
+		if err == nil {
+			answered()
+		}
+		return server, err
+	}
+}
+
 // talk runs one bounded conversation.
 func (dial Dialer) talk(ctx context.Context, converse func(context.Context, client.InstanceServer) error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
