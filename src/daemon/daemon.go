@@ -50,7 +50,7 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	debug.SetGCPercent(40) // a daemon that mostly sleeps can spare some time for a lower peak
 
 	// Watchers hold nothing that must be put away, so a stop does not wait for them.
-	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchLeases, engine.WatchNeighbours, engine.WatchRoutes, d.watchLXD, d.watchState} {
+	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchLeases, engine.WatchMTUs, engine.WatchNeighbours, engine.WatchRoutes, d.watchLXD, d.watchState} {
 		go news.Keep(ctx, watcher, d.wake)
 	}
 	rulesChanged := news.NewBell()

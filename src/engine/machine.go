@@ -62,6 +62,8 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 		return localLXD.SetAlias(ctx, step.Instance, step.Link, step.Address, step.On)
 	case plan.SetTunnel:
 		return link.SetTunnel(step.Local, step.MTU)
+	case plan.SetTunnelMTU:
+		return link.SetTunnelMTU(step.MTU)
 	case plan.RoutePeers:
 		return link.RoutePeers(step.Add, step.Remove)
 	case plan.Exempt:
@@ -125,6 +127,7 @@ var (
 	WatchLXD        news.Watcher = localLXD.Watch
 	WatchAddresses  news.Watcher = link.WatchAddresses
 	WatchLeases     news.Watcher = link.WatchLeases
+	WatchMTUs       news.Watcher = link.WatchMTUs
 	WatchNeighbours news.Watcher = link.WatchNeighbours
 	WatchRoutes     news.Watcher = link.WatchRoutes
 	WatchRules      news.Watcher = firewall.Watch

@@ -10,6 +10,7 @@ type Mesh struct {
 	Tunnel netip.Addr
 	// TunnelExists is true for a damaged one too.
 	TunnelExists bool
+	TunnelMTU    int
 	Entries      []MeshEntry
 	// Exemption is the digest of the loaded exemption from masquerading, if there is one.
 	Exemption string

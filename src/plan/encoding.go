@@ -22,6 +22,7 @@ var stepKinds = map[string]Step{
 	"generate":           Generate{},
 	"create-bridge":      CreateBridge{},
 	"set-tunnel":         SetTunnel{},
+	"set-tunnel-mtu":     SetTunnelMTU{},
 	"route-peers":        RoutePeers{},
 	"exempt":             Exempt{},
 	"edit-network":       EditNetwork{},

@@ -154,6 +154,8 @@ func (p *planner) planRoutes() {
 			tunnel.Guarded = guarded
 			p.add(tunnel, SetTunnel{Local: have.Tunnel, MTU: p.tunnelMTU(have.Tunnel)}, RoutePeers{Add: have.Entries})
 			loaded = slices.DeleteFunc(slices.Clone(loaded), inTunnel) // they go with the old link
+		} else if tunnel.Local.IsValid() && tunnel.MTU != have.TunnelMTU {
+			p.add(SetTunnelMTU{tunnel.MTU}, SetTunnelMTU{have.TunnelMTU})
 		}
 		if step := (RoutePeers{without(wanted, loaded), without(loaded, wanted), guarded}); len(step.Add)+len(step.Remove) > 0 {
 			p.add(step, RoutePeers{Add: step.Remove, Remove: step.Add})

@@ -37,6 +37,18 @@ func (s SetTunnel) String() string {
 // Risk implements Step.
 func (s SetTunnel) Risk() Risk { return guardedIf(s.Guarded) }
 
+// SetTunnelMTU changes the MTU of our VXLAN link, which keeps its routes and entries.
+type SetTunnelMTU struct {
+	MTU int `json:"mtu"`
+}
+
+func (s SetTunnelMTU) String() string {
+	return fmt.Sprintf("set the MTU of %s to %d", spec.TunnelLink, s.MTU)
+}
+
+// Risk implements Step.
+func (SetTunnelMTU) Risk() Risk { return Harmless }
+
 // RoutePeers adds and removes routes to peers, and their entries in the tunnel.
 type RoutePeers struct {
 	Add     []facts.MeshEntry `json:"add"`

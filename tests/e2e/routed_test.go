@@ -144,6 +144,24 @@ func TestTunnelAcceptsOnlyPeers(t *testing.T) {
 	a.Apply("peers=" + stranger.IPv4.String())
 	require.NotNil(t, rig.OpenFlow(t, stranger, target).Ask())
 	require.NotEqual(t, "0", arrivals())
+
+	// The tunnel carries all that the uplink can, and no more.
+	a.Must("hostnet", "install")
+	stranger.Must("hostnet", "install")
+	carries := func(size int) bool {
+		const headers = 28
+		return stranger.Try("ping", "-c1", "-W1", "-Mdo", fmt.Sprintf("-s%d", size-headers), a.BridgeIPv4.Addr().String()).Code == 0
+	}
+	for _, uplink := range []int{1500, 1400, 1480} {
+		a.Sh("ip link set eth0 mtu %d", uplink)
+		stranger.Sh("ip link set eth0 mtu %d", uplink)
+		rig.Eventually(t, func() error {
+			if !carries(uplink-50) || carries(uplink-49) {
+				return fmt.Errorf("under the MTU %d: %s", uplink, stranger.Sh("ip link show hostnetvx0"))
+			}
+			return nil
+		})
+	}
 }
 
 func TestPoolServesHostsWhoseLXDComesLaterOrNever(t *testing.T) {

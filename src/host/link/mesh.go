@@ -52,6 +52,17 @@ func SetTunnel(local netip.Addr, mtu int) error {
 	return errors.Join(write(tunnelSysctl(), "2"), netlink.AddrAdd(tunnel, tunnelAddress), netlink.LinkSetUp(tunnel))
 }
 
+// SetTunnelMTU does nothing if the link has gone.
+func SetTunnelMTU(mtu int) error {
+	tunnel, err := netlink.LinkByName(spec.TunnelLink)
+	if isGone(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return netlink.LinkSetMTU(tunnel, mtu)
+}
+
 // Mesh reads routed mode's link and entries, and everyone else's routes.
 func Mesh() (*facts.Mesh, error) {
 	links, linkErr := dump(netlink.LinkList)
@@ -90,7 +101,7 @@ func Mesh() (*facts.Mesh, error) {
 }
 
 func readTunnel(link netlink.Link, mesh *facts.Mesh) error {
-	mesh.TunnelExists = true
+	mesh.TunnelExists, mesh.TunnelMTU = true, link.Attrs().MTU
 	filter, _ := read(tunnelSysctl())
 	addresses, err := netlink.AddrList(link, netlink.FAMILY_V4)
 	if tunnel, is := link.(*netlink.Vxlan); is && tunnel.Flags&net.FlagUp != 0 && filter == "2" && len(addresses) > 0 {

@@ -71,11 +71,39 @@ func WatchRoutes(ctx context.Context, changed func()) error {
 	return events.Subscription{Protocol: unix.NETLINK_ROUTE, Groups: []uint{unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE}, Matters: removes}.Watch(ctx, changed)
 }
 
-// WatchLeases calls changed when a container gains a global IPv4 address, until ctx ends. The
+// WatchLeases calls changed when a container gains a global IPv4 address, or loses any global one, until ctx ends. The
 // bridge hears of a lease when it is offered, which is too early: the container has yet to take it.
 func WatchLeases(ctx context.Context, changed func()) error {
-	gains := func(m syscall.NetlinkMessage) bool {
-		return m.Header.Type == unix.RTM_NEWADDR && nl.DeserializeIfAddrmsg(m.Data).Scope == unix.RT_SCOPE_UNIVERSE
+	groups := []uint{unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR}
+	return events.Subscription{Protocol: unix.NETLINK_ROUTE, Groups: groups, Matters: isAddressNews, Everywhere: true}.Watch(ctx, changed)
+}
+
+// isAddressNews counts a removal, since networkd in a controller removes its spare address. It passes over
+// new IPv6 addresses, which each router advertisement announces again.
+func isAddressNews(m syscall.NetlinkMessage) bool {
+	if m.Header.Type != unix.RTM_NEWADDR && m.Header.Type != unix.RTM_DELADDR {
+		return false
 	}
-	return events.Subscription{Protocol: unix.NETLINK_ROUTE, Groups: []uint{unix.RTNLGRP_IPV4_IFADDR}, Matters: gains, Everywhere: true}.Watch(ctx, changed)
+	address := nl.DeserializeIfAddrmsg(m.Data)
+	return address.Scope == unix.RT_SCOPE_UNIVERSE && (m.Header.Type == unix.RTM_DELADDR || address.Family == unix.AF_INET)
+}
+
+// WatchMTUs calls changed when a link's MTU changes, until ctx ends.
+func WatchMTUs(ctx context.Context, changed func()) error {
+	subscribe := func(updates chan<- netlink.LinkUpdate, done <-chan struct{}) error {
+		return netlink.LinkSubscribeWithOptions(updates, done, netlink.LinkSubscribeOptions{ListExisting: true})
+	}
+	seen := map[int32]int{}
+	return watch(ctx, subscribe, func(update netlink.LinkUpdate) {
+		if update.Family != unix.AF_UNSPEC {
+			return // a bridge's news of a port, which "deletes" one that only leaves it
+		}
+		before, known := seen[update.Index]
+		seen[update.Index] = update.Attrs().MTU
+		if update.Header.Type == unix.RTM_DELLINK {
+			delete(seen, update.Index)
+		} else if known && before != update.Attrs().MTU {
+			changed()
+		}
+	})
 }
