@@ -61,7 +61,7 @@ func (e *exam) wayOut(bridge ownBridge) (uplink facts.Link, overhead int) {
 	for _, addr := range e.Addresses() {
 		if bridge.Fan.Underlay.Contains(addr) {
 			uplink, _ = e.LinkWith(addr)
-			return uplink, spec.VXLANOverhead
+			return uplink, bridge.FanOverhead()
 		}
 	}
 	uplink, _ = e.Link(e.DefaultLink)

@@ -57,12 +57,23 @@ type LXDNetwork struct {
 	NAT      []rules.Family `json:"nat,omitempty"`     // those that it masquerades
 	NoDHCP   bool           `json:"no-dhcp,omitempty"` // for IPv4
 	Fan      Fan            `json:"fan,omitzero"`
+	// IPIP means that the Fan tunnels by IP in IP, and not by VXLAN.
+	IPIP bool `json:"ipip,omitempty"`
 	// Unfinished means that its creation has not succeeded on every member.
 	Unfinished bool         `json:"unfinished,omitempty"`
 	Edit       *NetworkEdit `json:"edit,omitempty"`
 	// Users is the instances that have a NIC on it, on any member, and Running those of them that run.
 	Users   []spec.Ref `json:"users,omitempty"`
 	Running []spec.Ref `json:"running,omitempty"`
+}
+
+// FanOverhead is what the Fan's tunnel adds to each packet.
+func (n LXDNetwork) FanOverhead() int {
+	const ipipOverhead = 20
+	if n.IPIP {
+		return ipipOverhead
+	}
+	return spec.VXLANOverhead
 }
 
 // IsFan reports whether it is a Fan.

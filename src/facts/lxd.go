@@ -49,7 +49,7 @@ type Instance struct {
 	Created    time.Time `json:"created"`
 	Running    bool      `json:"running,omitempty"`
 	Controller bool      `json:"controller,omitempty"` // tagged by Juju
-	NICs       []NIC     `json:"nics,omitempty"`       // in the order of their names inside
+	NICs       []NIC     `json:"nics,omitempty"`       // in the order of the names that LXD gives them inside
 	// Unread means that LXD failed to give its state, so its NICs lack their addresses.
 	Unread  bool   `json:"-"`
 	Mapping string `json:"mapping,omitempty"` // what we published on it
@@ -82,15 +82,18 @@ const (
 	Routed  NICType = "routed"
 	P2P     NICType = "p2p"
 	Macvlan NICType = "macvlan"
+	OVN     NICType = "ovn"
 )
 
 // NIC is a network device of an instance.
 type NIC struct {
 	Device string  `json:"device"`
-	Name   string  `json:"name,omitempty"` // inside the instance
+	Name   string  `json:"name,omitempty"` // inside the instance, as that reports it while it runs
 	Type   NICType `json:"type"`
 	Parent string  `json:"parent,omitempty"`
 	Port   string  `json:"port,omitempty"` // its end on the host, while it runs
+	// Uplink is the network by which an OVN network reaches the outside.
+	Uplink string `json:"uplink,omitempty"`
 	// Segregated means that its config may keep it from others on its link.
 	Segregated bool `json:"-"`
 	// HostName is the name that it asks for that end.

@@ -78,7 +78,13 @@ type Link struct {
 }
 
 // IsBridge reports whether instances can be attached to the link.
-func (l Link) IsBridge() bool { return l.Kind == Bridge || l.Kind == OVSBridge }
+func (l Link) IsBridge() bool {
+	return l.Kind == Bridge || l.Kind == OVSBridge && l.Name != OVSDatapath
+}
+
+// OVSDatapath is what the kernel calls the master of every port of Open vSwitch. It stays
+// a link's Master where ovs-vsctl can't name the real bridge, as with a snap's own switch.
+const OVSDatapath = "ovs-system"
 
 // Link finds a link by name.
 func (n Network) Link(name string) (Link, bool) {

@@ -214,6 +214,7 @@ func (p *planner) checkFilter() {
 	if parent, _ := p.host.Link(p.Attachment.Parent); allowlisted && parent.Kind == facts.OVSBridge {
 		p.report(Blocking, spec.Error{Option: spec.FirewallAllowlist, Cause: "can't be enforced on the OVS bridge " + parent.Name, Fix: fix})
 	}
+	p.checkIPIPFans()
 	restrictedBy := map[spec.Ref]spec.Name{}
 	for _, forward := range p.Forwards {
 		if forward.From.Restricted() {
@@ -235,7 +236,9 @@ func (p *planner) checkFilter() {
 			option, restricted = spec.FirewallAllowlist, true
 		}
 		for _, nic := range instance.NICs {
-			if restricted && !p.guards(nic, private) {
+			if nic.Type == facts.OVN {
+				p.checkOVN(instance.Ref, nic, restrictedBy[instance.Ref], private)
+			} else if restricted && !p.guards(nic, private) {
 				p.report(Blocking, spec.Error{
 					Option: option, Fix: fix,
 					Cause: fmt.Sprintf("can't be enforced for %s, whose NIC %s (%s on %s) bypasses the host's filter", instance.Ref, nic.Device, nic.Type, nic.Parent),

@@ -41,6 +41,8 @@ func (p *planner) decideFan() *spec.Error {
 	switch {
 	case problem != nil:
 		return problem
+	case network.IPIP:
+		return &spec.Error{Entry: network.Name, Cause: "that Fan has fan.type=ipip, and hostnet can check and filter only VXLAN", Fix: convertFan(network)}
 	case exists && want == network.Fan:
 		p.links.ready = true
 		p.checkFan(network)
@@ -63,6 +65,22 @@ func (p *planner) decideFan() *spec.Error {
 		p.links.fan, p.links.ready = [2]Step{CreateFan{want}, DeleteFan{}}, true
 	}
 	return nil
+}
+
+func convertFan(network facts.LXDNetwork) string {
+	return fmt.Sprintf("run `%s`, and restart its instances for the smaller MTU", spec.Shell("lxc network set %s fan.type=vxlan", network.Name))
+}
+
+// checkIPIPFans warns that the filter is stricter there than it should be: that tunnel ends on a link which others share, and not on the bridge.
+func (p *planner) checkIPIPFans() {
+	for _, network := range p.inventory.Networks {
+		if network.IPIP && len(network.Users) > 0 && p.config.Spec.Allowlist.Restricted() {
+			p.report(Warning, spec.Error{
+				Option: spec.FirewallAllowlist, Cause: "the Fan " + network.Name + " has fan.type=ipip, so other hosts' instances on it count as outside",
+				Fix: convertFan(network),
+			})
+		}
+	}
 }
 
 func (p *planner) initialised() bool {

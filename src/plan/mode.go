@@ -116,8 +116,12 @@ func (p *planner) chooseAttachment() *spec.Error {
 	if problem != nil {
 		return problem
 	}
+	own := p.memory.Bridge
+	if uplink.Master == facts.OVSDatapath && own != nil && own.Kind == spec.OVS && own.NIC == uplink.Name {
+		uplink.Master = own.Name // Open vSwitch is restarting, or has yet to start
+	}
 	master, _ := p.host.Link(uplink.Master)
-	if own := p.memory.Bridge; master.IsBridge() && (own == nil || master.Name != own.Name) {
+	if master.IsBridge() && (own == nil || master.Name != own.Name) {
 		uplink = master
 	}
 	p.Attachment.Parent = uplink.Name
@@ -187,6 +191,11 @@ func (p *planner) checkCarriesOtherMACs(nic facts.Link) *spec.Error {
 		return &spec.Error{Entry: nic.Name, Cause: "a Wi-Fi client can't carry other machines' MACs", Fix: otherWays}
 	case nic.MAC == "" || !slices.Contains([]facts.LinkKind{facts.Physical, facts.Veth, facts.Bond, facts.VLAN}, nic.Kind):
 		return &spec.Error{Entry: nic.Name, Cause: fmt.Sprintf("it is a link of kind %s, and not Ethernet, a bond or a VLAN", nic.Kind), Fix: "name another NIC, or " + otherWays}
+	case nic.Master == facts.OVSDatapath:
+		return &spec.Error{
+			Entry: nic.Name, Cause: "it is a port of an Open vSwitch that ovs-vsctl does not reach, such as MicroOVN's",
+			Fix: fmt.Sprintf("name another NIC, or its bridge, which that switch's `ovs-vsctl port-to-br %s` gives", nic.Name),
+		}
 	case nic.Master != "" && !master.IsBridge():
 		return &spec.Error{Entry: nic.Name, Cause: fmt.Sprintf("it belongs to the %s %s", master.Kind, master.Name), Fix: "name a link that stands by itself, such as a bond"}
 	}

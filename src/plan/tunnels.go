@@ -38,7 +38,7 @@ func (f firewall) guardTunnels(table *rules.Table) {
 	if f.routing.tunnel || f.routing.held && f.memory.Routed {
 		guard(spec.TunnelPort, f.trustedSources)
 	}
-	if network, exists := f.fanNetwork(); exists && network.Fan.Underlay.IsValid() && f.filters() {
+	if network, exists := f.fanNetwork(); exists && !network.IPIP && network.Fan.Underlay.IsValid() && f.filters() {
 		guard(fanPort, f.fanSenders(network.Fan.Underlay))
 	}
 }

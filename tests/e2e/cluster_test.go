@@ -88,6 +88,12 @@ func TestSpareAddressComesBackAfterARestartAndGoesWithItsOption(t *testing.T) {
 	rig.Reaches(t, host, rig.At(spare, 17070), "ctl")
 	rig.Reaches(t, sibling, rig.At(spare, 17070), "ctl")
 
+	// A virtual machine's link never has the name that LXD gives it, and networkd removes addresses that are in no file.
+	host.Sh(`lxc exec -n ctl -- sh -ec 'ip link set eth0 down; ip link set eth0 name enp5s0; ip link set enp5s0 up
+		ip route replace default via %s; ip address del %s/32 dev enp5s0'`, host.BridgeIPv4.Addr(), spare)
+	rig.Eventually(t, reported)
+	rig.SoonReaches(t, remote, rig.At(spare, 17070), "ctl")
+
 	host.Apply("controller-address=")
 	require.Error(t, reported())
 	rig.CannotReach(t, remote, rig.At(spare, 17070))

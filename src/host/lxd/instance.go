@@ -61,7 +61,7 @@ func toInstance(instance api.Instance, state *api.InstanceState, networks []api.
 				nic.Port = instance.Config["volatile."+device+".host_name"]
 			}
 			if observed.Running && !observed.Unread {
-				nic.Addresses = reportedAddresses(state, nic.MAC)
+				nic.Name, nic.Addresses = cmp.Or(reportedName(state, nic.MAC), nic.Name), reportedAddresses(state, nic.MAC)
 			}
 			observed.NICs = append(observed.NICs, nic)
 		}
@@ -73,10 +73,12 @@ func toNIC(device string, config map[string]string, networks []api.Network) fact
 	nic := facts.NIC{Device: device, Type: facts.NICType(config["nictype"]), Parent: config["parent"], HostName: config["host_name"]}
 	nic.Segregated = config["vlan"] != "" || config["security.acls"] != "" || shared.IsTrue(config["security.port_isolation"])
 	if name := config["network"]; name != "" {
-		nic.Type, nic.Parent = "ovn", name // the only type of network that another project can hold
+		nic.Type, nic.Parent = facts.OVN, name // with no uplink, should the network be unknown: the filter then promises nothing
 		for _, network := range networks {
 			if network.Name == name && network.Type == "bridge" {
 				nic.Type = facts.Bridged
+			} else if network.Name == name && network.Type == string(facts.OVN) {
+				nic.Uplink = network.Config["network"]
 			} else if network.Name == name {
 				nic.Type, nic.Parent = facts.NICType(network.Type), cmp.Or(network.Config["parent"], name)
 			}
@@ -88,22 +90,6 @@ func toNIC(device string, config map[string]string, networks []api.Network) fact
 		}
 	}
 	return nic
-}
-
-// reportedAddresses goes by MAC, since a guest may rename its NIC or put it in a bridge of its own.
-func reportedAddresses(state *api.InstanceState, mac string) []netip.Addr {
-	var addresses []netip.Addr
-	for _, name := range slices.Sorted(maps.Keys(state.Network)) {
-		if !strings.EqualFold(state.Network[name].Hwaddr, mac) {
-			continue
-		}
-		for _, reported := range state.Network[name].Addresses {
-			if addr, err := netip.ParseAddr(reported.Address); err == nil && mapping.Dialable(addr) {
-				addresses = append(addresses, addr)
-			}
-		}
-	}
-	return addresses
 }
 
 // SetInstanceKey sets one config key, or removes it if value is empty, and keeps all else.

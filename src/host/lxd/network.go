@@ -36,6 +36,7 @@ func toNetworks(networks []api.Network, instances []api.Instance) []facts.LXDNet
 		bridge.NoDHCP = shared.IsFalse(network.Config["ipv4.dhcp"])
 		bridge.Address, _ = netip.ParsePrefix(network.Config["ipv4.address"])
 		if network.Config["bridge.mode"] == "fan" {
+			bridge.IPIP = network.Config["fan.type"] == "ipip"
 			bridge.Fan.Underlay, _ = netip.ParsePrefix(network.Config["fan.underlay_subnet"])
 			bridge.Fan.Overlay, _ = netip.ParsePrefix(cmp.Or(network.Config["fan.overlay_subnet"], "240.0.0.0/8"))
 		}

@@ -27,11 +27,11 @@ func (dial Dialer) Observe(ctx context.Context, kernel Kernel) (*facts.LXD, erro
 		}
 		var networks []api.Network
 		var all []api.Instance
+		var projects []api.Project
 		var profileOwners []string
 		var group errgroup.Group
-		group.Go(func() error {
-			projects, err := server.GetProjects()
-			if err != nil {
+		group.Go(func() (err error) {
+			if projects, err = server.GetProjects(); err != nil {
 				return fmt.Errorf("list projects: %w", err)
 			}
 			for _, project := range projects {
@@ -60,11 +60,19 @@ func (dial Dialer) Observe(ctx context.Context, kernel Kernel) (*facts.LXD, erro
 			return err
 		}
 		instances := slices.DeleteFunc(slices.Clone(all), func(i api.Instance) bool { return !isOn(server, i.Location, info.Target) })
+		separate, err := projectNetworks(server, projects, instances)
+		if err != nil {
+			return err
+		}
 		states := instanceStates(kernel, server, instances) // last, so that an address that has just come is among them
 		observed.Networks = toNetworks(networks, all)
 		observed.AliasesElsewhere = aliasesOf(slices.DeleteFunc(slices.Clone(all), func(i api.Instance) bool { return isOn(server, i.Location, info.Target) }))
 		for i, instance := range instances {
-			observed.Instances = append(observed.Instances, toInstance(instance, states[i], networks))
+			visible, hasOwn := separate[instance.Project]
+			if !hasOwn {
+				visible = networks
+			}
+			observed.Instances = append(observed.Instances, toInstance(instance, states[i], visible))
 			observed.Instances[i].Profiles = profileRefs(instance, profileOwners)
 			observed.Forwards = append(observed.Forwards, proxyForwards(instance)...)
 		}

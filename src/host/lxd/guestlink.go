@@ -1,0 +1,46 @@
+package lxd
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/canonical/lxd/shared/api"
+
+	"lxd-hostnet/src/mapping"
+	"lxd-hostnet/src/spec"
+)
+
+// guestLinks names the links that a NIC has inside its instance. It goes by MAC, since a virtual machine
+// names its links itself, and any guest may rename its NIC or put it in a bridge of its own.
+func guestLinks(state *api.InstanceState, mac string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(state.Network)), func(name string) bool { return !strings.EqualFold(state.Network[name].Hwaddr, mac) })
+}
+
+func addressesOn(link api.InstanceStateNetwork) (addresses []netip.Addr) {
+	for _, reported := range link.Addresses {
+		if addr, err := netip.ParseAddr(reported.Address); err == nil && mapping.Dialable(addr) {
+			addresses = append(addresses, addr)
+		}
+	}
+	return addresses
+}
+
+func reportedAddresses(state *api.InstanceState, mac string) (addresses []netip.Addr) {
+	for _, name := range guestLinks(state, mac) {
+		addresses = append(addresses, addressesOn(state.Network[name])...)
+	}
+	return addresses
+}
+
+// reportedName is the first of a NIC's links that has an address, or else the first of all. It is empty if there is none.
+func reportedName(state *api.InstanceState, mac string) string {
+	// The guest chooses it, and it ends up in commands that doctor prints.
+	names := slices.DeleteFunc(guestLinks(state, mac), func(name string) bool { return !spec.IsLinkName(name) })
+	if len(names) == 0 {
+		return ""
+	}
+	addressed := slices.IndexFunc(names, func(name string) bool { return len(addressesOn(state.Network[name])) > 0 })
+	return names[max(addressed, 0)]
+}

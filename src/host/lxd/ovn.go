@@ -1,0 +1,30 @@
+package lxd
+
+import (
+	"fmt"
+	"slices"
+
+	client "github.com/canonical/lxd/client"
+	"github.com/canonical/lxd/shared"
+	"github.com/canonical/lxd/shared/api"
+
+	"lxd-hostnet/src/spec"
+)
+
+// projectNetworks reads, by project, the networks of those that have their own and one of these instances.
+// They are all OVN, and may have the names of the default project's.
+func projectNetworks(server client.InstanceServer, projects []api.Project, instances []api.Instance) (map[string][]api.Network, error) {
+	networks := map[string][]api.Network{}
+	for _, project := range projects {
+		separate := project.Name != spec.DefaultProject && shared.IsTrue(project.Config["features.networks"])
+		if !separate || !slices.ContainsFunc(instances, func(i api.Instance) bool { return i.Project == project.Name }) {
+			continue
+		}
+		own, err := server.UseProject(project.Name).GetNetworks()
+		if err != nil && !isGone(err) {
+			return nil, fmt.Errorf("list the networks of the project %s: %w", project.Name, err)
+		}
+		networks[project.Name] = own
+	}
+	return networks, nil
+}
