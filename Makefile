@@ -7,6 +7,10 @@ TEST_TIMEOUT ?= 60m
 BENCH        ?= .
 ARCH         ?=
 
+# LAB_DEBIAN and LAB_LXD choose what the lab's nodes run. Each package's tests start in a folder of their own.
+override LAB_LXD := $(abspath $(LAB_LXD))
+export LAB_LXD
+
 # `make test` leaves these long tests to `make test-long`, so that CI stays under 20 minutes on two cores.
 LONG := ^TestBootstrapReachesAFanCluster|^TestClustersProfile|^TestOutsideMachineNeedsOnly|^TestViaLXDReachesAnother
 LONG := $(LONG)|^TestRoutedContainers/plain|^TestPoolServes|^TestCollidingSubnets|^TestHowTosForStandaloneHosts
@@ -41,7 +45,9 @@ test: lab-tools
 	$(AS_ROOT) scripts/heartbeat $(GO) test -count=1 -vet=off -timeout $(TEST_TIMEOUT) -skip '$(LONG)' $(TEST_FLAGS) $(PACKAGES)
 
 test-long: lab-tools
-	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '$(LONG)|^TestExplainNeverDisagrees' ./tests/e2e -questions 50 $(TEST_FLAGS)
+	for release in $(or $(LAB_DEBIAN),12 13); do \
+		LAB_DEBIAN=$$release $(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v ./tests/e2e -questions 50 $(TEST_FLAGS) || exit; \
+	done
 
 test-faults: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '^TestHostSurvives|^TestRandomModeSwitches|^TestFilterSurvives' ./tests/e2e -all-faults $(TEST_FLAGS)

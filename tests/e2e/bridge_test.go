@@ -202,6 +202,16 @@ network:
 
 func TestBridgeTakesTheAdvertisedAddressAndKeepsRenewingItsRoute(t *testing.T) {
 	host, _, _ := setUp(t)
+	bridgesWithAdvertisedAddress(t, host)
+}
+
+func TestBridgeTakesTheAdvertisedAddressOnDebian13(t *testing.T) {
+	t.Parallel()
+	bridgesWithAdvertisedAddress(t, rig.NewHostOn(t, lab.Debian13))
+}
+
+func bridgesWithAdvertisedAddress(t *testing.T, host *rig.Machine) {
+	t.Helper()
 	host.Sh("rm -r /etc/systemd/network/10-netplan-eth0.network.d")
 	host.Netplan(map[string]string{"50-cloud-init.yaml": "network:\n  version: 2\n  ethernets:\n    eth0: {dhcp4: true}\n"})
 	before := online(t, host)
