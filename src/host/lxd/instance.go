@@ -75,11 +75,13 @@ func toNIC(device string, config map[string]string, networks []api.Network) fact
 	if name := config["network"]; name != "" {
 		nic.Type, nic.Parent = facts.OVN, name // with no uplink, should the network be unknown: the filter then promises nothing
 		for _, network := range networks {
-			if network.Name == name && network.Type == "bridge" {
+			switch {
+			case network.Name != name:
+			case network.Type == "bridge":
 				nic.Type = facts.Bridged
-			} else if network.Name == name && network.Type == string(facts.OVN) {
+			case network.Type == string(facts.OVN):
 				nic.Uplink = network.Config["network"]
-			} else if network.Name == name {
+			default:
 				nic.Type, nic.Parent = facts.NICType(network.Type), cmp.Or(network.Config["parent"], name)
 			}
 		}
