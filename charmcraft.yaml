@@ -1,4 +1,4 @@
-# The name, options and actions are in metadata.yaml, config.yaml and
+# The name, title, options and actions are in metadata.yaml, config.yaml and
 # actions.yaml. tools/packcharm also reads the platforms from here.
 type: charm
 
@@ -12,6 +12,10 @@ platforms:
   ubuntu@24.04:arm64:
   ubuntu@24.04:ppc64el:
   ubuntu@24.04:s390x:
+  ubuntu@26.04:amd64:
+  ubuntu@26.04:arm64:
+  ubuntu@26.04:ppc64el:
+  ubuntu@26.04:s390x:
 
 parts:
   hostnet:
@@ -33,4 +37,4 @@ parts:
   entry-points:
     plugin: dump
     source: .
-    stage: [dispatch, hooks, README.md, LICENSE]
+    stage: [dispatch, hooks, icon.svg, README.md, LICENSE]

@@ -7,10 +7,13 @@ description: |
   who may connect. A change that cuts the host off is rolled back. With every
   option at its default, it changes no networking.
 subordinate: true
+assumes:
+  - juju >= 3.6
 requires:
   juju-info:
     interface: juju-info
     scope: container
+    optional: false
 provides:
   cos-agent:
     interface: cos_agent

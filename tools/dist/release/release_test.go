@@ -19,7 +19,7 @@ import (
 // smallProject has the real files around a program that builds quickly, and prints its arguments.
 func smallProject(t *testing.T) string {
 	root := t.TempDir()
-	shell(t, "../../..", `cp -r *.yaml dispatch hooks LICENSE README.md "$1"; cd "$1"; mkdir -p src/cmd/hostnet
+	shell(t, "../../..", `cp -r *.yaml dispatch hooks icon.svg LICENSE README.md "$1"; cd "$1"; mkdir -p src/cmd/hostnet
 		printf 'module lxd-hostnet\ngo 1.24' >go.mod
 		printf 'package main\nimport "os"\nfunc main() { os.Stdout.WriteString(os.Args[1] + " " + os.Args[2]) }' >src/cmd/hostnet/main.go`, root)
 	return root

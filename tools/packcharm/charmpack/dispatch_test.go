@@ -50,6 +50,14 @@ func TestDispatchWithoutABinaryExplainsAndSucceeds(t *testing.T) {
 		runEntryPoint(t, "dispatch", "actions/plan", "aarch64", "hostnet-amd64"))
 }
 
+// `charmcraft analyse` takes the last word of dispatch for the entry point, and fails if that is no program in the charm.
+func TestLastWordOfDispatchNamesAProgramOfTheCharm(t *testing.T) {
+	words := strings.Fields(read(t, filepath.Join(projectRoot, "dispatch")))
+	entryPoint, err := os.Stat(filepath.Join(projectRoot, words[len(words)-1]))
+	require.NoError(t, err)
+	assert.True(t, entryPoint.Mode().IsRegular() && entryPoint.Mode()&0o100 != 0)
+}
+
 func TestEachHookDispatchesItsOwnName(t *testing.T) {
 	hooks, err := os.ReadDir(filepath.Join(projectRoot, "hooks"))
 	require.NoError(t, err)

@@ -73,7 +73,7 @@ func Pack(ctx context.Context, options Options) error {
 func readSources(root string) ([]member, error) {
 	modes := map[string]fs.FileMode{
 		"metadata.yaml": plain, "config.yaml": plain, "actions.yaml": plain,
-		"README.md": plain, "LICENSE": plain, "dispatch": executable,
+		"README.md": plain, "LICENSE": plain, "icon.svg": plain, "dispatch": executable,
 	}
 	hooks, err := os.ReadDir(filepath.Join(root, "hooks"))
 	if err != nil {

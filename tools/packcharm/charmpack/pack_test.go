@@ -37,7 +37,7 @@ func smallProject(t *testing.T, mode fs.FileMode) string {
 	t.Helper()
 	root := t.TempDir()
 	require.NoError(t, os.CopyFS(filepath.Join(root, "hooks"), os.DirFS(filepath.Join(projectRoot, "hooks"))))
-	for _, name := range []string{"metadata.yaml", "charmcraft.yaml", "dispatch", "LICENSE"} {
+	for _, name := range []string{"metadata.yaml", "charmcraft.yaml", "dispatch", "LICENSE", "icon.svg"} {
 		write(t, filepath.Join(root, name), read(t, filepath.Join(projectRoot, name)), mode)
 	}
 	for name, content := range map[string]string{
@@ -86,14 +86,15 @@ func TestCharmHoldsWhatJujuLooksFor(t *testing.T) {
 	}
 	assert.Equal(t, map[string]fs.FileMode{
 		"metadata.yaml": 0o644, "manifest.yaml": 0o644, "config.yaml": 0o644, "actions.yaml": 0o644,
-		"README.md": 0o644, "LICENSE": 0o644, "version": 0o644,
+		"README.md": 0o644, "LICENSE": 0o644, "icon.svg": 0o644, "version": 0o644,
 		"dispatch": 0o755, "bin/hostnet-amd64": 0o755, "bin/hostnet-arm64": 0o755, "bin/hostnet-ppc64el": 0o755, "bin/hostnet-s390x": 0o755,
 		"hooks/install": 0o755, "hooks/start": 0o755, "hooks/config-changed": 0o755, "hooks/upgrade-charm": 0o755,
 		"hooks/update-status": 0o755, "hooks/stop": 0o755, "hooks/remove": 0o755,
 	}, modes)
 	assert.YAMLEq(t, `bases:
 - {name: ubuntu, channel: "22.04", architectures: [amd64, arm64, ppc64el, s390x]}
-- {name: ubuntu, channel: "24.04", architectures: [amd64, arm64, ppc64el, s390x]}`, string(extract(t, archive, "manifest.yaml")))
+- {name: ubuntu, channel: "24.04", architectures: [amd64, arm64, ppc64el, s390x]}
+- {name: ubuntu, channel: "26.04", architectures: [amd64, arm64, ppc64el, s390x]}`, string(extract(t, archive, "manifest.yaml")))
 
 	for arch, program := range built {
 		assert.Equal(t, program, extract(t, archive, "bin/hostnet-"+arch))
