@@ -33,7 +33,7 @@ GO      := .cache/go/bin/go
 BUILD   := $(GO) build
 AS_ROOT := scripts/as-root
 
-.PHONY: build lab test test-long test-faults test-chaos bench demo charm dist lint clean toolchain released lab-tools
+.PHONY: build lab test test-long test-faults test-chaos test-juju bench demo charm dist lint clean toolchain released lab-tools
 
 build: toolchain
 	$(BUILD) -ldflags '-s -w -X lxd-hostnet/src/version.Version=$(VERSION)' -o bin/hostnet ./src/cmd/hostnet
@@ -54,6 +54,12 @@ test-faults: lab-tools
 
 test-chaos: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v -run '^TestChaos' ./tests/e2e -chaos 10m $(TEST_FLAGS)
+
+# The check comes first, so that a machine without Juju builds nothing.
+test-juju:
+	@tests/real-juju --check
+	$(MAKE) charm
+	tests/real-juju ./dist/lxd-hostnet.charm
 
 bench: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./tests/bench $(TEST_FLAGS)
