@@ -33,7 +33,9 @@ options:
   fan-overlay:
     type: string
     default: 240.0.0.0/8
-    description: The /8 or /16 that the Fan's instances get their addresses from.
+    description: |
+      The /8 or /16 that the Fan's instances get their addresses from. Juju 4
+      can't use instances in 240.0.0.0/4; give it a private range.
   routed-pool:
     type: string
     default: ""
@@ -68,7 +70,9 @@ options:
   controller-ssh-port:
     type: int
     default: 2222
-    description: The host port for a controller's SSH, or 0 for none.
+    description: |
+      The host port for a controller's SSH, or 0 for none. With it goes the SSH
+      jump server, on 17022 or the next free port.
   controller-address:
     type: string
     default: ""

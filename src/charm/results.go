@@ -56,6 +56,9 @@ func exposureResults(exposure report.Exposure) results {
 		if controller.SSH.IsValid() {
 			found[key+"ssh"] = controller.SSH.String()
 		}
+		if controller.Jump.IsValid() {
+			found[key+"ssh-jump"] = controller.Jump.String()
+		}
 	}
 	if number == 0 {
 		found["next"] = "sudo hostnet connect REMOTE -- juju bootstrap CLOUD"

@@ -68,11 +68,11 @@ func (h *fakeHost) accesses(t testingT) (open []access) {
 		}
 	}
 	for _, client := range clients {
-		for _, port := range []uint16{8080, 8081, 17070, 17071, 17072, 17073, 2222, 2223, 2224, 2225} {
+		for _, port := range []uint16{8080, 8081, 17070, 17071, 17072, 17073, 2222, 2223, 2224, 2225, 17022, 17023} {
 			try(client, netip.AddrPortFrom(hostAddress, port))
 		}
 		for _, instance := range h.instances {
-			for _, port := range []uint16{22, 80, 17070} {
+			for _, port := range []uint16{22, 80, 17022, 17070} {
 				try(client, netip.AddrPortFrom(addressOf(instance), port))
 			}
 		}

@@ -22,6 +22,8 @@ type Mapping struct {
 	Version   int          `json:"version"`
 	Addresses []netip.Addr `json:"addresses"` // the instance's
 	Ports     []Port       `json:"ports"`
+	// JumpPort is the host port that leads to the SSH jump server. Older clients refuse a mapping that has it among the Ports.
+	JumpPort uint16 `json:"jump-port,omitempty"`
 	// Hosts lists the addresses that the host listens on. Empty means all that it has.
 	Hosts []netip.Addr `json:"hosts,omitempty"`
 	// Advertised, if set, is what to dial for the host, whichever address a client knows.
@@ -109,13 +111,17 @@ func (m Mapping) Redirects(known []netip.Addr) []Redirect {
 	if len(m.Advertised) > 0 {
 		hosts = m.Advertised
 	}
+	ports := m.Ports
+	if m.JumpPort != 0 {
+		ports = append(slices.Clone(ports), Port{Instance: spec.ControllerJumpPort, Host: m.JumpPort})
+	}
 	var redirects []Redirect
 	for _, addr := range m.Addresses {
 		at := slices.IndexFunc(hosts, func(host netip.Addr) bool { return host.Is4() == addr.Is4() })
 		if at < 0 {
 			continue
 		}
-		for _, port := range m.Ports {
+		for _, port := range ports {
 			redirects = append(redirects, Redirect{netip.AddrPortFrom(addr, port.Instance), netip.AddrPortFrom(hosts[at], port.Host)})
 		}
 	}

@@ -66,7 +66,7 @@ func FuzzDecode(f *testing.F) {
 		require.Equal(t, m.Encode(), again.Encode())
 		for _, r := range m.Redirects(addrs("192.0.2.1 2001:db8::1")) {
 			require.True(t, r.From.Addr().IsGlobalUnicast() && r.To.Addr().IsGlobalUnicast(), r)
-			require.Contains(t, []uint16{22, 17070}, r.From.Port())
+			require.Contains(t, []uint16{22, 17022, 17070}, r.From.Port())
 			require.Equal(t, r.From.Addr().Is4(), r.To.Addr().Is4(), r)
 		}
 	})

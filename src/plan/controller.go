@@ -63,6 +63,7 @@ func (p *planner) controllerForwards(book portBook) []Forward {
 		}
 	}
 	p.Memory.Controllers = p.allocate(exposed, book)
+	p.allocateJumpPorts(exposed, book)
 	p.allocateSpares(exposed)
 
 	var forwards []Forward
@@ -73,7 +74,7 @@ func (p *planner) controllerForwards(book portBook) []Forward {
 		}
 		ports := p.Memory.Controllers[instance.ID()]
 		p.Controllers = append(p.Controllers, Controller{Instance: instance.Ref, Exposure: exposure, Ports: ports})
-		for _, forward := range slices.Concat(forwardsTo(instance, ports), spareForwards(instance, ports.Spare)) {
+		for _, forward := range slices.Concat(forwardsTo(instance, ports), p.spareForwards(instance, ports.Spare)) {
 			forward.From = exposure.Allow
 			forwards = append(forwards, forward)
 		}
@@ -95,6 +96,7 @@ func forwardsTo(instance facts.Instance, ports state.Allocation) []Forward {
 	}
 	add(spec.ExposeController, ports.API, spec.ControllerAPIPort)
 	add(spec.ControllerSSHPort, ports.SSH, spec.ControllerLoginPort)
+	add(spec.ControllerSSHPort, ports.Jump, spec.ControllerJumpPort)
 	return forwards
 }
 
@@ -110,9 +112,9 @@ func (p *planner) allocate(exposed []facts.Instance, book portBook) map[string]s
 		kept := p.memory.Controllers[instance.ID()]
 		kept.Spare = netip.Addr{} // allocateSpares decides
 		if kept.SSHBase != sshBase {
-			kept.SSH, kept.SSHBase = 0, sshBase
+			kept.SSH, kept.Jump, kept.SSHBase = 0, 0, sshBase
 		}
-		allocations[instance.ID()], used[kept.API], used[kept.SSH] = kept, true, true
+		allocations[instance.ID()], used[kept.API], used[kept.SSH], used[kept.Jump] = kept, true, true, true
 	}
 	// The first port is taken even if it is not free: that conflict is for the operator to hear of.
 	next := func(first uint16) uint16 {
@@ -139,7 +141,7 @@ func (p *planner) allocate(exposed []facts.Instance, book portBook) map[string]s
 }
 
 func (p Plan) firstControllerForwards() []Forward {
-	return forwardsTo(facts.Instance{}, state.Allocation{API: spec.ControllerAPIPort, SSH: p.config.Spec.ControllerSSHPort})
+	return forwardsTo(facts.Instance{}, state.Allocation{API: spec.ControllerAPIPort, SSH: p.config.Spec.ControllerSSHPort, Jump: p.firstJumpPort})
 }
 
 // checkFirstPorts finds a conflict now, and not in the middle of the bootstrap.

@@ -77,7 +77,7 @@ func TestImpossibleItemBlocksAndNamesItsObstacle(t *testing.T) {
 
 func TestControllerPortIsCheckedBeforeAnyControllerExists(t *testing.T) {
 	h := host()
-	assert.Equal(t, []spec.Listen{listen("17070"), listen("2222")}, build(exposing, h).HostPorts())
+	assert.Equal(t, []spec.Listen{listen("17070"), listen("2222"), listen("17022")}, build(exposing, h).HostPorts())
 	serve(&h, "jujud", "17070")
 	assert.Contains(t, spec.Join(build(exposing, h).Refusals(Plan{}), "\n"), "jujud")
 }

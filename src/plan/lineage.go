@@ -51,7 +51,9 @@ func restrictionsByName(config spec.Config) map[spec.Ref][]restriction {
 }
 
 func onControllerPorts(sources spec.Sources) []restriction {
-	return []restriction{{spec.TCP, spec.Port(spec.ControllerAPIPort), sources}, {spec.TCP, spec.Port(spec.ControllerLoginPort), sources}}
+	return []restriction{
+		{spec.TCP, spec.Port(spec.ControllerAPIPort), sources}, {spec.TCP, spec.Port(spec.ControllerLoginPort), sources}, {spec.TCP, spec.Port(spec.ControllerJumpPort), sources},
+	}
 }
 
 func (p *planner) isRestricted(name spec.Ref) bool {

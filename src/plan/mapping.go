@@ -77,7 +77,11 @@ func (p *planner) mappingOf(controller spec.Ref) mapping.Mapping {
 		if forward.Option == spec.Expose || forward.isSpare() || forward.Target != controller || len(forward.Translations) == 0 {
 			continue
 		}
-		m.Ports = append(m.Ports, mapping.Port{Instance: forward.TargetPorts.First, Host: forward.Listen.Ports.First})
+		if forward.TargetPorts.First == spec.ControllerJumpPort {
+			m.JumpPort = forward.Listen.Ports.First
+		} else {
+			m.Ports = append(m.Ports, mapping.Port{Instance: forward.TargetPorts.First, Host: forward.Listen.Ports.First})
+		}
 		for _, translation := range forward.Translations {
 			m.Addresses, m.Hosts = appendNew(m.Addresses, translation.Target), appendNew(m.Hosts, translation.Listen.Address)
 		}

@@ -19,7 +19,7 @@ func TestMappingIsPublishedOnceAndTakenBack(t *testing.T) {
 	keys := stepsOf[SetInstanceKey](first.Steps)
 	require.Len(t, keys, 1)
 	redirects := must(mapping.Decode(keys[0].Value)).Redirects(h.Primary)
-	assert.Equal(t, "10.20.0.11:17070=198.51.100.10:17070 10.20.0.11:22=198.51.100.10:2222", spec.Join(redirects, " "))
+	assert.Equal(t, "10.20.0.11:17070=198.51.100.10:17070 10.20.0.11:22=198.51.100.10:2222 10.20.0.11:17022=198.51.100.10:17022", spec.Join(redirects, " "))
 
 	h.LXD.Instances[0].Mapping = keys[0].Value
 	assert.Empty(t, stepsOf[SetInstanceKey](next(first, exposing, h).Steps))

@@ -56,6 +56,7 @@ type Plan struct {
 	config         spec.Config
 	inventory      inventory
 	trustedSources []netip.Prefix
+	firstJumpPort  uint16 // what a controller would get, while there is none
 	// inherited is what each instance keeps of the restrictions on its former names, or from when it was exposed.
 	inherited map[spec.Ref][]restriction
 }

@@ -82,9 +82,14 @@ func (b portBook) holder(listen spec.Listen) (holder, bool) {
 
 // free reports whether a controller could be given this TCP port.
 func (b portBook) free(port uint16) bool {
+	_, held := b.holder(spec.Listen{Ports: spec.Port(port), Protocol: spec.TCP})
+	return !held && !b.listed(port)
+}
+
+// listed reports whether an expose line has this TCP port.
+func (b portBook) listed(port uint16) bool {
 	listen := spec.Listen{Ports: spec.Port(port), Protocol: spec.TCP}
-	_, held := b.holder(listen)
-	return !held && !slices.ContainsFunc(b.config.Spec.Forwards, func(f spec.Forward) bool { return f.Listen.Overlaps(listen) })
+	return slices.ContainsFunc(b.config.Spec.Forwards, func(f spec.Forward) bool { return f.Listen.Overlaps(listen) })
 }
 
 func (b portBook) conflict(f Forward) *spec.Error {

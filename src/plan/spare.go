@@ -43,7 +43,7 @@ func (p *planner) spares() []netip.Addr {
 		if entry.Address.IsPrivate() {
 			p.report(Warning, spec.Error{
 				Option: spec.ControllerAddress, Entry: entry.String(), Cause: entry.Address.String() + " is private, so Juju may pick it for the controller's database, or refuse to choose",
-				Fix: "prefer a public address, or set juju-ha-space",
+				Fix: "prefer a public address; or set juju-ha-space on Juju 3.6, or bind the controller's dbcluster endpoint on Juju 4",
 			})
 		}
 	}
@@ -75,11 +75,15 @@ func (p *planner) allocateSpares(exposed []facts.Instance) {
 	}
 }
 
-func spareForwards(instance facts.Instance, spare netip.Addr) []Forward {
+func (p *planner) spareForwards(instance facts.Instance, spare netip.Addr) []Forward {
 	if !spare.IsValid() {
 		return nil
 	}
-	forwards := forwardsTo(instance, state.Allocation{API: spec.ControllerAPIPort, SSH: spec.ControllerLoginPort})
+	ports := state.Allocation{API: spec.ControllerAPIPort, SSH: spec.ControllerLoginPort}
+	if !p.linesGovernJump(instance) {
+		ports.Jump = spec.ControllerJumpPort
+	}
+	forwards := forwardsTo(instance, ports)
 	for i := range forwards {
 		forwards[i].Option, forwards[i].Listen.Address = spec.ControllerAddress, spare
 	}

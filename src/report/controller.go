@@ -15,12 +15,13 @@ type Controller struct {
 	Instance spec.Ref     `json:"instance"`
 	Exposed  bool         `json:"exposed"`
 	Allow    spec.Sources `json:"allow,omitzero"`
-	// Addresses is the instance's own, which Juju dials. API and SSH are where the host takes that traffic.
+	// Addresses is the instance's own, which Juju dials. API, SSH and Jump are where the host takes that traffic.
 	Addresses []netip.Addr `json:"addresses"`
 	// Spare is an address of its own that needs nothing on a client.
 	Spare     netip.Addr         `json:"spare,omitzero"`
 	API       netip.AddrPort     `json:"api,omitzero"`
 	SSH       netip.AddrPort     `json:"ssh,omitzero"`
+	Jump      netip.AddrPort     `json:"ssh-jump,omitzero"`
 	Redirects []mapping.Redirect `json:"redirects"`
 }
 
@@ -37,9 +38,12 @@ func controllers(o plan.Outcome) []Controller {
 			Spare: controller.Mapping.Alias, Addresses: listOf(controller.Mapping.Addresses), Redirects: listOf(controller.Mapping.Redirects(hosts)),
 		}
 		for _, redirect := range slices.Backward(entry.Redirects) {
-			if redirect.From.Port() == spec.ControllerAPIPort {
+			switch redirect.From.Port() {
+			case spec.ControllerAPIPort:
 				entry.API = redirect.To
-			} else {
+			case spec.ControllerJumpPort:
+				entry.Jump = redirect.To
+			default:
 				entry.SSH = redirect.To
 			}
 		}
@@ -66,6 +70,9 @@ func (c Controller) row() string {
 	}
 	if c.SSH.IsValid() {
 		row += "\tSSH at " + c.SSH.String()
+	}
+	if c.Jump.IsValid() {
+		row += "\tSSH jump server at " + c.Jump.String()
 	}
 	return row
 }

@@ -9,6 +9,8 @@ import (
 const (
 	ControllerAPIPort   = 17070
 	ControllerLoginPort = 22
+	// ControllerJumpPort is the SSH server through which newer clients run `juju ssh`.
+	ControllerJumpPort = 17022
 )
 
 // Exposure is one answer to "is this controller forwarded, and for whom?".

@@ -99,6 +99,7 @@ type Allocation struct {
 	API     uint16     `json:"api"`
 	SSH     uint16     `json:"ssh,omitempty"`
 	SSHBase uint16     `json:"ssh-base,omitempty"` // the controller-ssh-port that SSH was counted from
+	Jump    uint16     `json:"jump,omitempty"`
 	Spare   netip.Addr `json:"spare,omitzero"`
 }
 

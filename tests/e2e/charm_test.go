@@ -39,7 +39,7 @@ func TestCharmFromDeployThroughUpgradeAndRebootToRemoval(t *testing.T) {
 
 	unit.Configure(exposed)
 	unit.Is("active", "controller at "+host.At(17070), "1 source allowed")
-	require.ElementsMatch(t, []string{"17070/tcp", "2222/tcp"}, unit.OpenedPorts())
+	require.ElementsMatch(t, []string{"17070/tcp", "2222/tcp", "17022/tcp"}, unit.OpenedPorts())
 	require.Contains(t, unit.Act("show-network")["report"], "ctl:17070")
 	refused, reached := rig.NeverReaches(t, neighbour, host.At(17070)), rig.AlwaysReaches(t, remote, host.At(17070), "ctl")
 
