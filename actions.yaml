@@ -54,6 +54,21 @@ retry:
       default: false
       description: Also discard what the hostnet command applied or forced on this host.
   additionalProperties: false
+forget-peer:
+  description: |
+    Make every unit drop one that was removed, but that Juju still lists, as
+    Juju 4.0 does. Its host then no longer passes the allowlist. Run this on
+    the leader. A unit whose hooks ran as it was removed needs none of this.
+  params:
+    unit:
+      type: string
+      description: The removed unit, such as lxd-hostnet/3.
+    undo:
+      type: boolean
+      default: false
+      description: Take back a unit that was forgotten by mistake.
+  required: [unit]
+  additionalProperties: false
 doctor:
   description: Find what keeps instances and controllers from being reached, each with a fix, and the mode that suits this host. Nothing is changed.
   additionalProperties: false

@@ -20,7 +20,9 @@ type params struct {
 	From      string `json:"from"`
 	To        string `json:"to"`
 	Format    string `json:"format"`
+	Unit      string `json:"unit"`
 	Force     bool   `json:"force"`
+	Undo      bool   `json:"undo"`
 }
 
 type action func(c *charm, ctx context.Context, p params) (results, error)
@@ -36,6 +38,7 @@ var actions = map[string]action{
 	"graph":               (*charm).graph,
 	"import":              (*charm).importSetup,
 	"retry":               (*charm).retry,
+	"forget-peer":         (*charm).forgetPeer,
 }
 
 func (c *charm) runAction(ctx context.Context) error {
@@ -47,7 +50,7 @@ func (c *charm) runAction(ctx context.Context) error {
 	switch {
 	case !known:
 		return c.juju.FailAction(ctx, "no such action: "+c.juju.Name)
-	case c.inContainer():
+	case c.inContainer() && c.juju.Name != "forget-peer": // such a unit may be the leader
 		return c.juju.FailAction(ctx, inContainerNote)
 	}
 	found, failure := run(c, ctx, p)
@@ -85,7 +88,7 @@ func (c *charm) override(ctx context.Context, p params, exposed bool) (report.Ap
 	if _, err := c.reconcile(ctx, state.Routine); err != nil && exposed {
 		return report.Applied{}, fmt.Errorf("nothing was exposed, since Juju's config, and so its allowlist, is not in force: %w", err)
 	}
-	outcome, err := c.engine.Apply(ctx, edit)
+	outcome, err := c.applyWithPackages(ctx, edit)
 	if err != nil {
 		return report.Applied{}, err
 	}

@@ -22,6 +22,8 @@ type charm struct {
 	peers  *peers // nil until it is read
 	// collectors is the cos-agent relations, once the unit has joined.
 	collectors []juju.Relation
+	// aptFailure is why packages could not be installed. One hook tries only once.
+	aptFailure error
 }
 
 // Dispatch runs one hook or action. It fails only when Juju's own tools do:
@@ -71,6 +73,15 @@ func (c *charm) config(ctx context.Context) (spec.Values, error) {
 		values[spec.Name(name)] = value
 	}
 	return values, err
+}
+
+// parseOptions gives nil for a config that is not valid.
+func parseOptions(values spec.Values) (*spec.Spec, error) {
+	options, err := spec.Parse(values)
+	if err != nil {
+		return nil, err
+	}
+	return &options, nil
 }
 
 // join records the unit, and returns the one that acts on this machine.

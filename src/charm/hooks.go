@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"lxd-hostnet/src/facts"
@@ -25,6 +26,7 @@ func (c *charm) runHook(ctx context.Context) error {
 	case "config-changed", "start", "update-status", "leader-elected",
 		"peers-relation-created", "peers-relation-joined", "peers-relation-changed", "peers-relation-departed":
 		if c.juju.DepartingUnit == c.unit.Name {
+			c.announceLeaving(ctx)
 			return nil // the others are not leaving, as it would seem from here
 		}
 		_, err := c.reconcile(ctx, state.Routine)
@@ -34,10 +36,11 @@ func (c *charm) runHook(ctx context.Context) error {
 		return nil // the status says what went wrong
 	case "cos-agent-relation-created", "cos-agent-relation-joined", "cos-agent-relation-broken":
 		return c.followCollectors(ctx)
+	case "stop":
+		c.announceLeaving(ctx) // the forwards stay up: Juju may need them to deliver remove
 	case "remove":
 		c.remove(ctx)
 	}
-	// stop leaves the forwards up: Juju may need them to deliver remove.
 	return nil
 }
 
@@ -62,11 +65,7 @@ func (c *charm) reconcile(ctx context.Context, insistence state.Insistence) (rep
 	if err != nil {
 		return report.Applied{}, err
 	}
-	var options *spec.Spec
-	parsed, optionsErr := spec.Parse(values)
-	if optionsErr == nil {
-		options = &parsed
-	}
+	options, optionsErr := parseOptions(values)
 	if err := c.readPeers(ctx, options); err != nil {
 		return report.Applied{}, err
 	}
@@ -81,7 +80,7 @@ func (c *charm) reconcile(ctx context.Context, insistence state.Insistence) (rep
 		if optionsErr != nil {
 			return report.Applied{}, errors.Join(optionsErr, c.abstain(ctx), c.block(ctx, optionsErr))
 		}
-		return report.Applied{}, errors.Join(standingBy(acting), c.abstain(ctx), c.standBy(ctx, acting, parsed))
+		return report.Applied{}, errors.Join(standingBy(acting), c.abstain(ctx), c.standBy(ctx, acting, *options))
 	}
 	joinErr := err
 	attempt := func() (outcome plan.Outcome, err error) {
@@ -169,7 +168,7 @@ func (c *charm) block(ctx context.Context, cause error) error {
 // setStatus keeps a message to one line that `juju status` can show. The log has the whole of it.
 func (c *charm) setStatus(ctx context.Context, status juju.Status, message string) error {
 	const most = 2000
-	for _, warning := range c.peers.warnings() {
+	for _, warning := range c.warnings() {
 		message += "; warning: " + warning
 	}
 	message = strings.ReplaceAll(message, "\n", "; ")
@@ -177,6 +176,15 @@ func (c *charm) setStatus(ctx context.Context, status juju.Status, message strin
 		message = strings.ToValidUTF8(message[:most], "") + "… (see juju debug-log)"
 	}
 	return c.juju.SetStatus(ctx, status, message)
+}
+
+// warnings is what every status ends with.
+func (c *charm) warnings() []string {
+	warnings := slices.Concat(c.peers.warnings(), releaseWarnings(c.juju.Version))
+	if c.aptFailure != nil {
+		warnings = append(warnings, c.aptFailure.Error())
+	}
+	return warnings
 }
 
 // remove gives the host back, if this is its last unit. It never fails, or the unit could not be removed.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"net/netip"
-	"slices"
 
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/juju"
@@ -52,24 +51,46 @@ func (p *peers) read(ctx context.Context, unit *juju.Context) (err error) {
 	if p.leads, err = unit.IsLeader(ctx); err != nil {
 		return err
 	}
-	others, err := p.relation.Units(ctx)
-	if err != nil {
-		return err
-	}
 	shared, err := p.relation.AppBag(ctx, unit.Application())
 	if err != nil {
 		return err
 	}
 	p.ledgerText = shared[bagKey]
-	p.View, err = peer.Read(unit.Unit, others, p.ledgerText, func(name string) (string, error) {
-		bag, err := p.relation.UnitBag(ctx, name)
-		if name == unit.Unit {
-			p.ownText = bag[bagKey]
-		}
-		return bag[bagKey], err
-	})
+	err = p.readUnits(ctx, unit, p.ledgerText)
 	p.leads = p.leads && !p.Frozen
 	return err
+}
+
+// readUnits builds the view under a ledger, which says whom to pass over.
+func (p *peers) readUnits(ctx context.Context, unit *juju.Context, ledger string) error {
+	others, err := p.relation.Units(ctx)
+	if err != nil {
+		return err
+	}
+	p.View, err = peer.Read(unit.Unit, others, ledger, func(name string) (string, error) {
+		if name != unit.Unit {
+			return p.readOther(ctx, unit, name)
+		}
+		bag, err := p.relation.UnitBag(ctx, name)
+		p.ownText = bag[bagKey]
+		return p.ownText, err
+	})
+	return err
+}
+
+// readOther blames the unit only if the controller answers. Otherwise every peer would be dropped, and with it perhaps the route to the controller.
+func (p *peers) readOther(ctx context.Context, unit *juju.Context, name string) (string, error) {
+	bag, err := p.relation.UnitBag(ctx, name)
+	if err == nil {
+		return bag[bagKey], nil
+	}
+	if _, unanswered := unit.BindAddresses(ctx, peersEndpoint); unanswered != nil {
+		return "", err
+	}
+	if bag, err = p.relation.UnitBag(ctx, name); err != nil {
+		return "", peer.ErrUnreadable
+	}
+	return bag[bagKey], nil
 }
 
 // departed reports whether this hook proves a unit gone. Juju runs update-status only when no relation hook
@@ -114,7 +135,7 @@ func (c *charm) publish(ctx context.Context) error {
 
 // abstain publishes no host, for a unit that has none to speak for.
 func (c *charm) abstain(ctx context.Context) error {
-	c.peers.Own = peer.Unit{Progress: c.peers.Own.Rest()}
+	c.peers.Own = peer.Unit{Left: c.peers.Own.Left, Progress: c.peers.Own.Rest()}
 	return c.publish(ctx)
 }
 
@@ -133,9 +154,7 @@ func (c *charm) storeMesh(ctx context.Context) (state.State, error) {
 		c.log(ctx, slog.LevelWarn, err.Error())
 		bound = []netip.Addr{p.Own.Address}
 	}
-	present := host.Addresses()
-	bound = slices.DeleteFunc(bound, func(address netip.Addr) bool { return !slices.Contains(present, address) })
-	p.Own = p.Own.Locate(append(bound, host.Primary...))
+	p.Own = p.Own.Locate(p.Own.Candidates(host, bound))
 	return c.engine.Amend(ctx, func(s state.State) state.State {
 		s.Charm.Mesh = p.Mesh(s.Charm.Mesh)
 		return s

@@ -37,7 +37,7 @@ func (c *charm) applyInTurn(ctx context.Context, current state.State, options sp
 	if insistence != state.Overrule && current.Overrules(options) {
 		insistence = state.Overrule
 	}
-	outcome, err := c.engine.Apply(ctx, state.FromJuju(c.unit, options, insistence))
+	outcome, err := c.applyWithPackages(ctx, state.FromJuju(c.unit, options, insistence))
 
 	postponed := errors.Is(err, errNoTurn)
 	after, amendErr := c.engine.Amend(ctx, func(s state.State) state.State {

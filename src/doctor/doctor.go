@@ -43,8 +43,8 @@ func Diagnose(host Host) Diagnosis {
 	e.firewall = trace.New(host.Firewall.Rules, host.Firewall.Native, host.Firewall.Sets, host.Addresses())
 	// A cause is looked for before its symptoms, whose checks ask what was found.
 	checks := []func(){
-		e.checkLXD, e.checkConntrack, e.checkForwarding, e.checkUpkeep, e.checkMasquerades, e.checkBackends, e.checkDrops,
-		e.checkSubnets, e.checkConfig, e.checkMTUs, e.checkMacvlan, e.checkControllers, e.checkNetworkCount, e.checkNextBoot,
+		e.checkPackages, e.checkLXD, e.checkConntrack, e.checkForwarding, e.checkUpkeep, e.checkMasquerades, e.checkBackends, e.checkDrops,
+		e.checkSubnets, e.checkConfig, e.checkMTUs, e.checkMacvlan, e.checkControllers, e.checkFanRange, e.checkNetworkCount, e.checkNextBoot,
 	}
 	if host.State.Lost != "" {
 		checks = []func(){e.reportLoss, e.checkLXD, e.checkConntrack} // the fixes of the others start from the config

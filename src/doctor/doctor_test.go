@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/netip"
 	"os"
+	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -115,7 +116,13 @@ func TestFindings(t *testing.T) {
 		"a summary route":         {change: func(h *Host) { h.route("eth0", "10.0.0.0/8", "198.51.100.1", 16) }},
 		"a narrower route":        {func(h *Host) { h.route("eth0", "10.20.0.128/25", "198.51.100.1", 16) }, []Code{SubnetOverlap}, "lxc restart ctl"},
 		"a controller on the Fan": {func(h *Host) { h.onFan(); h.Links[0].MTU, h.LXD.Instances[0].Controller = 1550, true }, []Code{ControllerUnreachable}, "on the Fan"},
-		"a Fan with no room":      {(*Host).onFan, []Code{MTUMismatch}, "bridge.mtu=1450"},
+		"LXD's default Fan":       {change: func(h *Host) { h.onFan(); h.Links[0].MTU = 1550 }, says: "Juju 4 is to run on lxdbr0. It can't store an address in 240.0.0.0/4"},
+		"neither iptables nor nft": {func(h *Host) {
+			h.Firewall.Unusable, h.Firewall.TagGuard = map[rules.Family]error{rules.IPv4: exec.ErrNotFound}, facts.TagGuardImpossible
+		}, []Code{PackageMissing}, "--no-remove iptables nftables"},
+		"no nft, and no need of it": {change: func(h *Host) { h.Firewall.TagGuard = facts.TagGuardImpossible }},
+		"many networks on Juju 4":   {func(h *Host) { h.addNIC("eth1", "10.1.0.5/24"); h.addNIC("eth2", "10.2.0.5/24") }, []Code{ManyNetworks}, "dbcluster=SPACE` on Juju 4"},
+		"a Fan with no room":        {(*Host).onFan, []Code{MTUMismatch}, "bridge.mtu=1450"},
 		"a controller beside others": {func(h *Host) {
 			h.LXD.Instances[0].Controller = true
 			h.LXD.Instances = append(h.LXD.Instances, facts.Instance{Ref: spec.Ref{Name: "web"}})

@@ -15,6 +15,7 @@ type Code string
 const (
 	StateLost             Code = "state-lost"
 	SavedRules            Code = "saved-rules"
+	PackageMissing        Code = "package-missing"
 	LXDSilent             Code = "lxd-silent"
 	ServiceStopped        Code = "service-stopped"
 	Drift                 Code = "drift"
@@ -37,7 +38,7 @@ const (
 
 // Codes lists them all, in the order of a report, which is the order in which to fix them.
 var Codes = []Code{
-	StateLost, LXDSilent, ServiceStopped, Drift, ConfigBlocked, ConntrackFull, ForwardingOff, LXDRulesGone, MixedBackends, ForeignDrop,
+	StateLost, PackageMissing, LXDSilent, ServiceStopped, Drift, ConfigBlocked, ConntrackFull, ForwardingOff, LXDRulesGone, MixedBackends, ForeignDrop,
 	SubnetOverlap, PeerOverlap, MTUMismatch, MacvlanIsolated, ControllerUnreachable, ControllerOpen, DatabaseOpen, ManyNetworks, BootDiffers, SavedRules,
 }
 

@@ -36,7 +36,7 @@ func (e *exam) expose(instance spec.Ref, sources string) Fix {
 
 func (e *exam) exposeCommand(instance spec.Ref, sources string) Fix {
 	if charm := e.State.Charm; charm.Manages() {
-		command := spec.Shell("juju run %s expose-controller allow=%s", charm.Units[0].Name, sources)
+		command := spec.Shell("juju run %s expose-controller --string-args allow=%s", charm.Units[0].Name, sources)
 		if !instance.IsZero() {
 			command += spec.Shell(" instance=%s", instance)
 		}

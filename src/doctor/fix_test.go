@@ -190,7 +190,7 @@ func TestOnlyTheOpenDoorIsNarrowed(t *testing.T) {
 	host := healthy()
 	host.LXD.Instances[0].Controller = true
 	host.underCharm()
-	require.Equal(t, "juju run net/0 expose-controller allow=198.51.100.0/24", host.fix(t, ControllerUnreachable))
+	require.Equal(t, "juju run net/0 expose-controller --string-args allow=198.51.100.0/24", host.fix(t, ControllerUnreachable))
 }
 
 func TestEveryPublicNICIsFiltered(t *testing.T) {

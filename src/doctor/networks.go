@@ -32,12 +32,14 @@ func (e *exam) checkNetworkCount() {
 	}
 	// A controller in a container, there or expected, is one of the ways out.
 	contained := len(e.Plan.Controllers) > 0 || e.State.Config.ExposesControllers() || e.found(LXDSilent)
-	const spaces = "Where the cloud has spaces, `juju controller-config juju-ha-space=SPACE` picks one network; the manual provider has none at bootstrap."
+	const spaces = "Where the cloud has spaces, one network can be picked: `juju controller-config juju-ha-space=SPACE` on Juju 3.6, " +
+		"or `juju bind -m controller controller dbcluster=SPACE` on Juju 4. The manual provider has none at bootstrap."
 	switch {
 	case len(evidence) < 2:
 	case e.isController():
 		e.find(ManyNetworks, fmt.Sprintf("this Juju controller has %d private addresses, so it can hang at \"agent initialising\", or fail after a restart", len(evidence)), evidence,
 			Fix{Where: OnClient, Commands: []string{ignoreMachineAddresses}}.
+				note("The fix is for Juju 3.6: Juju 4 has no ignore-machine-addresses.").
 				note("Juju's settings can't be seen from here, so this finding stays once that is set.").
 				note("Or bootstrap a new controller in a container with one NIC, and set expose-controller=true.").note(spaces))
 	case !contained:
@@ -47,7 +49,7 @@ func (e *exam) checkNetworkCount() {
 		}
 		e.find(ManyNetworks, fmt.Sprintf("this machine has %d private addresses, so a manual-provider controller on it can hang at \"agent initialising\", or fail after a restart", len(evidence)), evidence,
 			fix.note("After the fix, bootstrap onto this host's LXD: the controller gets a container with one NIC, and is reached from every network.").
-				note("To bootstrap on the machine itself instead, pass `--config ignore-machine-addresses=true`.").note(spaces))
+				note("To bootstrap on the machine itself instead, with Juju 3.6, pass `--config ignore-machine-addresses=true`.").note(spaces))
 	}
 }
 

@@ -80,7 +80,7 @@ func (e *exam) checkConfig() {
 	for _, problem := range e.Plan.Problems {
 		dropped := slices.ContainsFunc(e.Plan.Drops, func(drop plan.Drop) bool { return drop.Problem == problem })
 		overlaps := (problem.Option == spec.Peers || problem.Option == spec.RoutedPool) && e.found(SubnetOverlap, PeerOverlap)
-		if problem.Severity != plan.Blocking || dropped || overlaps || e.found(LXDSilent) {
+		if problem.Severity != plan.Blocking || dropped || overlaps || e.found(LXDSilent, PackageMissing) {
 			continue
 		}
 		remedy := cmp.Or(problem.Fix, "remove the cause")

@@ -39,6 +39,8 @@ type Context struct {
 	MachineID string
 	ModelName string
 	ModelUUID string
+	// Version is the agent's, such as "3.6.9" or "4.1-beta3".
+	Version string
 	// CharmDir is rewritten by a refresh and deleted on removal.
 	CharmDir string
 	// APIAddresses are the controller's, each as host:port.
@@ -76,6 +78,7 @@ func FromEnvironment(getenv func(string) string) (*Context, error) {
 		MachineID:     getenv("JUJU_MACHINE_ID"),
 		ModelName:     getenv("JUJU_MODEL_NAME"),
 		ModelUUID:     getenv("JUJU_MODEL_UUID"),
+		Version:       getenv("JUJU_VERSION"),
 		CharmDir:      getenv("JUJU_CHARM_DIR"),
 		APIAddresses:  strings.Fields(getenv("JUJU_API_ADDRESSES")),
 		Relation:      getenv("JUJU_RELATION"),

@@ -25,6 +25,9 @@ const (
 // ErrNewer means that data has a version that this charm can't read.
 var ErrNewer = errors.New("it is from a newer charm")
 
+// ErrUnreadable is what Read is told of a unit whose data Juju will not give.
+var ErrUnreadable = errors.New("its data can't be read")
+
 // Hash names a config.
 type Hash string
 
@@ -39,6 +42,8 @@ func HashOf(options spec.Spec) Hash {
 type Unit struct {
 	Address netip.Addr   `json:"address,omitzero"`
 	Subnet  netip.Prefix `json:"subnet,omitzero"`
+	// Left is the last word of a unit that is being removed.
+	Left bool `json:"left,omitempty"`
 	Progress
 }
 
@@ -62,6 +67,8 @@ type Ledger struct {
 	Allocations []Allocation `json:"allocations,omitempty"`
 	// Exhausted means that some host got no part of the pool.
 	Exhausted bool `json:"exhausted,omitempty"`
+	// Forgotten names the units that an operator has declared gone, though Juju lists them.
+	Forgotten []string `json:"forgotten,omitempty"`
 }
 
 // Ticket names one step of a unit's Progress.
@@ -94,6 +101,9 @@ func (u Unit) Encode() string {
 	if u == (Unit{}) {
 		return ""
 	}
+	if u.Left { // a reader that does not know that field must drop the host too
+		u.Address, u.Subnet = netip.Addr{}, netip.Prefix{}
+	}
 	data, _ := json.Marshal(struct { // plain data always encodes
 		header
 		Unit
@@ -103,7 +113,7 @@ func (u Unit) Encode() string {
 
 // Encode returns the value for the application's bag, which is empty if there is nothing to say.
 func (l Ledger) Encode() string {
-	if l.Turn == (Ticket{}) && len(l.Halts)+len(l.Allocations) == 0 && !l.Exhausted {
+	if l.Turn == (Ticket{}) && len(l.Halts)+len(l.Allocations)+len(l.Forgotten) == 0 && !l.Exhausted {
 		return ""
 	}
 	data, _ := json.Marshal(struct { // plain data always encodes
@@ -166,6 +176,9 @@ func (l Ledger) validate() error {
 	}
 	if slices.ContainsFunc(l.Halts, func(h Halt) bool { return !h.valid() }) {
 		return errors.New("a halt names no unit and config")
+	}
+	if slices.ContainsFunc(l.Forgotten, func(unit string) bool { return !unitPattern.MatchString(unit) }) {
+		return errors.New("what it has forgotten is no unit")
 	}
 	hosts, subnets := map[netip.Addr]bool{}, map[netip.Prefix]bool{}
 	for _, a := range l.Allocations {

@@ -24,7 +24,9 @@ func (o Orders) departed(unit string) bool { return o.Departed != nil && o.Depar
 
 // Lead returns the ledger that the leader should publish. With no news, it is the one in the view.
 func (v View) Lead(o Orders) Ledger {
-	next := Ledger{Halts: v.halts(o)}
+	byJuju := o
+	o.Departed = func(unit string) bool { return slices.Contains(v.gone, unit) || byJuju.departed(unit) }
+	next := Ledger{Halts: v.halts(o), Forgotten: v.Ledger.Forgotten}
 	next.Turn = v.turn(o, next.Halts)
 	next.Allocations, next.Exhausted = v.allocations(o)
 	return next

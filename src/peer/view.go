@@ -20,6 +20,8 @@ type View struct {
 	// Frozen means that a newer charm wrote the ledger, so this one may neither follow nor replace it.
 	Frozen   bool
 	Warnings []string
+	// gone has the units that Juju lists, though they have left or are forgotten. They are not among the Others.
+	gone []string
 }
 
 // Read builds a view of self and the other units. bag returns the value that a unit has published.
@@ -37,26 +39,39 @@ func Read(self string, others []string, ledger string, bag func(unit string) (st
 	if v.Own, err = DecodeUnit(own); err != nil {
 		v.Own.Serial = v.Ledger.lastSerial(self) + 1 // past whatever the lost data had begun
 	}
+	if slices.Contains(v.Ledger.Forgotten, self) {
+		v.Warnings = append(v.Warnings, fmt.Sprintf("the other units have forgotten this one; to rejoin, `%s undo=true`", ForgetCommand(self)))
+	}
 	var ignored []string
-	for i, name := range slices.SortedFunc(slices.Values(others), compareUnits) {
-		v.Others[name] = Unit{}
-		if i >= MaxPeers {
+	for _, name := range slices.SortedFunc(slices.Values(others), compareUnits) {
+		if slices.Contains(v.Ledger.Forgotten, name) {
+			v.gone = append(v.gone, name)
+			continue
+		}
+		if v.Others[name] = (Unit{}); len(v.Others) > MaxPeers {
 			continue
 		}
 		text, err := bag(name)
-		if err != nil {
+		if errors.Is(err, ErrUnreadable) {
+			ignored = append(ignored, fmt.Sprintf("the data of %s is ignored: Juju can't read it; if that unit was removed, `%s`", name, ForgetCommand(name)))
+			continue
+		} else if err != nil {
 			return View{}, err
 		}
 		if v.Others[name], err = DecodeUnit(text); err != nil {
 			ignored = append(ignored, fmt.Sprintf("the data of %s is ignored: %v", name, err))
+		}
+		if v.Others[name].Left {
+			delete(v.Others, name)
+			v.gone = append(v.gone, name)
 		}
 	}
 	if len(ignored) > 1 {
 		ignored = []string{fmt.Sprintf("%s (and that of %d more)", ignored[0], len(ignored)-1)}
 	}
 	v.Warnings = append(v.Warnings, ignored...)
-	if len(others) > MaxPeers {
-		v.Warnings = append(v.Warnings, fmt.Sprintf("only the first %d of %d peers are used; split the application", MaxPeers, len(others)))
+	if len(v.Others) > MaxPeers {
+		v.Warnings = append(v.Warnings, fmt.Sprintf("only the first %d of %d peers are used; split the application", MaxPeers, len(v.Others)))
 	}
 	return v, nil
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/apt"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
@@ -44,6 +45,7 @@ func (p *planner) checkNames(nic facts.Link, bridge *state.Bridge) *spec.Error {
 	case !spec.IsLinkName(nic.Name):
 		return &spec.Error{Cause: "its name has characters that rules and files can't hold", Fix: "rename it"}
 	case bridge.Kind == spec.OVS && !p.host.Setup.OVSRunning:
+		p.needs(apt.OpenVSwitch)
 		return &spec.Error{Cause: "bridge-type=ovs needs Open vSwitch, which is not running", Fix: "install and start openvswitch-switch, or use bridge-type=linux"}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/apt"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
@@ -82,6 +83,7 @@ func (p *planner) planFirewall() {
 	for _, family := range p.host.Families {
 		if err := p.host.Firewall.Unusable[family]; err != nil {
 			if !p.config.Idle() || !p.committed.Idle() {
+				p.needs(apt.IPTables)
 				p.report(Blocking, spec.Error{Cause: fmt.Sprintf("%s rules can't be loaded: %v", family, err), Fix: "install or repair iptables"})
 			}
 			continue

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/apt"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
@@ -28,6 +29,8 @@ type Plan struct {
 	Accepts []string
 	// Drops is those of the Problems that another firewall causes.
 	Drops []Drop
+	// Packages names those that some of the Problems ask to be installed.
+	Packages []apt.Package
 
 	// Notes is what the operator should know before making the change.
 	Notes []string

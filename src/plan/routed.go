@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/apt"
 	"lxd-hostnet/src/spec"
 )
 
@@ -65,6 +66,7 @@ func (p *planner) checkRoutable() *spec.Error {
 	case !p.ownAddress().IsValid():
 		return &spec.Error{Cause: "this host has no IPv4 default route, so its address is unknown", Fix: "list its address in peers"}
 	case !p.host.Firewall.HasNFT():
+		p.needs(apt.NFTables)
 		return &spec.Error{Cause: "it takes the nft command, which is missing", Fix: "install nftables"}
 	}
 	return nil

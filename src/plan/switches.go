@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/apt"
 	"lxd-hostnet/src/spec"
 )
 
@@ -70,6 +71,7 @@ func (p *planner) planTagGuard(wanted bool, bridges []string) {
 	guard, undo := p.host.Firewall.TagGuard, guardingTags(p.host.Firewall.TagPorts)
 	switch {
 	case wanted && guard == facts.TagGuardImpossible:
+		p.needs(apt.NFTables)
 		p.report(Blocking, spec.Error{Option: spec.FirewallAllowlist, Cause: "filtering a bridge takes the nft command, which is missing", Fix: "install nftables"})
 	case wanted:
 		var ports []string

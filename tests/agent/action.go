@@ -47,7 +47,7 @@ func (u *Unit) runAction(ctx context.Context, name string, args []string) (Actio
 	if err != nil {
 		return ActionResult{}, err
 	}
-	params, err := action.Params(args, m.options.Version == Juju36)
+	params, err := action.Params(args, m.options.Version.is36())
 	if err != nil {
 		return ActionResult{}, err
 	}

@@ -26,6 +26,7 @@ type Application struct {
 	nextUnit int
 	status   Status
 	version  string
+	exposed  bool
 
 	leader *Unit
 	// term counts the changes of leader.
@@ -167,6 +168,9 @@ func (a *Application) electLocked(unit *Unit) {
 		a.term++
 	}
 }
+
+// Expose is "juju expose". It runs no hook.
+func (a *Application) Expose() { a.model.locked(func() { a.exposed = true }) }
 
 // Leader returns the leader, or nil if there is no unit.
 func (a *Application) Leader() (leader *Unit) {

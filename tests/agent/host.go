@@ -63,8 +63,7 @@ type hostAddress struct {
 	prefix    netip.Prefix
 }
 
-// readAddresses lists a host's addresses, without the link-local ones and
-// those on lxdbr0, which Juju ignores.
+// readAddresses lists a host's addresses, without the link-local ones.
 func readAddresses(ctx context.Context, host Host) ([]hostAddress, error) {
 	output, err := shell(ctx, host, nil, "ip -json address")
 	if err != nil {
@@ -84,7 +83,7 @@ func readAddresses(ctx context.Context, host Host) ([]hostAddress, error) {
 	var addresses []hostAddress
 	for _, link := range links {
 		for _, address := range link.Addresses {
-			if link.Name != "lxdbr0" && !address.IP.IsLinkLocalUnicast() {
+			if !address.IP.IsLinkLocalUnicast() {
 				addresses = append(addresses, hostAddress{link.Name, link.MAC, netip.PrefixFrom(address.IP, address.Bits)})
 			}
 		}

@@ -62,7 +62,7 @@ func TestEnvironmentIsBuiltFromNothing(t *testing.T) {
 	env := strings.Split(f.note("juju-info-relation-joined"), "\n")
 	assert.Subset(t, env, []string{
 		"JUJU_DISPATCH_PATH=hooks/juju-info-relation-joined", "JUJU_UNIT_NAME=tiny/0", "JUJU_PRINCIPAL_UNIT=ubuntu/0",
-		"JUJU_MACHINE_ID=3/lxd/0", "JUJU_VERSION=4.0.0", "JUJU_RELATION_ID=juju-info:1", "JUJU_REMOTE_UNIT=ubuntu/0",
+		"JUJU_MACHINE_ID=3/lxd/0", "JUJU_VERSION=4.0.16", "JUJU_RELATION_ID=juju-info:1", "JUJU_REMOTE_UNIT=ubuntu/0",
 		"JUJU_API_ADDRESSES=" + f.model.ControllerAddress(), "JUJU_CHARM_DIR=" + unit.CharmDir(), "PWD=" + unit.CharmDir(),
 	})
 	for _, entry := range env {
@@ -145,7 +145,7 @@ func TestRemovalRunsTheLastHooksAndDeletesTheCharm(t *testing.T) {
 }
 
 func TestForcedRemovalRunsNoHookAndPassesLeadershipOn(t *testing.T) {
-	f := deploy(t, calm, "")
+	f := deploy(t, agent.Options{Calm: true, Version: agent.Juju36}, "")
 	leader, other := f.addUnit(), f.addUnit()
 	assert.Equal(t, []string{"leader-elected", "peers-relation-departed"}, hooksDuring(other, func() {
 		assert.Empty(t, hooksDuring(leader, func() { require.NoError(t, leader.ForceRemove(t.Context())) }))

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,11 +24,14 @@ import (
 // Version is the Juju release whose behaviour the model has.
 type Version string
 
-// The supported releases.
+// The oldest supported release of each series. Another of either series differs only in JUJU_VERSION.
 const (
-	Juju36 Version = "3.6.0"
-	Juju40 Version = "4.0.0"
+	Juju36 Version = "3.6.9"
+	Juju40 Version = "4.0.16"
 )
+
+func (v Version) is36() bool { return strings.HasPrefix(string(v), "3.6.") }
+func (v Version) is40() bool { return strings.HasPrefix(string(v), "4.0.") }
 
 // Options configures a model. Only Controller is required.
 type Options struct {
@@ -90,8 +94,8 @@ func NewModel(ctx context.Context, options Options) (*Model, error) {
 	if options.Controller == nil {
 		return nil, errors.New("no node was given for the controller")
 	}
-	if options.Version != Juju36 && options.Version != Juju40 {
-		return nil, fmt.Errorf("version %q: use Juju36 or Juju40", options.Version)
+	if !options.Version.is36() && !options.Version.is40() {
+		return nil, fmt.Errorf("version %q: use a release of 3.6 or 4.0", options.Version)
 	}
 	binary, err := toolBinary()
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 type bag struct {
 	data     map[string]string
 	revision int
+	lost     bool
 }
 
 // merged returns the data after a write, in which an empty value deletes.
@@ -81,7 +82,7 @@ func (r *relation) enter(unit string, address netip.Addr) {
 		"ingress-address": address.String(),
 		"egress-subnets":  netip.PrefixFrom(address, address.BitLen()).String(),
 	}
-	if r.app.model.options.Version == Juju36 {
+	if r.app.model.options.Version.is36() {
 		data["private-address"] = address.String()
 	}
 	r.bags[unit], r.present[unit] = &bag{data: data}, true
@@ -152,9 +153,22 @@ func (u *Unit) relationsLocked() []*relation {
 	return slices.DeleteFunc(slices.Clone(u.model.relations), func(r *relation) bool { return u.views[r] == nil })
 }
 
-// leaveRelationsLocked hides the unit from its peers.
+// leaveRelationsLocked hides the unit from other units. Juju 4.0 goes on listing it to its peers, who get no departed hook.
 func (u *Unit) leaveRelationsLocked() {
 	for _, r := range u.model.relations {
-		delete(r.present, u.name)
+		if !r.isPeer() || !u.model.options.Version.is40() {
+			delete(r.present, u.name)
+		}
 	}
+}
+
+// LoseData makes relation-get fail for a removed unit's data, though Juju 4.0 still lists the unit. No hook runs.
+func (u *Unit) LoseData() {
+	u.model.locked(func() {
+		for _, r := range u.model.relations {
+			if b := r.bags[u.name]; b != nil && u.gone {
+				b.lost = true
+			}
+		}
+	})
 }

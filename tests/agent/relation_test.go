@@ -93,3 +93,15 @@ func TestARelationWithAnotherSubordinateShowsOneUnitAndCanBeRemoved(t *testing.T
 		assert.Empty(t, f.output(unit, "relation-ids watched"))
 	}
 }
+
+func TestOnlyJuju36TellsPeersOfARemovedUnit(t *testing.T) {
+	for version, listed := range map[agent.Version]string{agent.Juju36: "[]", agent.Juju40: `["tiny/1"]`} {
+		f := deploy(t, agent.Options{Calm: true, Version: version}, "")
+		stays, leaves := f.addUnit(), f.addUnit()
+		hooks := hooksDuring(stays, func() { require.NoError(t, leaves.Remove(t.Context())) })
+		assert.Equal(t, version == agent.Juju36, slices.Contains(hooks, "peers-relation-departed"), version)
+		assert.Equal(t, listed, f.output(stays, "relation-list -r peers:0 --format=json"))
+		leaves.LoseData()
+		f.refuses(stays, "relation-get -r peers:0 - tiny/1", "1", "cannot read settings")
+	}
+}

@@ -115,7 +115,7 @@ func (u *Unit) lifecycleLocked() []hook {
 	switch {
 	case leads && u.electedTerm != u.app.term:
 		return []hook{{name: leaderElected}}
-	case !leads && u.model.options.Version == Juju36 && u.seenLeaderSettings != u.app.leaderSettings.revision:
+	case !leads && u.model.options.Version.is36() && u.seenLeaderSettings != u.app.leaderSettings.revision:
 		return []hook{{name: leaderSettingsChanged}}
 	case u.seenConfig == nil || !maps.Equal(u.seenConfig, u.app.configLocked(u.charm)):
 		return []hook{{name: configChanged}}

@@ -148,18 +148,23 @@ func (u *Unit) connect(ctx context.Context) (*link, error) {
 }
 
 // watchAddresses makes config-changed due when the host's addresses have
-// changed, or have moved to another link.
+// changed, or have moved to another link. Those on lxdbr0 wake no hook.
 func (u *Unit) watchAddresses(ctx context.Context) error {
 	addresses, err := readAddresses(ctx, u.machine.host)
 	if err != nil {
 		return err
 	}
 	u.model.locked(func() {
-		if !slices.Equal(addresses, u.addresses) {
-			u.addresses, u.seenConfig = addresses, nil
+		if !slices.Equal(watched(addresses), watched(u.addresses)) {
+			u.seenConfig = nil
 		}
+		u.addresses = addresses
 	})
 	return nil
+}
+
+func watched(addresses []hostAddress) []hostAddress {
+	return slices.DeleteFunc(slices.Clone(addresses), func(a hostAddress) bool { return a.link == "lxdbr0" })
 }
 
 // unpackFor puts the application's charm on the host, if the hook calls for it.

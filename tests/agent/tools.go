@@ -63,7 +63,7 @@ func tools() map[string]tool {
 
 func toolNames(version Version) []string {
 	available := tools()
-	maps.DeleteFunc(available, func(_ string, t tool) bool { return version == Juju40 && t.traits&goneInJuju4 != 0 })
+	maps.DeleteFunc(available, func(_ string, t tool) bool { return version.is40() && t.traits&goneInJuju4 != 0 })
 	return slices.Sorted(maps.Keys(available))
 }
 

@@ -92,7 +92,7 @@ func relationGet(c *call) (any, error) {
 		return nil, usagef("expected a unit name, got application name %q", owner)
 	}
 	b := r.bags[owner]
-	if b == nil {
+	if b == nil || b.lost {
 		return nil, fmt.Errorf("cannot read settings for %q in relation %s: not found", owner, r)
 	}
 	if !c.mayRead(r, owner) {

@@ -2,9 +2,7 @@ package agent
 
 import (
 	"errors"
-	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -94,31 +92,6 @@ func leaderSet(c *call) (any, error) {
 }
 
 type object = map[string]any
-
-func networkGet(c *call) (any, error) {
-	c.flags.StringP("relation", "r", "", "")
-	args, err := c.parse(1, 1)
-	if err != nil {
-		return nil, err
-	}
-	if !c.unit.charm.Binds(args[0]) {
-		return nil, fmt.Errorf("no network config found for binding %q", args[0])
-	}
-	ip := c.unit.address
-	answer := object{
-		"ingress-addresses": []string{ip.String()},
-		"egress-subnets":    []string{netip.PrefixFrom(ip, ip.BitLen()).String()},
-	}
-	for _, address := range c.unit.addresses {
-		if address.prefix.Addr() == ip {
-			answer["bind-addresses"] = []object{{
-				"mac-address": address.mac, "interface-name": address.link,
-				"addresses": []object{{"hostname": "", "value": ip.String(), "cidr": address.prefix.Masked().String()}},
-			}}
-		}
-	}
-	return answer, nil
-}
 
 func goalState(c *call) (any, error) {
 	if _, err := c.parse(0, 0); err != nil {

@@ -84,6 +84,26 @@ func (u *Unit) OpenedPorts() (ports []string) {
 	return ports
 }
 
+// PublicPorts returns those that a cloud's firewall admits: none until the application is exposed.
+func (u *Unit) PublicPorts() (ports []string) {
+	u.model.locked(func() {
+		if u.app.exposed {
+			ports = u.ports.list()
+		}
+	})
+	return ports
+}
+
+// BindAddresses returns what network-get last had to list, in its order.
+func (u *Unit) BindAddresses() (addresses []netip.Addr) {
+	u.model.locked(func() {
+		for _, address := range u.boundAddresses() {
+			addresses = append(addresses, address.prefix.Addr())
+		}
+	})
+	return addresses
+}
+
 // History names every hook that was started, in order.
 func (u *Unit) History() (hooks []string) {
 	u.model.locked(func() { hooks = slices.Clone(u.history) })

@@ -308,7 +308,7 @@ func TestDoctorKnowsTheNextBootAndAnswersAsAnAction(t *testing.T) {
 		var diagnosis doctor.Diagnosis
 		require.NoError(t, json.Unmarshal([]byte(results["json"]), &diagnosis))
 		require.Equal(t, strings.TrimSpace(diagnosis.String()), strings.TrimSpace(results["report"]))
-		sources, isAction := strings.CutPrefix(diagnosis.Findings[0].Fix.Commands[0], "juju run "+charmName+"/0 expose-controller allow=")
+		sources, isAction := strings.CutPrefix(diagnosis.Findings[0].Fix.Commands[0], "juju run "+charmName+"/0 expose-controller --string-args allow=")
 		require.True(t, isAction, results["report"])
 		unit.Act("expose-controller", "allow="+sources)
 		require.Equal(t, "0", unit.Act("doctor")["findings"])

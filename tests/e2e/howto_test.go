@@ -53,7 +53,13 @@ func (r *reader) follow(name string) {
 }
 
 func (r *reader) juju(args []string) {
+	if application, _, _ := strings.Cut(args[1], "/"); application == "lxd" {
+		return // the stand-in's principals have no config, ports or actions
+	}
 	switch args[0] {
+	case "expose":
+		require.Equal(r.t, charmName, args[1])
+		r.app.Expose()
 	case "deploy":
 		var err error
 		r.app, err = rig.NewModel(r.t, agent.Options{}).Deploy(rig.Charm(r.t, "1.0.0"), charmName, nil)
@@ -77,6 +83,60 @@ func (r *reader) juju(args []string) {
 	}
 }
 
+// minimalHost takes iptables and nftables off a host, whose LXD runs on as the snap does with its own.
+// The lab has no package archive, so Debian's two packages are first packed again, into one that apt has not read yet.
+// nftables.service is left active, as removal leaves it: its package then restarts it, which flushes every rule.
+const minimalHost = `mkdir /srv/archive; cd /srv/archive
+for package in iptables nftables; do
+	mkdir -p $package/DEBIAN
+	dpkg-query --listfiles $package | grep -Evx '/(lib|sbin)' | tar --create --no-recursion --ignore-failed-read --files-from - 2>/dev/null | tar --extract --directory $package
+	dpkg-query --status $package | grep -Ev '^(Status:|Conffiles:| /etc/)' >$package/DEBIAN/control
+	for file in $(dpkg-query --control-list $package); do cp -p /var/lib/dpkg/info/$package.$file $package/DEBIAN/$file; done
+	dpkg-deb -Znone --build $package $package.deb
+	{ dpkg-deb --field $package.deb; echo "Filename: ./$package.deb"; echo "Size: $(stat -c %%s $package.deb)"
+	  echo "SHA256: $(sha256sum <$package.deb | cut -d' ' -f1)"; echo; } >>Packages
+done
+rm -f /etc/apt/sources.list.d/*
+echo 'deb [trusted=yes] file:/srv/archive ./' >/etc/apt/sources.list
+: >/etc/nftables.conf; systemctl start nftables; cp nftables/etc/nftables.conf /etc
+dpkg --remove ufw iptables nftables
+test -z "$(command -v iptables nft)"`
+
+func TestQuickStartOnAHostWithNeitherIPTablesNorNFTables(t *testing.T) {
+	host, remote, neighbour := setUp(t)
+	ctl := host.StartController("ctl")
+	host.Sh("lxc exec ctl -- sh -c 'setsid labnet serve --tcp 17022 --udp 9 </dev/null >/dev/null 2>&1 &'")
+	host.Sh(minimalHost)
+	require.Contains(t, host.Try("hostnet", "doctor").Stdout, "install -y --no-install-recommends --no-remove iptables nftables")
+	rig.CannotReach(t, remote, host.At(17070), host.At(17022))
+
+	readme, err := os.ReadFile(filepath.Join(project.Root(), "README.md"))
+	require.NoError(t, err)
+	quickStart := regexp.MustCompile("(?s)```sh\n(juju deploy .*?)```").FindSubmatch(readme)
+	require.NotNil(t, quickStart)
+	r := &reader{t: t, hosts: []*rig.Machine{host}}
+	for line := range strings.Lines(string(quickStart[1])) {
+		command, _, _ := strings.Cut(line, "#")
+		r.juju(strings.Fields(command)[1:])
+	}
+	r.unit.Is("active", "controller at "+host.At(17070))
+	require.NotContains(t, r.unit.Status().Message, "warning")
+	require.ElementsMatch(t, []string{"17070/tcp", "2222/tcp", "17022/tcp"}, r.unit.PublicPorts())
+	require.Contains(t, host.Sh("nft list tables"), "table inet lxd", "installing flushed LXD's rules")
+	rig.Reaches(t, remote, host.At(17070), "ctl")
+	rig.Reaches(t, remote, host.At(17022), "ctl")
+	rig.CannotReach(t, neighbour, host.At(17070), host.At(17022))
+	require.Contains(t, r.unit.Act("expose-controller")["connect.now"], rig.At(ctl.IPv4, 17022)+"="+host.At(17022))
+
+	// Without an archive, a config that needs a package is refused with the command, and the old one stays.
+	host.Sh("dpkg --remove nftables; mv /srv/archive /srv/away")
+	r.unit.Configure(map[string]string{"mode": "routed"})
+	r.unit.Is("blocked", "nft command", "apt-get")
+	rig.Reaches(t, remote, host.At(17070), "ctl")
+	host.Sh("mv /srv/away /srv/archive")
+	r.unit.Refreshed().Is("active", "routed")
+}
+
 func TestHowToBootstrapOnARentedCluster(t *testing.T) {
 	t.Parallel()
 	members := rig.NewCluster(t, 2)
@@ -88,6 +148,7 @@ func TestHowToBootstrapOnARentedCluster(t *testing.T) {
 		"203.0.113.7", workstation.IPv4.String(), "my-remote", "cloud", "juju bootstrap my-cloud", "bootstrap ctl 100 --target "+members[1].Name,
 	)}
 	r.follow("rented-cluster.md")
+	require.Contains(t, r.unit.PublicPorts(), "17070/tcp")
 	rig.Reaches(t, workstation, rig.At(members[1].Find("ctl").IPv4, 17070), "ctl")
 	rig.CannotReach(t, rig.Shared(t, "remote"), members[1].At(17070))
 }

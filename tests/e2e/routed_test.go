@@ -131,6 +131,53 @@ func TestRoutedContainersReachEachOtherAsThemselves(t *testing.T) {
 	}
 }
 
+func TestRoutedUnitsUnderJuju4FromRebootToSilentRemoval(t *testing.T) {
+	t.Parallel()
+	a, b := newSite(t, false, 1), newSite(t, false, 0)
+	target := rig.At(a.guests[0].IPv4, 80)
+	rig.CannotReach(t, b, target)
+	model := rig.NewModel(t, agent.Options{Version: agent.Juju40, Calm: true})
+	first := rig.Deploy(model, charmName, a.Machine, map[string]string{"mode": "routed", "firewall-allowlist": "none"})
+	second := rig.AddUnit(first.App, b.Machine)
+	require.Equal(t, b.BridgeIPv4.Addr(), second.BindAddresses()[0], "network-get lists lxdbr0 first")
+	rig.SoonReaches(t, b, target, a.guests[0].Name)
+
+	b.Restart()
+	rig.SoonReaches(t, b, target, a.guests[0].Name) // no hook has run
+	require.NoError(t, second.Rebooted(t.Context()))
+	b.guests = append(b.guests, b.Start("new"))
+	second.Refreshed().Is("active", "with 1 peer")
+	requireMesh(t, a, b)
+
+	// A host that has left can still route to our instances by hand, so only the allowlist stops it.
+	shutOut := func() {
+		t.Helper()
+		b.Sh("ip route replace %s via %s", a.guests[0].IPv4, a.IPv4)
+		rig.CannotReach(t, b, target)
+		b.Sh("ip route del %s", a.guests[0].IPv4)
+		require.Empty(t, a.Status().Peers)
+	}
+	require.NoError(t, second.Remove(t.Context()))
+	require.NotContains(t, first.History(), "peers-relation-departed")
+	shutOut()
+	second.LoseData()
+	first.Refreshed().Is("active", "the data of "+second.Name()+" is ignored", "forget-peer")
+	first.Act("forget-peer", "unit="+second.Name())
+	require.NotContains(t, first.Status().Message, "warning")
+
+	third := rig.AddUnit(first.App, b.Machine)
+	rig.SoonReaches(t, b, target, a.guests[0].Name)
+	refused, err := third.RunAction(t.Context(), "forget-peer", "unit="+first.Name())
+	require.NoError(t, err)
+	require.Contains(t, refused.Message, charmName+"/leader")
+	b.Sh("systemctl stop hostnet") // or that host would drop its own routes
+	require.NoError(t, third.ForceRemove(t.Context()))
+	first.Refreshed().Is("active", "with 1 peer")
+	rig.Reaches(t, b, target, a.guests[0].Name)
+	first.Act("forget-peer", "unit="+third.Name())
+	shutOut()
+}
+
 func TestTunnelAcceptsOnlyPeers(t *testing.T) {
 	t.Parallel()
 	a, stranger := newSite(t, false, 1), newSite(t, false, 0)

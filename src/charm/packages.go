@@ -1,0 +1,72 @@
+package charm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"lxd-hostnet/src/host/program"
+	"lxd-hostnet/src/internal/apt"
+	"lxd-hostnet/src/juju"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// applyWithPackages installs what an apply turns out to lack, and applies again.
+// A config that works without a package never waits for apt, which may have no archive to reach.
+func (c *charm) applyWithPackages(ctx context.Context, edit state.Edit) (plan.Outcome, error) {
+	for {
+		outcome, err := c.engine.Apply(ctx, edit)
+		missing := notInstalled(outcome.Plan.Packages)
+		if len(missing) == 0 || c.aptFailure != nil {
+			return outcome, err
+		}
+		if slices.Contains(missing, apt.IPTables) && !slices.Contains(missing, apt.NFTables) {
+			missing = notInstalled(append(missing, apt.NFTables)) // to read LXD's rules, and other firewalls'
+		}
+		if c.aptFailure = c.installPackages(ctx, missing); c.aptFailure != nil {
+			c.log(ctx, slog.LevelError, c.aptFailure.Error())
+			return outcome, err
+		}
+	}
+}
+
+func notInstalled(packages []apt.Package) []apt.Package {
+	return slices.DeleteFunc(slices.Clone(packages), func(p apt.Package) bool {
+		_, err := program.Find(p.Program())
+		return err == nil
+	})
+}
+
+func (c *charm) installPackages(ctx context.Context, packages []apt.Package) error {
+	names := spec.Join(packages, " and ")
+	_ = c.juju.SetStatus(ctx, juju.Maintenance, "installing "+names) // only news
+	err := runAll(ctx, apt.Install(packages)...)
+	if err != nil {
+		// An update fails if any one archive does, and the install may work all the same.
+		updateErr := runAll(ctx, apt.Update())
+		if err = runAll(ctx, apt.Install(packages)...); err != nil {
+			err = errors.Join(err, updateErr)
+		}
+	}
+	if err == nil && len(notInstalled(packages)) > 0 {
+		err = errors.New("apt-get has them as installed, but a program is missing; reinstall them")
+	}
+	if err != nil {
+		return fmt.Errorf("could not install %s, which the next hook tries again: %w", names, err)
+	}
+	c.log(ctx, slog.LevelInfo, "installed "+names)
+	return nil
+}
+
+func runAll(ctx context.Context, commands ...[]string) error {
+	for _, command := range commands {
+		if _, err := program.Run(ctx, nil, command[0], command[1:]...); err != nil {
+			return err
+		}
+	}
+	return nil
+}

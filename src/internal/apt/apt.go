@@ -1,0 +1,55 @@
+// Package apt names the system's packages that a config may need, and spells the commands that install them. It is pure.
+package apt
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Package is a package of Debian's and Ubuntu's.
+type Package string
+
+// The packages.
+const (
+	IPTables    Package = "iptables"
+	NFTables    Package = "nftables"
+	OpenVSwitch Package = "openvswitch-switch"
+)
+
+func (p Package) String() string { return string(p) }
+
+// Program is one that is there once the package is.
+func (p Package) Program() string {
+	return map[Package]string{IPTables: "iptables-save", NFTables: "nft", OpenVSwitch: "ovs-vsctl"}[p]
+}
+
+// lockWaitSeconds bounds the wait for another run of dpkg.
+const lockWaitSeconds = 30
+
+// Update is the command that fetches the lists of packages, which a fresh image lacks.
+func Update() []string { return []string{"apt-get", "update"} }
+
+// Install returns the commands that install packages, and remove none.
+func Install(packages []Package) (commands [][]string) {
+	var tools []string
+	for _, p := range packages {
+		if p != OpenVSwitch {
+			tools = append(tools, string(p))
+		}
+	}
+	if len(tools) > 0 {
+		// The script of nftables may restart its service, which flushes every rule. Offline, systemctl starts nothing.
+		commands = append(commands, install([]string{"SYSTEMD_OFFLINE=1"}, tools...))
+	}
+	if slices.Contains(packages, OpenVSwitch) {
+		commands = append(commands, install(nil, string(OpenVSwitch)))
+	}
+	return commands
+}
+
+func install(variables []string, packages ...string) []string {
+	return slices.Concat(
+		[]string{"env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"}, variables,
+		[]string{"apt-get", "-o", fmt.Sprint("DPkg::Lock::Timeout=", lockWaitSeconds), "install", "-y", "--no-install-recommends", "--no-remove"}, packages,
+	)
+}

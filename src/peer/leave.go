@@ -1,0 +1,52 @@
+package peer
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/spec"
+)
+
+// Juju 4.0 keeps a removed unit in the peer relation, and runs no hook for it. Its host would pass the allowlist for ever.
+
+// Leave is what a unit publishes as it is removed. Its rollback still halts the others.
+func (u Unit) Leave() Unit { return Unit{Left: true, Progress: u.Withdraw()} }
+
+// ForgetCommand is the line that has the leader forget a unit.
+func ForgetCommand(unit string) string {
+	return fmt.Sprintf("juju run %s/leader forget-peer unit=%s", applicationOf(unit), unit)
+}
+
+func applicationOf(unit string) string {
+	application, _, _ := strings.Cut(unit, "/")
+	return application
+}
+
+// ParseUnit reads the name of another unit that Juju lists, or that is forgotten.
+func (v View) ParseUnit(text string) (string, error) {
+	name := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(text), "*")) // as `juju status` marks a leader
+	known := slices.Concat(slices.Collect(maps.Keys(v.Others)), v.gone, v.Ledger.Forgotten)
+	if slices.Contains(known, name) {
+		return name, nil
+	}
+	problem := &spec.Error{Option: "unit", Entry: text, Cause: "Juju lists no such peer", Fix: "name one that the show-network action lists, or that the status warns of"}
+	if name == v.Self {
+		problem.Cause = "that is this unit, which has not been removed"
+	}
+	return "", problem
+}
+
+// Forget returns the ledger in which a unit is forgotten.
+func (l Ledger) Forget(unit string) Ledger {
+	l.Forgotten = append(l.Recall(unit).Forgotten, unit)
+	slices.SortFunc(l.Forgotten, compareUnits)
+	return l
+}
+
+// Recall undoes Forget.
+func (l Ledger) Recall(unit string) Ledger {
+	l.Forgotten = slices.DeleteFunc(slices.Clone(l.Forgotten), func(name string) bool { return name == unit })
+	return l
+}
