@@ -128,7 +128,7 @@ func TestStartAfterARebootWaitsForTheController(t *testing.T) {
 }
 
 func TestRemovalRunsTheLastHooksAndDeletesTheCharm(t *testing.T) {
-	f := deploy(t, calm, `echo "$JUJU_DEPARTING_UNIT" $(relation-ids juju-info) $(relation-list -r peers:0) >"$notes/${JUJU_UNIT_NAME#*/}-$event"`)
+	f := deploy(t, agent.Options{Calm: true, Version: agent.Juju36}, `echo "$JUJU_DEPARTING_UNIT" $(relation-ids juju-info) $(relation-list -r peers:0) >"$notes/${JUJU_UNIT_NAME#*/}-$event"`)
 	stays, leaves := f.addUnit(), f.addUnit()
 	var last []string
 	assert.Equal(t, []string{"peers-relation-departed"}, hooksDuring(stays, func() {
