@@ -40,7 +40,8 @@ func (v View) ParseUnit(text string) (string, error) {
 
 // Forget returns the ledger in which a unit is forgotten.
 func (l Ledger) Forget(unit string) Ledger {
-	l.Forgotten = append(l.Recall(unit).Forgotten, unit)
+	l = l.Recall(unit)
+	l.Forgotten = append(l.Forgotten, unit)
 	slices.SortFunc(l.Forgotten, compareUnits)
 	return l
 }
