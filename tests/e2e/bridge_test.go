@@ -210,6 +210,14 @@ func TestBridgeTakesTheAdvertisedAddressOnDebian13(t *testing.T) {
 	bridgesWithAdvertisedAddress(t, rig.NewHostOn(t, lab.Debian13))
 }
 
+// solicitRouters has the routers on a link advertise now, rather than in some minutes.
+const solicitRouters = `
+import socket, sys
+icmp = socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6)
+icmp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
+icmp.sendto(bytes([133, 0, 0, 0, 0, 0, 0, 0]), ("ff02::2", 0, 0, socket.if_nametoindex(sys.argv[1])))
+`
+
 func bridgesWithAdvertisedAddress(t *testing.T, host *rig.Machine) {
 	t.Helper()
 	host.Sh("rm -r /etc/systemd/network/10-netplan-eth0.network.d")
@@ -222,7 +230,8 @@ func bridgesWithAdvertisedAddress(t *testing.T, host *rig.Machine) {
 	requireBridged(t, host)
 	require.Equal(t, before, layer3(host))
 	// A route that was only copied would not come back.
-	host.Sh("ip -6 route del default; networkctl reconfigure %s", ourBridge)
+	host.Sh("ip -6 route del default")
+	host.Must("python3", "-c", solicitRouters, ourBridge)
 	online(t, host)
 	host.Restart()
 	requireBridged(t, host)

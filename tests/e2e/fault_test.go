@@ -142,7 +142,10 @@ network:
 `, 0o640)
 	host.Sh("netplan generate; networkctl reload")
 	rig.Eventually(t, func() error {
-		_, err := host.Shell(t.Context(), "ip route | grep -q ^10.50; ip route | grep -q ^default; ip -6 route | grep -q ^default; networkctl list eth0 | grep -q configured")
+		// systemd 257 sets the static address again at a reload, which costs the advertised route to its prefix.
+		host.Must("python3", "-c", solicitRouters, "eth0")
+		_, err := host.Shell(t.Context(), `ip route | grep -q ^10.50; ip route | grep -q ^default; ip -6 route | grep -q ^default
+			ip -6 route show proto ra | grep -q ^2001:db8::/64; networkctl list eth0 | grep -q configured`)
 		return err
 	})
 	return &trial{direction: way, t: t, host: host, neighbour: neighbour}

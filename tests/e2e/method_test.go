@@ -30,7 +30,7 @@ func TestOneTableOfReachabilityHoldsUnderEveryMethod(t *testing.T) {
 	neighbour := rig.NewNeighbour(t)
 	neighbour.RouteTo(host)
 	ctl, web := host.StartController("ctl"), host.Start("web")
-	before, profile := host.Snapshot(), host.DefaultProfile()
+	before, profile := host.Snapshot(), host.Objects("profiles/default")
 	old := rig.Open(t, host, rig.At(ctl.IPv4, 22))
 	rig.CannotReach(t, remote, host.At(17070), host.At(8080))
 
@@ -89,7 +89,7 @@ func TestOneTableOfReachabilityHoldsUnderEveryMethod(t *testing.T) {
 		}
 		if pinned := host.Try("lxc", "config", "device", "get", "ctl", "eth0", "ipv4.address").Stdout; method == spec.Proxy {
 			require.Equal(t, ctl.IPv4.String()+"\n", pinned)
-			require.Equal(t, profile, host.DefaultProfile())
+			require.Equal(t, profile, host.Objects("profiles/default"))
 		} else {
 			require.Empty(t, pinned)
 		}
@@ -173,9 +173,7 @@ func TestObjectsMadeThroughTheAPIAreExposedWithoutAChange(t *testing.T) {
 		post profiles '{"name": "tf", "devices": {"eth0": {"type": "nic", "network": "tf0"}, "root": {"type": "disk", "path": "/", "pool": "default"}}}'
 		post instances '{"name": "app", "profiles": ["tf"], "source": {"type": "image", "alias": "guest"}}'
 		lxc query --wait -X PUT -d '{"action": "start"}' /1.0/instances/app/state >/dev/null`)
-	objects := func() string {
-		return host.Sh("for o in networks/tf0 profiles/tf instances/app; do lxc query /1.0/$o; done")
-	}
+	objects := func() []map[string]any { return host.Objects("networks/tf0", "profiles/tf", "instances/app") }
 	before := objects()
 	rig.CannotReach(t, remote, host.At(8080))
 

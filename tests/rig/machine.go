@@ -34,7 +34,7 @@ func add(t testing.TB, start func(*lab.Lab, context.Context) (*lab.Node, error))
 	t.Cleanup(func() {
 		if t.Failed() {
 			// Both are kept short, so that the failure itself stays in sight.
-			const evidence = `journalctl -o short-precise -u 'hostnet*' -u lxd | grep -v ' dnsmasq' | tail -n 25 | cut -c 8-220; ps axf | tail -n 20 | cut -c -120`
+			const evidence = `journalctl -o short-precise -u 'hostnet*' -u lxd | grep -v ' dnsmasq\| lxd.*level=warning' | tail -n 25 | cut -c 8-220; ps axf | tail -n 20 | cut -c -120`
 			t.Logf("journal and processes of %s:\n%s", node.Name, m.Try("sh", "-c", evidence).Stdout)
 		}
 		require.NoError(t, node.Remove(t.Context()))

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/stretchr/testify/require"
@@ -59,10 +60,16 @@ func (m *Machine) snapshotBesideDaemon() string {
 	return checksum.ReplaceAllLiteralString(snapshot, fmt.Sprintf("%s", stored))
 }
 
-// DefaultProfile describes that profile. Its users are sorted, since newer LXD lists them in any order.
-func (m *Machine) DefaultProfile() string {
+// Objects reads LXD's objects, such as "profiles/default". Their users are sorted, since newer LXD lists them in any order.
+func (m *Machine) Objects(paths ...string) []map[string]any {
 	m.t.Helper()
-	return m.Sh("shown=$(lxc profile show default); grep -v '^- /1.0/' <<<$shown; grep '^- /1.0/' <<<$shown | sort")
+	objects := make([]map[string]any, len(paths))
+	for i, path := range paths {
+		require.NoError(m.t, json.Unmarshal([]byte(m.Must("lxc", "query", "/1.0/"+path)), &objects[i]))
+		users, _ := objects[i]["used_by"].([]any)
+		slices.SortFunc(users, func(a, b any) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
+	}
+	return objects
 }
 
 // networkScript prints the links, addresses, routes, nexthops, rules and resolvers, without lifetimes, indexes and ids.
