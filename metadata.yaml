@@ -7,8 +7,9 @@ description: |
   who may connect. A change that cuts the host off is rolled back. With every
   option at its default, it changes no networking.
 subordinate: true
+# Lower than the supported versions, so that a model on an older Juju 3 can still refresh. Its status warns.
 assumes:
-  - juju >= 3.6
+  - juju >= 3.0
 requires:
   juju-info:
     interface: juju-info
