@@ -17,7 +17,7 @@ func (p *planner) allocateJumpPorts(exposed []facts.Instance, book portBook) {
 	}
 	used := map[uint16]bool{spec.ControllerAPIPort: true, p.config.Spec.ControllerSSHPort: true}
 	for id, allocation := range p.Memory.Controllers {
-		if book.listed(allocation.Jump) {
+		if !book.free(allocation.Jump) {
 			allocation.Jump = 0
 		}
 		p.Memory.Controllers[id], used[allocation.API], used[allocation.SSH], used[allocation.Jump] = allocation, true, true, true
@@ -45,9 +45,10 @@ func (p *planner) allocateJumpPorts(exposed []facts.Instance, book portBook) {
 	}
 }
 
-// linesGovernJump reports whether an expose line says who reaches a controller's jump server. A forward of our own could admit more.
+// linesGovernJump reports whether an expose line says who reaches a controller's jump server, by its name or a former one. A forward of our own could admit more.
 func (p *planner) linesGovernJump(controller facts.Instance) bool {
+	names := append(p.formerNames(controller), controller.Ref)
 	return slices.ContainsFunc(p.config.Spec.Forwards, func(line spec.Forward) bool {
-		return line.Target.EqualFold(controller.Ref) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(spec.ControllerJumpPort)
+		return slices.ContainsFunc(names, line.Target.EqualFold) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(spec.ControllerJumpPort)
 	})
 }

@@ -36,10 +36,19 @@ func TestJumpPortGoesWithSSHAndGivesWayToEveryOther(t *testing.T) {
 
 	serve(&h, "other", "17022")
 	assert.Equal(t, []uint16{17023, 17024}, ports(build(exposing, h)))
+	assert.Equal(t, []uint16{17024, 17023}, ports(next(first, exposing, h)), "to a program that comes later too")
 	h.LXD.Instances = nil
 	awaiting := build(exposing, h)
 	assert.Empty(t, awaiting.Problems)
 	assert.Contains(t, awaiting.HostPorts(), listen("17023"))
+}
+
+func TestJumpPortThatALineClosedStaysClosedUnderANewName(t *testing.T) {
+	renamed := instance("juju9", "10.20.0.11")
+	renamed.RestrictedAs = []spec.Ref{instance("juju1", "10.20.0.11").Ref}
+	p := build(exposing+"expose=-> juju1:17022 from none", host(renamed))
+	require.Len(t, p.Controllers, 1)
+	assert.Zero(t, p.Controllers[0].Ports.Jump)
 }
 
 func TestJumpPortIsMappedApartFromThePortsThatOlderClientsCheck(t *testing.T) {
