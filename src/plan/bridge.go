@@ -39,11 +39,18 @@ func (p *planner) decideBridging() *spec.Error {
 }
 
 func (p *planner) checkNames(nic facts.Link, bridge *state.Bridge) *spec.Error {
+	_, hasDatapath := p.host.Link(facts.OVSDatapath)
 	switch _, taken := p.host.Link(bridge.Name); {
 	case taken:
 		return &spec.Error{Cause: fmt.Sprintf("a link named %s exists, and is not ours", bridge.Name), Fix: "choose another bridge-name, or name that bridge in bridge-nic"}
 	case !spec.IsLinkName(nic.Name):
 		return &spec.Error{Cause: "its name has characters that rules and files can't hold", Fix: "rename it"}
+	case bridge.Kind == spec.OVS && !p.host.Setup.OVSRunning && hasDatapath:
+		// Two switches would share the kernel's one datapath, and delete each other's ports.
+		return &spec.Error{
+			Cause: "bridge-type=ovs can't reach this host's Open vSwitch, which has stopped or is a snap's, such as MicroOVN's",
+			Fix:   "start it if it has stopped, or use bridge-type=linux; don't install a second one",
+		}
 	case bridge.Kind == spec.OVS && !p.host.Setup.OVSRunning:
 		p.needs(apt.OpenVSwitch)
 		return &spec.Error{Cause: "bridge-type=ovs needs Open vSwitch, which is not running", Fix: "install and start openvswitch-switch, or use bridge-type=linux"}

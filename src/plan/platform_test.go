@@ -81,6 +81,15 @@ func TestOpenVSwitchsDatapathIsNeverTakenForABridge(t *testing.T) {
 	assert.Contains(t, said(build("bridge-nic=eno1", inUnknownSwitch())), "ovs-vsctl port-to-br eno1")
 }
 
+func TestSecondOpenVSwitchIsNeverInstalled(t *testing.T) {
+	h := inUnknownSwitch()
+	h.Links[0].Master = ""
+	p := build("bridge-nic=eno1 bridge-type=ovs", h)
+	assert.True(t, p.Blocked())
+	assert.Contains(t, said(p), "don't install a second one")
+	assert.Empty(t, p.Packages)
+}
+
 func TestOurOVSBridgeStaysWhileOpenVSwitchIsSilent(t *testing.T) {
 	h := inUnknownSwitch()
 	h.Links = append(h.Links, facts.Link{Name: "hostnetbr0", Kind: facts.OVSBridge})
