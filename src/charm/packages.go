@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"time"
 
 	"lxd-hostnet/src/host/program"
 	"lxd-hostnet/src/internal/apt"
@@ -13,6 +14,12 @@ import (
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
+)
+
+const (
+	downloadTimeout = 2 * time.Minute
+	// dpkgTimeout is long, since a dpkg that is killed fails every later apt-get until someone repairs it.
+	dpkgTimeout = 15 * time.Minute
 )
 
 // applyWithPackages installs what an apply turns out to lack, and applies again.
@@ -44,13 +51,16 @@ func notInstalled(packages []apt.Package) []apt.Package {
 func (c *charm) installPackages(ctx context.Context, packages []apt.Package) error {
 	names := spec.Join(packages, " and ")
 	_ = c.juju.SetStatus(ctx, juju.Maintenance, "installing "+names) // only news
-	err := runAll(ctx, apt.Install(packages)...)
+	err := runAll(ctx, downloadTimeout, apt.Download(packages))
 	if err != nil {
-		// An update fails if any one archive does, and the install may work all the same.
-		updateErr := runAll(ctx, apt.Update())
-		if err = runAll(ctx, apt.Install(packages)...); err != nil {
+		// An update fails if any one archive does, and the download may work all the same.
+		updateErr := runAll(ctx, downloadTimeout, apt.Update())
+		if err = runAll(ctx, downloadTimeout, apt.Download(packages)); err != nil {
 			err = errors.Join(err, updateErr)
 		}
+	}
+	if err == nil {
+		err = runAll(ctx, dpkgTimeout, apt.Install(packages)...)
 	}
 	if err == nil && len(notInstalled(packages)) > 0 {
 		err = errors.New("apt-get has them as installed, but a program is missing; reinstall them")
@@ -62,9 +72,9 @@ func (c *charm) installPackages(ctx context.Context, packages []apt.Package) err
 	return nil
 }
 
-func runAll(ctx context.Context, commands ...[]string) error {
+func runAll(ctx context.Context, timeout time.Duration, commands ...[]string) error {
 	for _, command := range commands {
-		if _, err := program.Run(ctx, nil, command[0], command[1:]...); err != nil {
+		if _, err := program.RunWithin(ctx, timeout, nil, command[0], command[1:]...); err != nil {
 			return err
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-// timeout bounds any one run: a hook holds Juju's machine-wide lock while it waits.
+// timeout bounds a run: a hook holds Juju's machine-wide lock while it waits.
 const timeout = 2 * time.Minute
 
 // Find looks on PATH, and then where Debian keeps tools that an ordinary PATH lacks.
@@ -44,11 +44,16 @@ func Proc(ctx context.Context) string {
 
 // Run returns a tool's output. Its error carries the command and what the tool said.
 func Run(ctx context.Context, stdin io.Reader, name string, args ...string) (string, error) {
+	return RunWithin(ctx, timeout, stdin, name, args...)
+}
+
+// RunWithin is Run for a tool that may take longer.
+func RunWithin(ctx context.Context, limit time.Duration, stdin io.Reader, name string, args ...string) (string, error) {
 	path, err := Find(name)
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	command := exec.CommandContext(ctx, path, args...)

@@ -29,6 +29,15 @@ const lockWaitSeconds = 30
 // Update is the command that fetches the lists of packages, which a fresh image lacks.
 func Update() []string { return []string{"apt-get", "update"} }
 
+// Download is the command that fetches packages and what they need. Unlike an install, it is safe to kill.
+func Download(packages []Package) []string {
+	command := install(nil, "--download-only")
+	for _, p := range packages {
+		command = append(command, string(p))
+	}
+	return command
+}
+
 // Install returns the commands that install packages, and remove none.
 func Install(packages []Package) (commands [][]string) {
 	var tools []string
@@ -47,9 +56,9 @@ func Install(packages []Package) (commands [][]string) {
 	return commands
 }
 
-func install(variables []string, packages ...string) []string {
+func install(variables []string, arguments ...string) []string {
 	return slices.Concat(
 		[]string{"env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"}, variables,
-		[]string{"apt-get", "-o", fmt.Sprint("DPkg::Lock::Timeout=", lockWaitSeconds), "install", "-y", "--no-install-recommends", "--no-remove"}, packages,
+		[]string{"apt-get", "-o", fmt.Sprint("DPkg::Lock::Timeout=", lockWaitSeconds), "install", "-y", "--no-install-recommends", "--no-remove"}, arguments,
 	)
 }
