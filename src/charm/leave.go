@@ -34,6 +34,9 @@ func (c *charm) writeLastWord(ctx context.Context, relation juju.Relation) error
 	return relation.SetUnitBag(ctx, juju.Bag{bagKey: own.Leave().Encode()})
 }
 
+// olderCharmsForget is a warning: the first release ignores the list of forgotten units and, as the leader, erases it.
+const olderCharmsForget = "if a refresh is under way, run this again after it, since the older charm readmits that unit"
+
 // forgetPeer is for a removed unit whose last word never came.
 func (c *charm) forgetPeer(ctx context.Context, p params) (results, error) {
 	values, err := c.config(ctx)
@@ -54,7 +57,7 @@ func (c *charm) forgetPeer(ctx context.Context, p params) (results, error) {
 	if err != nil {
 		return nil, err
 	}
-	ledger, summary := c.peers.Ledger.Forget(unit), unit+" is no longer a peer of any unit"
+	ledger, summary := c.peers.Ledger.Forget(unit), unit+" is no longer a peer; "+olderCharmsForget
 	if p.Undo {
 		ledger, summary = c.peers.Ledger.Recall(unit), unit+" is no longer forgotten"
 	}
