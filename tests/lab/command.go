@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -21,10 +22,15 @@ type container struct {
 	name       string
 	cgroups    func() []string // Where it may be.
 	hasSetpriv bool
+	// agent, if set, is the command line that runs a command in a virtual machine.
+	agent []string
 }
 
 // find returns the container's PID 1, as the machine numbers it, and its cgroup.
 func (c *container) find() (pid int, cgroup string, err error) {
+	if c.agent != nil {
+		return 0, "", fmt.Errorf("%s has a kernel of its own, and can't be entered", c.name)
+	}
 	for _, cgroup := range c.cgroups() {
 		if pid, found := findInit(cgroup); found {
 			return pid, cgroup, nil
@@ -52,6 +58,11 @@ exec $enter --pid timeout --foreground 0 $enter --user --mount --net --uts --ipc
 // own Process is a wrapper, which passes on SIGINT, SIGTERM, SIGHUP and SIGQUIT;
 // send other signals with Signal.
 func (c *container) Command(ctx context.Context, argv ...string) *exec.Cmd {
+	if c.agent != nil {
+		cmd := exec.CommandContext(ctx, c.agent[0], slices.Concat(c.agent[1:], argv)...)
+		cmd.Env = rootEnv()
+		return cmd
+	}
 	pid, cgroup, err := c.find()
 	leaf := filepath.Join(cgroup, ".lab")
 	if err == nil {
@@ -65,7 +76,7 @@ func (c *container) Command(ctx context.Context, argv ...string) *exec.Cmd {
 		args = append(args, "/usr/bin/setpriv", "--pdeathsig", "KILL", "--")
 	}
 	cmd := exec.CommandContext(ctx, "/bin/sh", append(args, argv...)...)
-	cmd.Env = []string{"PATH=" + systemPath, "HOME=/root", "USER=root", "LANG=C.UTF-8"}
+	cmd.Env = rootEnv()
 	cmd.Cancel = func() error { return killInside(cmd.Process) }
 	cmd.WaitDelay = 2 * time.Second
 	if len(argv) == 0 {
@@ -76,6 +87,10 @@ func (c *container) Command(ctx context.Context, argv ...string) *exec.Cmd {
 }
 
 const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+func rootEnv() []string {
+	return []string{"PATH=" + systemPath, "HOME=/root", "USER=root", "LANG=C.UTF-8"}
+}
 
 // Run runs argv inside and returns its standard output, also when it fails.
 // The error carries standard error, and unwraps to *exec.ExitError.

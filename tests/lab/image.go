@@ -48,7 +48,7 @@ func prepareImages(ctx context.Context, release Debian, report reportFunc) (imag
 		return images{}, err
 	}
 	labnet, err := cached(ctx, report, "labnet", string(source), func(dir string) error {
-		return buildLabnet(ctx, dir, source)
+		return buildProgram(ctx, dir, "labnet", source)
 	})
 	if err != nil {
 		return images{}, err
@@ -90,12 +90,12 @@ func cached(ctx context.Context, report reportFunc, name, recipe string, build f
 	return dir, os.Rename(partial, dir)
 }
 
-// buildLabnet compiles the embedded source, so that a lab needs no checkout.
-func buildLabnet(ctx context.Context, dir string, source []byte) error {
+// buildProgram compiles an embedded source, so that a lab needs no checkout.
+func buildProgram(ctx context.Context, dir, name string, source []byte) error {
 	if err := os.WriteFile(filepath.Join(dir, "main.go"), source, 0o644); err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-ldflags=-s -w", "-o", "labnet", "main.go")
+	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-ldflags=-s -w", "-o", name, "main.go")
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0")
 	_, err := output(cmd, "go build")
 	return err
@@ -103,13 +103,21 @@ func buildLabnet(ctx context.Context, dir string, source []byte) error {
 
 // buildRoot installs Debian in root, owned by the nodes' ids.
 func buildRoot(ctx context.Context, release Debian, root string, report reportFunc) error {
+	if err := installDebian(ctx, release, root, asset("packages.txt"), asset("image.sh"), report); err != nil {
+		return err
+	}
+	return shiftOwners(root)
+}
+
+// installDebian installs the packages in root, and then runs the script there.
+func installDebian(ctx context.Context, release Debian, root, packages, script string, report reportFunc) error {
 	// In namespaces of its own, a build that is killed leaves no mount or process.
 	cmd := exec.CommandContext(ctx, "unshare", "--mount", "--pid", "--kill-child", "--mount-proc", "--",
 		"mmdebstrap", "--mode=root", "--variant=minbase",
-		"--include="+strings.Join(strings.Fields(asset("packages.txt")), ","),
+		"--include="+strings.Join(strings.Fields(packages), ","),
 		`--customize-hook=chroot "$1" sh -ec "$LAB_IMAGE_SCRIPT"`,
 		suites[release], root)
-	cmd.Env = append(os.Environ(), "LAB_IMAGE_SCRIPT="+asset("image.sh"))
+	cmd.Env = append(os.Environ(), "LAB_IMAGE_SCRIPT="+script)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	log := &buildLog{report: report}
 	cmd.Stdout, cmd.Stderr = log, log
@@ -118,7 +126,7 @@ func buildRoot(ctx context.Context, release Debian, root string, report reportFu
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("mmdebstrap: %w\n%s", err, log.text.String())
 	}
-	return shiftOwners(root)
+	return nil
 }
 
 // buildLog keeps mmdebstrap's output, and reports the lines that name its stages.

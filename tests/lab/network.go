@@ -15,14 +15,18 @@ import (
 
 // InNetwork calls fn on a thread that is in the container's network namespace.
 // Sockets that fn opens stay there; goroutines that it starts are not there.
-func (c *container) InNetwork(fn func() error) (err error) {
+func (c *container) InNetwork(fn func() error) error {
 	pid, _, err := c.find()
 	if err != nil {
 		return err
 	}
+	return inNetworkOf(pid, c.name, fn)
+}
+
+func inNetworkOf(pid int, name string, fn func() error) (err error) {
 	inside, err := netns.GetFromPid(pid)
 	if err != nil {
-		return fmt.Errorf("open the network of %s: %w", c.name, err)
+		return fmt.Errorf("open the network of %s: %w", name, err)
 	}
 	defer inside.Close()
 
@@ -36,13 +40,13 @@ func (c *container) InNetwork(fn func() error) (err error) {
 	defer func() {
 		// A thread that can't return stays locked, and ends with its goroutine.
 		if leaveErr := netns.Set(outside); leaveErr != nil {
-			err = errors.Join(err, fmt.Errorf("leave the network of %s: %w", c.name, leaveErr))
+			err = errors.Join(err, fmt.Errorf("leave the network of %s: %w", name, leaveErr))
 			return
 		}
 		runtime.UnlockOSThread()
 	}()
 	if err := netns.Set(inside); err != nil {
-		return fmt.Errorf("enter the network of %s: %w", c.name, err)
+		return fmt.Errorf("enter the network of %s: %w", name, err)
 	}
 	return fn()
 }

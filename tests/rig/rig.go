@@ -21,7 +21,8 @@ import (
 )
 
 // Patience bounds each wait. It is generous, since no test is about speed.
-const Patience = 60 * time.Second
+// A package whose machines are emulated raises it, before its tests run.
+var Patience = 60 * time.Second
 
 var (
 	scratch string
