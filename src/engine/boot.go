@@ -20,11 +20,15 @@ const bridgePatience = 20 * time.Second
 
 // PrepareNetwork runs before the network starts. It puts back the files of a change that a reboot
 // caught uncommitted, and leaves the rest of its undo to Boot, when services answer.
-// It also makes the sets without which the administrator's saved rules would not load.
+// It also makes the sets without which the administrator's saved rules would not load,
+// and loads br_netfilter before our rules among those have the kernel load it for every bridge.
 func (e *Engine) PrepareNetwork(ctx context.Context) error {
 	errs := []error{e.restoreFiles(ctx)}
 	for _, set := range plan.Placeholders(firewall.Saved()) {
 		errs = append(errs, firewall.CreateSet(set))
+	}
+	if firewall.SavedLoadsBridgeNetfilter() {
+		errs = append(errs, e.run(ctx, plan.LoadBridgeNetfilter{}, false))
 	}
 	return errors.Join(errs...)
 }

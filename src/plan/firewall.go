@@ -101,6 +101,7 @@ func (p *planner) planFirewall() {
 	p.checkPassages(accepts, sets)
 	p.planStrayRules()
 	slices.Reverse(leftovers) // DNAT goes before its filter
+	p.planBridgeNetfilter(filters, slices.Concat(accepts, translations))
 
 	loaded := setsByName(p.host.Firewall.Sets)
 	// A set's name stands for its members, except for the hosts'.

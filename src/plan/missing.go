@@ -17,9 +17,12 @@ func Missing(filter []Step, host facts.Facts) []Step {
 			return exists && slices.Equal(loaded.Members, step.Set.Members)
 		case LoadTable:
 			return rules.Diff(observed.Rules.Owned(step.Table.ID, rules.Host), step.Table).Empty()
+		case LoadBridgeNetfilter:
+			return hasBridgeNetfilter(host)
 		case SetSwitch:
 			on, exists := host.Switches[step.Switch]
-			return on || !exists
+			comesWithModule := step.Switch == facts.FilterTagged
+			return on || !exists && !comesWithModule
 		case GuardTags:
 			return observed.TagGuard == facts.TagGuardIntact && len(observed.TagPorts) == 0
 		case GuardNamedPorts:

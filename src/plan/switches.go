@@ -6,6 +6,7 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/internal/apt"
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
@@ -21,6 +22,24 @@ func (p *planner) inspectedBridges() []string {
 	})
 }
 
+// planBridgeNetfilter must precede the tables. For the first rule that matches a bridge's port, the kernel
+// would load the module by itself, with filtering on for every bridge. At boot such a rule can precede its bridge.
+func (p *planner) planBridgeNetfilter(filters, others []*rules.Table) {
+	inspects := len(p.inspectedBridges()) > 0
+	if slices.ContainsFunc(filters, (*rules.Table).MatchesBridgePorts) {
+		p.Filter = append(p.Filter, LoadBridgeNetfilter{})
+	}
+	needed := inspects || slices.ContainsFunc(slices.Concat(filters, others), (*rules.Table).MatchesBridgePorts)
+	if needed && !hasBridgeNetfilter(p.host) {
+		p.add(LoadBridgeNetfilter{})
+	}
+}
+
+func hasBridgeNetfilter(host facts.Facts) bool {
+	_, loaded := host.Switches[facts.FilterTagged]
+	return loaded
+}
+
 // planSwitches filters by each bridge's own switches, so that other bridges stay as they are.
 func (p *planner) planSwitches() {
 	bridges := p.inspectedBridges()
@@ -32,9 +51,6 @@ func (p *planner) planSwitches() {
 	}
 	if p.Attachment.Mode == spec.Routed && !p.routing.held && p.probeSource().IsValid() {
 		wanted[facts.ForwardIPv4] = true
-	}
-	if _, loaded := p.host.Switches[facts.FilterTagged]; len(bridges) > 0 && !loaded {
-		p.add(LoadBridgeNetfilter{})
 	}
 	// An instance takes a frame tagged with VLAN 0 as untagged, however many such tags it has.
 	tags := len(bridges) > 0 && p.filters()

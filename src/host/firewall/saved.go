@@ -45,8 +45,8 @@ var (
 	savedSet     = regexp.MustCompile(`--match-set (` + rules.SetPrefix + `v[46]-\w{1,20}) `)
 )
 
-// Saved finds the copies of our rules that an iptables-save or an `nft list ruleset` has put in the files that load at boot.
-func Saved() []facts.SavedRules {
+// restoredFiles is BootFiles, with the files that those load.
+func restoredFiles() map[string]string {
 	files := BootFiles()
 	others := []string{"/etc/nftables.conf"}
 	for _, text := range files {
@@ -58,7 +58,17 @@ func Saved() []facts.SavedRules {
 		}
 	}
 	maps.Copy(files, readFiles(others))
+	return files
+}
 
+// SavedLoadsBridgeNetfilter reports whether the kernel would load br_netfilter at boot for a saved copy of our rules alone.
+func SavedLoadsBridgeNetfilter() bool {
+	return rules.Host.AloneMatchesBridgePorts(slices.Collect(maps.Values(restoredFiles())))
+}
+
+// Saved finds the copies of our rules that an iptables-save or an `nft list ruleset` has put in the files that load at boot.
+func Saved() []facts.SavedRules {
+	files := restoredFiles()
 	var saved []facts.SavedRules
 	for _, path := range slices.Sorted(maps.Keys(files)) {
 		text := files[path]

@@ -94,10 +94,9 @@ func LoadBridgeNetfilter(ctx context.Context) error {
 		return nil
 	}
 	_, err := program.Run(ctx, nil, "modprobe", "br_netfilter")
+	// A modprobe that was interrupted may have loaded it all the same, and the next attempt would take it for someone else's.
 	for _, tables := range []string{"iptables", "ip6tables", "arptables"} {
-		if err == nil {
-			err = write("/proc/sys/net/bridge/bridge-nf-call-"+tables, "0")
-		}
+		err = errors.Join(err, SetSwitch(facts.Switch("/proc/sys/net/bridge/bridge-nf-call-"+tables), false))
 	}
 	return err
 }
