@@ -33,7 +33,7 @@ GO      := .cache/go/bin/go
 BUILD   := $(GO) build
 AS_ROOT := scripts/as-root
 
-.PHONY: build lab test test-long test-faults test-chaos test-juju bench demo charm dist lint clean toolchain released lab-tools
+.PHONY: build lab test test-long test-faults test-chaos test-vm test-juju bench demo charm dist lint clean toolchain released lab-tools
 
 build: toolchain
 	$(BUILD) -ldflags '-s -w -X lxd-hostnet/src/version.Version=$(VERSION)' -o bin/hostnet ./src/cmd/hostnet
@@ -61,6 +61,10 @@ test-juju:
 	$(MAKE) charm
 	tests/real-juju ./dist/lxd-hostnet.charm
 
+test-vm: lab-tools
+	@scripts/setup vm
+	$(AS_ROOT) $(GO) test -count=1 -timeout 3h -v -tags vm ./tests/vm $(TEST_FLAGS)
+
 bench: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./tests/bench $(TEST_FLAGS)
 
@@ -82,7 +86,7 @@ lint: toolchain released
 		GOBIN='$(CURDIR)/bin' $(GO) install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 	scripts/check-format
 	bin/golangci-lint run $(PACKAGES)
-	$(GO) vet $(PACKAGES)
+	$(GO) vet -tags vm $(PACKAGES)
 	scripts/check-api
 
 clean:

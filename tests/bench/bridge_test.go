@@ -81,7 +81,7 @@ func BenchmarkBridge(b *testing.B) {
 
 func (m *move) measure(b *testing.B, host, neighbour *rig.Machine) {
 	survived := converse(b, rig.Open(b, neighbour, host.At(22)))
-	stop4, stop6 := ping(b, neighbour, host.IPv4, *pingRate), ping(b, neighbour, host.IPv6, *pingRate)
+	stop4, stop6 := rig.Ping(b, neighbour, host.IPv4, *pingRate), rig.Ping(b, neighbour, host.IPv6, *pingRate)
 	time.Sleep(lead)
 	started := time.Now()
 	host.Sh("%s", m.script)
@@ -93,22 +93,22 @@ func (m *move) measure(b *testing.B, host, neighbour *rig.Machine) {
 	})
 	time.Sleep(tail)
 
-	var v4, v6 pings
+	var v4, v6 rig.Pings
 	var stopping sync.WaitGroup
 	stopping.Go(func() { v6 = stop6() })
 	v4 = stop4()
 	stopping.Wait()
-	m.lost4, m.lost6, m.sent = append(m.lost4, float64(v4.lost)), append(m.lost6, float64(v6.lost)), m.sent+v4.sent
-	m.slowest = append(m.slowest, float64(max(v4.slowest, v6.slowest).Milliseconds()))
+	m.lost4, m.lost6, m.sent = append(m.lost4, float64(v4.Lost)), append(m.lost6, float64(v6.Lost)), m.sent+v4.Sent
+	m.slowest = append(m.slowest, float64(max(v4.Slowest, v6.Slowest).Milliseconds()))
 	if !survived() {
 		m.cutStreams++
 	}
-	require.Less(b, v4.lost, v4.sent, "no ping was answered")
+	require.Less(b, v4.Lost, v4.Sent, "no ping was answered")
 }
 
 // converse keeps a stream busy. The returned function stops that, and reports whether every line came back.
 func converse(b *testing.B, stream *rig.Stream) func() bool {
-	ctx, cancel := context.WithTimeout(b.Context(), longestPing)
+	ctx, cancel := context.WithTimeout(b.Context(), time.Minute)
 	ended := make(chan error, 1)
 	go func() {
 		var err error

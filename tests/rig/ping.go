@@ -1,4 +1,4 @@
-package bench
+package rig
 
 import (
 	"context"
@@ -14,41 +14,39 @@ import (
 	"golang.org/x/net/icmp"
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
-
-	"lxd-hostnet/tests/rig"
 )
 
 const (
 	// longestPing bounds a pinger that nobody stops.
-	longestPing = time.Minute
+	longestPing = 30 * time.Minute
 	// lateReply is how long a missing reply is waited for. The kernel holds a packet for ARP up to three seconds.
 	lateReply = 4 * time.Second
 )
 
-// pings is how a pinger fared.
-type pings struct {
-	sent, lost int
-	slowest    time.Duration
+// Pings is how a pinger fared.
+type Pings struct {
+	Sent, Lost int
+	Slowest    time.Duration
 }
 
-// ping sends echo requests at a steady rate, whether or not they are answered, until the returned function is called.
-func ping(b *testing.B, from *rig.Machine, to netip.Addr, perSecond int) func() pings {
-	b.Helper()
+// Ping sends echo requests at a steady rate, whether or not they are answered, until the returned function is called.
+func Ping(t testing.TB, from *Machine, to netip.Addr, perSecond int) func() Pings {
+	t.Helper()
 	network, request, reply := "ip4:1", icmp.Type(ipv4.ICMPTypeEcho), icmp.Type(ipv4.ICMPTypeEchoReply)
 	if to.Is6() {
 		network, request, reply = "ip6:58", ipv6.ICMPTypeEchoRequest, ipv6.ICMPTypeEchoReply
 	}
 	var socket *net.IPConn
-	require.NoError(b, from.InNetwork(func() (err error) {
+	require.NoError(t, from.InNetwork(func() (err error) {
 		socket, err = net.DialIP(network, nil, &net.IPAddr{IP: to.AsSlice()})
 		return err
 	}))
-	require.NoError(b, socket.SetReadBuffer(4<<20))
+	require.NoError(t, socket.SetReadBuffer(4<<20))
 
 	var (
 		mutex   sync.Mutex
 		waiting = map[uint64]bool{} // by the time of sending, which is also the payload
-		result  pings
+		result  Pings
 	)
 	go func() {
 		for buffer := make([]byte, 1500); ; {
@@ -64,13 +62,13 @@ func ping(b *testing.B, from *rig.Machine, to netip.Addr, perSecond int) func() 
 			mutex.Lock()
 			if waiting[sentAt] {
 				delete(waiting, sentAt)
-				result.slowest = max(result.slowest, time.Since(time.Unix(0, int64(sentAt))))
+				result.Slowest = max(result.Slowest, time.Since(time.Unix(0, int64(sentAt))))
 			}
 			mutex.Unlock()
 		}
 	}()
 
-	ctx, cancel := context.WithTimeout(b.Context(), longestPing)
+	ctx, cancel := context.WithTimeout(t.Context(), longestPing)
 	var sending sync.WaitGroup
 	sending.Go(func() {
 		for next := time.Now(); ctx.Err() == nil; time.Sleep(time.Until(next)) {
@@ -78,26 +76,26 @@ func ping(b *testing.B, from *rig.Machine, to netip.Addr, perSecond int) func() 
 			mutex.Lock()
 			sentAt := uint64(time.Now().UnixNano())
 			waiting[sentAt] = true
-			result.sent++
-			echo := &icmp.Echo{ID: 1, Seq: result.sent & 0xffff, Data: binary.BigEndian.AppendUint64(nil, sentAt)}
+			result.Sent++
+			echo := &icmp.Echo{ID: 1, Seq: result.Sent & 0xffff, Data: binary.BigEndian.AppendUint64(nil, sentAt)}
 			mutex.Unlock()
 			data, _ := (&icmp.Message{Type: request, Body: echo}).Marshal(nil)
 			_, _ = socket.Write(data) // one that can't be sent counts as lost
 		}
 	})
-	b.Cleanup(func() { cancel(); _ = socket.Close() })
+	t.Cleanup(func() { cancel(); _ = socket.Close() })
 
-	return func() pings {
-		require.NoError(b, ctx.Err(), "the pinger stopped early")
+	return func() Pings {
+		require.NoError(t, ctx.Err(), "the pinger stopped early")
 		cancel()
 		sending.Wait()
 		defer socket.Close()
 		for deadline := time.Now().Add(lateReply); ; time.Sleep(10 * time.Millisecond) {
 			mutex.Lock()
-			result.lost = len(waiting)
+			result.Lost = len(waiting)
 			now := result
 			mutex.Unlock()
-			if now.lost == 0 || time.Now().After(deadline) {
+			if now.Lost == 0 || time.Now().After(deadline) {
 				return now
 			}
 		}
