@@ -43,3 +43,6 @@ func (vm *VM) SetCarrier(nic string, up bool) {
 	vm.t.Helper()
 	require.NoError(vm.t, vm.Hardware.SetCarrier(vm.t.Context(), nic, up))
 }
+
+// On returns the VM for use in a subtest.
+func (vm *VM) On(t testing.TB) *VM { return &VM{vm.Machine.On(t), vm.Hardware} }
