@@ -40,7 +40,7 @@ func Diagnose(host Host) Diagnosis {
 	if host.LXD != nil {
 		e.lxd = *host.LXD
 	}
-	e.firewall = trace.New(host.Firewall.Rules, host.Firewall.Native, host.Firewall.Sets, host.Addresses())
+	e.firewall = trace.New(host.Firewall.Rules, host.Firewall.Native, host.Firewall.Sets, host.Addresses()).WithLinks(e.Plan.SortLinks(host.Network))
 	// A cause is looked for before its symptoms, whose checks ask what was found.
 	checks := []func(){
 		e.checkPackages, e.checkLXD, e.checkConntrack, e.checkForwarding, e.checkUpkeep, e.checkMasquerades, e.checkBackends, e.checkDrops,

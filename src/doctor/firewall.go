@@ -53,13 +53,14 @@ func isLXDs(rule trace.Place) bool {
 
 // checkDrops finds what other firewalls drop of the traffic that the config, or any instance, needs.
 func (e *exam) checkDrops() {
-	var evidence, commands []string
+	var evidence, remedies []string
+	var verdicts []trace.Verdict
 	add := func(cause string, verdict trace.Verdict) {
 		hidden := e.found(MixedBackends) && strings.Contains(verdict.Rule.Table, "tables-"+string(e.Firewall.Backend.Other())+" ")
 		if isLXDs(verdict.Rule) {
 			e.skipLXDs(cause)
-		} else if !hidden && !slices.Contains(commands, verdict.Remedy) {
-			evidence, commands = append(evidence, cause), append(commands, verdict.Remedy)
+		} else if remedy := verdict.Remedy + verdict.Advice; !hidden && !slices.Contains(remedies, remedy) {
+			evidence, remedies, verdicts = append(evidence, cause), append(remedies, remedy), append(verdicts, verdict)
 		}
 	}
 	for _, drop := range e.Plan.Drops {
@@ -82,12 +83,38 @@ func (e *exam) checkDrops() {
 			}
 		}
 	}
-	if len(commands) > 0 {
-		e.find(ForeignDrop, "another firewall drops traffic that instances need", evidence,
-			onHost(commands...).
-				note("Each accept goes ahead of its chain's rules: one for connections to the outside overrides every egress rule there. Leave it out if the drop is meant.").
-				note("The fix lasts until the firewall is reloaded, so add the same to its own configuration."))
+	if len(verdicts) > 0 {
+		e.find(ForeignDrop, "another firewall drops traffic that instances need", evidence, fixDrops(verdicts))
 	}
+}
+
+// fixDrops joins the remedies. Those for firewalld share their zones, and one reload.
+func fixDrops(verdicts []trace.Verdict) Fix {
+	fix := onHost()
+	var firewalld, advice []string
+	for _, verdict := range verdicts {
+		switch {
+		case verdict.Advice != "":
+			advice = append(advice, "# by hand: "+verdict.Advice)
+		case len(verdict.Firewalld) > 0:
+			firewalld = appendNew(firewalld, verdict.Firewalld...)
+		default:
+			fix.Commands = append(fix.Commands, verdict.Remedy)
+		}
+	}
+	if len(fix.Commands) > 0 {
+		fix = fix.
+			note("Each accept goes ahead of its chain's rules: one for connections to the outside overrides every egress rule there. Leave it out if the drop is meant.").
+			note("The fix lasts until the firewall is reloaded, so add the same to its own configuration.")
+	}
+	if len(firewalld) > 0 {
+		fix.Commands = slices.Concat(fix.Commands, firewalld, []string{trace.ReloadFirewalld})
+		fix = fix.
+			note("A bridge that gets a firewalld zone of its own loses what the default zone allowed, such as SSH to the host.").
+			note("The reload discards what was set in firewalld without --permanent.")
+	}
+	fix.Commands = append(fix.Commands, advice...)
+	return fix
 }
 
 func (e *exam) skipLXDs(drop string) {

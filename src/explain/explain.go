@@ -48,7 +48,7 @@ func Ask(q Question, host facts.Facts, planned plan.Plan, probe Probe) (Answer, 
 	if host.LXD != nil {
 		w.lxd = *host.LXD
 	}
-	w.firewall = trace.New(host.Firewall.Rules, host.Firewall.Native, host.Firewall.Sets, w.local)
+	w.firewall = trace.New(host.Firewall.Rules, host.Firewall.Native, host.Firewall.Sets, w.local).WithLinks(planned.SortLinks(host.Network))
 	from, err := w.resolve("from", q.From)
 	if err != nil {
 		return Answer{}, err

@@ -199,6 +199,11 @@ func (w *walk) judge(verdict trace.Verdict, whose string) bool {
 	what := map[bool]string{true: "the answer", false: "it"}[verdict.Reply]
 	reason := fmt.Sprintf("on %s, %s drops %s", whose, verdict.Rule, what)
 	fix := verdict.Remedy + "   # for every source on that link; plain iptables and nft rules last until a reload"
+	if verdict.Advice != "" {
+		fix = verdict.Advice
+	} else if len(verdict.Firewalld) > 0 {
+		fix = verdict.Remedy
+	}
 	w.hop(Filter, "%s", reason)
 	if verdict.Doubt != nil {
 		w.doubt, w.doubtFix = fmt.Sprintf("%s, unless %s lets it pass, which is beyond us", reason, verdict.Doubt), fix

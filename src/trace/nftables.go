@@ -52,6 +52,7 @@ func ReadNative(listed, worded string) (*Table, error) {
 	for _, item := range listing.Nftables {
 		if t := item.Table; t != nil {
 			table.Name, dormant = t.Family+" "+spec.ShellWord(t.Name), strings.Contains(string(t.Flags), "dormant")
+			table.owned = strings.Contains(string(t.Flags), "owner")
 		}
 		if c := item.Chain; c != nil && c.Hook != "" && !dormant {
 			table.bases = append(table.bases, base{table, c.Name, c.Hook, c.Prio, nativeFamilies[c.Family], c.Type == "nat", c.Policy == "drop"})

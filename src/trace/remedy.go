@@ -7,6 +7,23 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
+// dropped is the verdict on a packet that the chain drops, with the way to let it pass.
+func (b base) dropped(p *packet, end ending) Verdict {
+	verdict := Verdict{Dropped: true, Rule: end.place, Reply: p.reply, Doubt: end.doubt}
+	switch {
+	case b.table.isFirewalld():
+		verdict.Firewalld, verdict.Advice = b.table.firewalldRemedy(p)
+		if verdict.Advice == "" {
+			verdict.Remedy = strings.Join(verdict.Firewalld, " && ") + " && " + ReloadFirewalld
+		}
+	case b.table.owned:
+		verdict.Advice = "allow it in the program that owns the table " + b.table.Name + ", which nothing else may edit"
+	default:
+		verdict.Remedy = b.remedy(p, end.place)
+	}
+	return verdict
+}
+
 // remedy spells an accept at the head of a chain, for the packet that it drops and no wider than that takes.
 func (b base) remedy(p *packet, by Place) string {
 	if command, is := b.ufwRemedy(p, by); is {

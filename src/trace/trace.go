@@ -42,6 +42,24 @@ type Connection struct {
 	From, To Side
 	// Bridged means that it is switched from port to port, not routed.
 	Bridged bool
+	// Scope is the traffic that it is a sample of. Only a remedy depends on that.
+	Scope Scope
+}
+
+// Scope says how the traffic of one kind differs from its sample. The zero value is any client, to the sample's server and port.
+type Scope struct {
+	Clients netip.Prefix
+	Ports   spec.Ports // the server's
+	// AnyServer means any address and port beyond the link that it leaves by. It needs Clients.
+	AnyServer bool
+}
+
+// Links sorts the host's links that have addresses, for a firewall whose remedies name zones.
+type Links struct {
+	// Private is LXD's bridges, which only instances are on.
+	Private, Others []string
+	// Bridged is the NIC that is, or is to be, a port of the mode's bridge.
+	Bridged string
 }
 
 // Family is its IP version.
@@ -55,6 +73,7 @@ type Firewall struct {
 	bases []base
 	local []netip.Addr
 	sets  map[string]rules.Set
+	links Links
 	span  *Span // nil unless someone measures it
 }
 
@@ -68,6 +87,12 @@ func New(dump rules.Dump, native []*Table, sets []rules.Set, local []netip.Addr)
 		f.bases = append(f.bases, table.bases...)
 	}
 	slices.SortStableFunc(f.bases, func(a, b base) int { return cmp.Compare(a.priority, b.priority) })
+	return f
+}
+
+// WithLinks tells f of the host's links, and returns it. Without them it takes no link for private.
+func (f *Firewall) WithLinks(links Links) *Firewall {
+	f.links = links
 	return f
 }
 
@@ -86,8 +111,12 @@ type Verdict struct {
 	Doubt *Place
 	// Reply means that it is the answer that is dropped.
 	Reply bool
-	// Remedy is a command that lets such connections past Rule.
+	// Remedy is a command that lets such connections past Rule. It is empty if there is Advice instead.
 	Remedy string
+	// Firewalld is the parts of a Remedy that change firewalld's permanent configuration. ReloadFirewalld follows them.
+	Firewalld []string
+	// Advice says what to do where no command would both work and be narrow.
+	Advice string
 }
 
 // Filter judges a connection's first packet, the answer, and what follows.
@@ -103,9 +132,9 @@ func (f *Firewall) Filter(c Connection) Verdict {
 				end := b.walk(&p)
 				switch {
 				case end.kind == drop && end.doubt == nil:
-					return Verdict{Dropped: true, Rule: end.place, Reply: p.reply, Remedy: b.remedy(&p, end.place)}
+					return b.dropped(&p, end)
 				case end.kind == drop && !verdict.Dropped:
-					verdict = Verdict{Dropped: true, Rule: end.place, Reply: p.reply, Remedy: b.remedy(&p, end.place), Doubt: end.doubt}
+					verdict = b.dropped(&p, end)
 				case !verdict.Dropped:
 					if verdict.Doubt = cmp.Or(verdict.Doubt, end.doubt); !p.established && end.place.Rule != "" {
 						verdict.Accepted = append(verdict.Accepted, end.place)

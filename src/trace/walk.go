@@ -15,6 +15,7 @@ type Table struct {
 	// Name is how commands name it: "iptables -t filter", or "inet filter".
 	Name   string
 	Native bool
+	owned  bool // by a running program, so that the kernel refuses everyone else's edits
 	chains map[string][]rule
 	bases  []base
 }
