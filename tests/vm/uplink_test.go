@@ -163,7 +163,9 @@ func (u uplink) test(t *testing.T, vm *rig.VM) {
 
 	stage := stages(t, vm)
 	stage("rollback", func(t *testing.T, vm *rig.VM) {
-		u.losesNoPing(t, func() { vm.Must(append([]string{"bash", "-euc", abandonChange, "bash"}, rig.Sets("apply", options...)...)...) })
+		u.losesNoPing(t, func() {
+			vm.Must(append([]string{"bash", "-euc", abandonChange, "bash"}, rig.Sets("apply", options...)...)...)
+		})
 		requireAsBefore(t, vm)
 	})
 	stage("bridge", func(t *testing.T, vm *rig.VM) {
@@ -201,7 +203,7 @@ func (u uplink) awaitOnline(t *testing.T, vm *rig.VM) {
 	for _, w := range u.watched {
 		eventually(t, w.from.On(t), "ping -c1 -W1 %s", w.to)
 	}
-	eventually(t, vm.Machine, "ip -6 route show default | grep .; ip -6 addr show dynamic -tentative | grep 2001:db8::")
+	eventually(t, vm.Machine, "ip -6 route show default | grep .; ip -6 addr show -tentative | grep 2001:db8::ff:fe00")
 }
 
 // losesNoPing pings each watched address throughout a move, and prints the count.

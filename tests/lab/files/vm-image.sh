@@ -6,11 +6,15 @@ echo '/dev/vda / ext4 defaults,noatime 0 0' >/etc/fstab
 # What is slow to start stays off until a test asks for it.
 systemctl disable containerd docker docker.socket e2scrub_reap firewalld getty@tty1 nftables openvswitch-switch ssh
 # Netplan's unit would start Open vSwitch at every boot.
-systemctl mask netplan-ovs-cleanup getty-static serial-getty@ttyS0 sshd-keygen
+systemctl mask netplan-ovs-cleanup
+systemctl mask getty-static serial-getty@ttyS0 sshd-keygen modprobe@configfs modprobe@drm modprobe@efi_pstore \
+	dev-hugepages.mount sys-kernel-config.mount sys-kernel-debug.mount sys-kernel-tracing.mount systemd-binfmt
 systemctl enable systemd-networkd systemd-resolved
 rm -f /etc/systemd/system/timers.target.wants/*
-# The profiles of desktop programs take long to compile. The profiles that confine anything here stay.
+# Profiles for programs that are not here, and drivers for hardware that is not used, only slow a boot.
 grep -l 'flags=(unconfined)' /etc/apparmor.d/* -d skip | xargs rm
+rm -f /etc/apparmor.d/sbuild* /etc/apparmor.d/Xorg /etc/apparmor.d/plasmashell /etc/apparmor.d/transmission
+printf 'blacklist %s\n' ata_generic ata_piix evdev floppy i2c_piix4 kvm_amd pcspkr psmouse serio_raw >/etc/modprobe.d/lab.conf
 
 ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
 echo vm >/etc/hostname
