@@ -24,7 +24,8 @@ const (
 )
 
 // kernelArguments spare the emulator work. With fixed addresses it translates each library once, and not for every process.
-const kernelArguments = "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps nokaslr init_on_alloc=0 nowatchdog tsc=reliable no_timer_check cryptomgr.notests"
+const kernelArguments = "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps nokaslr init_on_alloc=0 " +
+	"lsm=apparmor audit=0 psi=0 hardened_usercopy=off randomize_kstack_offset=off preempt=none nowatchdog tsc=reliable no_timer_check cryptomgr.notests"
 
 // firstNICSlot is the PCI slot of the first NIC. A NIC in slot N is named ensN.
 const firstNICSlot = 3

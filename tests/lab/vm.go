@@ -58,7 +58,7 @@ func (l *Lab) describeVM() *VM {
 func (vm *VM) nics() []NIC { return []NIC{{"eth0", vm.MAC, hostLink}, vm.Spare, vm.Trunk} }
 
 // StartVM resumes a saved machine, which the first call builds. It has booted, its LXD is initialised as a host's is,
-// and the guests web and db are stopped. A lab has one VM at a time, and it ends with this process.
+// and the guest web runs on lxdbr0. A lab has one VM at a time, and it ends with this process.
 func (l *Lab) StartVM(ctx context.Context) (*VM, error) {
 	vm := l.describeVM()
 	// Making the directory claims the name, against other processes too.

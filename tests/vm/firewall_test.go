@@ -63,7 +63,7 @@ func TestDocker(t *testing.T) {
 	vm, remote, neighbour := setUp(t)
 	outside := newServer(t).At(80)
 	// Docker makes FORWARD drop only where it is the one to turn forwarding on, as at a boot.
-	vm.Sh(`sysctl -qw net.ipv4.ip_forward=0; systemctl start docker; lxc start web
+	vm.Sh(`sysctl -qw net.ipv4.ip_forward=0; systemctl start docker
 		mkdir /tmp/app; cp /usr/local/bin/labnet /tmp/app; tar -C /tmp/app -c . | docker import - app
 		docker run --detach --restart always --stop-timeout 0 --hostname app --publish 5000:80 app /labnet serve`)
 	require.Contains(t, vm.Sh("iptables -S FORWARD"), "-P FORWARD DROP")
@@ -109,7 +109,8 @@ func TestFirewalld(t *testing.T) {
 	neighbour, outside := rig.NewNeighbour(t), newServer(t).At(80)
 	neighbour.RouteTo(vm.Machine)
 	vm.Sh(`touch /etc/cloud/cloud-init.disabled; systemctl enable -q --now firewalld; firewall-cmd --state
-		systemd-run -q labnet serve --tcp 9000; hostnet install; lxc start web`)
+		systemd-run -q labnet serve --tcp 9000
+		lxc exec web -- sh -c 'ip -4 addr flush eth0; killall udhcpc'`)
 	vm.Apply("expose=8080 -> web:80")
 	const culprit = "(inet firewalld)"
 
@@ -123,8 +124,10 @@ func TestFirewalld(t *testing.T) {
 	stage("the status's fix brings DHCP", func(t *testing.T, vm *rig.VM) {
 		require.NotContains(t, vm.Sh("lxc exec web -- ip -4 addr show eth0"), "inet ")
 		runStatusFix(t, vm, culprit)
+		eventually(t, vm.Machine, "lxc exec web -- ip -4 addr show eth0 | grep inet")
 		web := guestAddress(t, vm, "web", vm.BridgeIPv4.Masked())
 		direct, unlisted = rig.At(web, 443), rig.At(web, 22)
+		vm.Apply()
 		rig.SoonReaches(t, remote, vm.At(8080), "web")
 	})
 	stage("doctor's fix opens the way out", func(t *testing.T, vm *rig.VM) {
@@ -165,7 +168,7 @@ func TestFirewalld(t *testing.T) {
 		rig.CannotReach(t, neighbour, site, vm.At(9000))
 		require.True(t, webConnects(vm, outside))
 
-		vm.Sh("lxc delete --force web db")
+		vm.Sh("lxc delete --force web")
 		vm.Apply("mode=nat")
 		require.NotContains(t, vm.Sh("ip -o link"), ourBridge)
 	})

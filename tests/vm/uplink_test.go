@@ -9,20 +9,18 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"lxd-hostnet/tests/lab"
 	"lxd-hostnet/tests/rig"
 )
 
-const pingsPerSecond = 100
-
 // uplink is a link to bridge, and how to see that it works.
 type uplink struct {
 	link string
-	// options and guestSubnet default to an allowlist on a Linux bridge, and the hosts' link.
-	options     []string
+	// ovs makes it a bridge of Open vSwitch, which can have no allowlist.
+	ovs bool
+	// guestSubnet defaults to the hosts' link.
 	guestSubnet netip.Prefix
 	// watched is each of the host's addresses that must keep answering.
 	watched []watch
@@ -115,26 +113,24 @@ func TestNICThatCarriesAVLAN(t *testing.T) {
 
 func TestKernelOpenVSwitch(t *testing.T) {
 	vm, _, neighbour := setUp(t)
-	vm.Sh("touch /etc/cloud/cloud-init.disabled; systemctl unmask -q netplan-ovs-cleanup; systemctl enable -q --now openvswitch-switch")
+	vm.Sh("touch /etc/cloud/cloud-init.disabled; dpkg-divert --rename --remove /usr/bin/ovs-vsctl; systemctl enable -q --now openvswitch-switch")
 	usesTheKernel := func(t *testing.T, vm *rig.VM) {
 		require.Regexp(t, `(?s)system@ovs-system:.*: eth0`, vm.Sh("ovs-dpctl show"))
 	}
-	uplink{link: "eth0", options: []string{"bridge-type=ovs"}, watched: onHostsLink(vm, neighbour), whileBridged: usesTheKernel}.test(t, vm)
+	uplink{link: "eth0", ovs: true, watched: onHostsLink(vm, neighbour), whileBridged: usesTheKernel}.test(t, vm)
 }
 
 // test bridges the link and has that rolled back, bridges it for good, reboots, and takes the bridge away.
 func (u uplink) test(t *testing.T, vm *rig.VM) {
-	filtered := u.options == nil
-	if filtered {
-		u.options = []string{allowRemote}
-	}
 	if !u.guestSubnet.IsValid() {
 		u.guestSubnet = hostsLink
 	}
-	options := append([]string{"bridge-nic=" + u.link, slowHost}, u.options...)
+	options := []string{"bridge-nic=" + u.link, slowHost, allowRemote}
+	if u.ovs {
+		options = []string{"bridge-nic=" + u.link, slowHost, "bridge-type=ovs"}
+	}
 	remote, neighbour := rig.Shared(t, "remote"), rig.Shared(t, "neighbour")
 
-	vm.Sh("lxc start web")
 	behindNAT := rig.At(guestAddress(t, vm, "web", vm.BridgeIPv4.Masked()), 80)
 	require.Contains(t, vm.Sh("labnet dial --timeout 1m %s", behindNAT), "web")
 	rig.CannotReach(t, remote, behindNAT)
@@ -147,7 +143,7 @@ func (u uplink) test(t *testing.T, vm *rig.VM) {
 		u.keepsLayer3(t, vm, before)
 		site := rig.At(guestAddress(t, vm, "web", u.guestSubnet), 80)
 		rig.SoonReaches(t, remote, site, "web")
-		if filtered {
+		if !u.ovs {
 			rig.CannotReach(t, neighbour, site)
 			requireOnlyChosenBridgesFiltered(t, vm)
 		}
@@ -163,13 +159,13 @@ func (u uplink) test(t *testing.T, vm *rig.VM) {
 
 	stage := stages(t, vm)
 	stage("rollback", func(t *testing.T, vm *rig.VM) {
-		u.losesNoPing(t, func() {
+		u.countLoss(t, vm, func() {
 			vm.Must(append([]string{"bash", "-euc", abandonChange, "bash"}, rig.Sets("apply", options...)...)...)
 		})
 		requireAsBefore(t, vm)
 	})
 	stage("bridge", func(t *testing.T, vm *rig.VM) {
-		u.losesNoPing(t, func() { vm.Apply(options...) })
+		u.countLoss(t, vm, func() { vm.Apply(options...) })
 		vm.Must("hostnet", "move-instances")
 		requireBridged(t, vm)
 	})
@@ -180,8 +176,8 @@ func (u uplink) test(t *testing.T, vm *rig.VM) {
 		vm.Settled()
 	})
 	stage("back", func(t *testing.T, vm *rig.VM) {
-		vm.Sh("lxc delete --force web db")
-		u.losesNoPing(t, func() { vm.Apply("mode=nat") })
+		vm.Sh("lxc delete --force web")
+		u.countLoss(t, vm, func() { vm.Apply("mode=nat") })
 		requireAsBefore(t, vm)
 	})
 }
@@ -204,21 +200,6 @@ func (u uplink) awaitOnline(t *testing.T, vm *rig.VM) {
 		eventually(t, w.from.On(t), "ping -c1 -W1 %s", w.to)
 	}
 	eventually(t, vm.Machine, "ip -6 route show default | grep .; ip -6 addr show -tentative | grep 2001:db8::ff:fe00")
-}
-
-// losesNoPing pings each watched address throughout a move, and prints the count.
-func (u uplink) losesNoPing(t *testing.T, move func()) {
-	t.Helper()
-	var pingers []func() rig.Pings
-	for _, w := range u.watched {
-		pingers = append(pingers, rig.Ping(t, w.from, w.to, pingsPerSecond))
-	}
-	move()
-	for i, stop := range pingers {
-		pings, to := stop(), u.watched[i].to
-		fmt.Printf("pings lost: %s, to %s: %d of %d\n", t.Name(), to, pings.Lost, pings.Sent)
-		assert.Zero(t, pings.Lost, "pings lost to %s", to)
-	}
 }
 
 // layer3 is the host's addresses, routes, rules and resolvers, with one name for the link and its bridge.

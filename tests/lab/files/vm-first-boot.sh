@@ -1,10 +1,7 @@
 # Runs in the virtual machine once LXD is initialised, before the machine is saved.
 # Argument: the guest image.
 
-# The first start of an instance compiles its AppArmor profile, which takes long.
-for guest in web db; do
-	lxc launch --quiet "$1" $guest
-	lxc stop --force $guest
-done
+lxc launch --quiet "$1" web
+until lxc list web --columns 4 --format csv | grep -q .; do sleep 1; done
 rm -f /usr/local/bin/hostnet
 sync

@@ -1,14 +1,23 @@
 # Runs inside the virtual machine's root, before its first boot.
 
 mktirfs -o /boot/lab-initrd -m no -M no --include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4 "$(ls /lib/modules)"
-echo '/dev/vda / ext4 defaults,noatime 0 0' >/etc/fstab
 
 # What is slow to start stays off until a test asks for it.
 systemctl disable containerd docker docker.socket e2scrub_reap firewalld getty@tty1 nftables openvswitch-switch ssh
-# Netplan's unit would start Open vSwitch at every boot.
-systemctl mask netplan-ovs-cleanup
+# Netplan starts Open vSwitch at every boot, if it finds this command.
+dpkg-divert --quiet --local --rename /usr/bin/ovs-vsctl
 systemctl mask getty-static serial-getty@ttyS0 sshd-keygen modprobe@configfs modprobe@drm modprobe@efi_pstore \
-	dev-hugepages.mount sys-kernel-config.mount sys-kernel-debug.mount sys-kernel-tracing.mount systemd-binfmt
+	dev-hugepages.mount sys-kernel-config.mount sys-kernel-debug.mount systemd-binfmt systemd-hostnamed systemd-hostnamed.socket
+# Each reload of systemd runs every generator, and netplan asks for many.
+mkdir -p /etc/systemd/system-generators
+for generator in /usr/lib/systemd/system-generators/systemd-*; do
+	ln -s /dev/null "/etc/systemd/system-generators/${generator##*/}"
+done
+# Compiling a filter of system calls takes seconds at each start. Our own units keep theirs.
+for unit in journald logind networkd resolved udevd; do
+	mkdir -p /etc/systemd/system/systemd-$unit.service.d
+	printf '[Service]\nSystemCallFilter=\nWatchdogSec=0\n' >/etc/systemd/system/systemd-$unit.service.d/lab.conf
+done
 systemctl enable systemd-networkd systemd-resolved
 rm -f /etc/systemd/system/timers.target.wants/*
 # Profiles for programs that are not here, and drivers for hardware that is not used, only slow a boot.
