@@ -30,6 +30,8 @@ type zone struct {
 	name string
 	// byDefault means that the link was given no zone, and alone that nothing else is in this one.
 	byDefault, alone bool
+	// bySource means that the packet's source chose it, and not the link.
+	bySource bool
 }
 
 // firewalldFix gathers the commands that let one packet past firewalld, whose rules can name zones but not links.
@@ -96,6 +98,10 @@ func (f *firewalldFix) allowWithinBridge() {
 			f.advice = fmt.Sprintf("put %s in a firewalld zone without %s, with the services that the host needs and --add-forward", bridge, link)
 		}
 	}
+	if f.zoneOf(bridge).bySource {
+		// Adding the link to that zone would give everyone what it gives those sources.
+		f.advice = fmt.Sprintf("firewalld puts these sources in the zone %s: let that zone forward to the zone of %s, with a policy", name, bridge)
+	}
 	if !f.isPrivate(bridge) {
 		f.add("--zone=%s --add-interface=%s", name, bridge)
 	}
@@ -141,9 +147,11 @@ func (f *firewalldFix) zoneOf(link string) zone {
 	}
 	chosen, others := dispatch[at], slices.Concat(dispatch[:at], dispatch[at+1:])
 	byExactName := !arrives(chosen, link+"-")
+	onAnyLink := packet{Connection: f.Connection, hook: Input, in: Side{Link: "-"}, firewall: f.firewall, reply: link != f.in.Link}
 	return zone{
 		name:      strings.TrimPrefix(chosen.chain, zoneChain),
 		byDefault: at == len(dispatch)-1 && !byExactName,
+		bySource:  at < len(dispatch)-1 && chosen.matches(&onAnyLink) == yes,
 		alone:     byExactName && !slices.ContainsFunc(others, func(r rule) bool { return r.chain == chosen.chain }),
 	}
 }

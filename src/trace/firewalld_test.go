@@ -12,7 +12,7 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// firewalld has the shape of firewalld 2's table, and rejects everything. Each binding is "LINK ZONE", and the default zone is public.
+// firewalld has the shape of firewalld 2's table, and rejects everything. Each binding is "LINK ZONE" or "ADDRESS ZONE", and the default zone is public.
 func firewalld(t *testing.T, links Links, bindings ...string) *Firewall {
 	t.Helper()
 	items := []string{`{"table": {"family": "inet", "name": "firewalld", "flags": ["owner", "persist"]}}`}
@@ -22,7 +22,11 @@ func firewalld(t *testing.T, links Links, bindings ...string) *Firewall {
 	add(dispatchChain, `{"jump": {"target": "filter_IN_policy_allow-host-ipv6"}}`)
 	for _, binding := range bindings {
 		link, zone, _ := strings.Cut(binding, " ")
-		add(dispatchChain, fmt.Sprintf(`{"match": {"op": "==", "left": {"meta": {"key": "iifname"}}, "right": %q}}, {"jump": {"target": "filter_IN_%s"}}`, link, zone))
+		left := `{"meta": {"key": "iifname"}}`
+		if _, err := netip.ParseAddr(link); err == nil {
+			left = `{"payload": {"protocol": "ip", "field": "saddr"}}`
+		}
+		add(dispatchChain, fmt.Sprintf(`{"match": {"op": "==", "left": %s, "right": %q}}, {"jump": {"target": "filter_IN_%s"}}`, left, link, zone))
 	}
 	add(dispatchChain, `{"jump": {"target": "filter_IN_public"}}`)
 	for _, hook := range []Hook{Input, Forward} {
@@ -93,6 +97,7 @@ func TestFirewalldGetsAdviceWhereACommandWouldOpenAnotherLink(t *testing.T) {
 		"zone internal, which lxdbr0 shares": firewalld(t, usualLinks, "lxdbr0 internal", "eth0 internal").Filter(dhcpRequest),
 		"zone public, which lxdbr0 shares":   firewalld(t, usualLinks, "lxdbr0 public").Filter(dhcpRequest),
 		"zone guests, which lxdbr0 shares":   firewalld(t, usualLinks, "lxd* guests").Filter(dhcpRequest),
+		"these sources in the zone internal": firewalld(t, usualLinks, "198.51.100.11 internal").Filter(bridgedFrame),
 		"a firewalld zone without wg0":       firewalld(t, Links{Others: []string{"eth0", "wg0"}}).Filter(bridgedFrame),
 	} {
 		assert.Contains(t, verdict.Advice, says)
