@@ -22,11 +22,14 @@ func (e *exam) suitableMode() (spec.Mode, string) {
 	refused := slices.ContainsFunc(e.Plan.Problems, func(p plan.Problem) bool {
 		return p.Severity == plan.Blocking && slices.Contains([]spec.Name{spec.ModeOption, spec.BridgeNIC, spec.FanUnderlay}, p.Option)
 	})
+	own := e.State.Memory.Bridge
 	switch mode := e.Plan.Attachment.Mode; {
 	case mode != spec.NAT && !refused:
 		return mode, "it is in force here, and nothing stands in its way"
 	case fan >= 0:
 		return spec.Fan, fmt.Sprintf("LXD has the Fan %s already, which joins the hosts' instances; outside machines need forwards", e.lxd.Networks[fan].Name)
+	case mode == spec.NAT && own != nil && own.Name == uplink.Name:
+		return mode, fmt.Sprintf("it is in force here, and %s stays only while instances use it", own.Name)
 	case uplink.IsBridge() && !e.Plan.IsPrivate(uplink.Name):
 		return spec.Bridge, fmt.Sprintf("the uplink %s is a bridge already, so instances can join its network with no change to the host's links", uplink.Name)
 	case len(e.lxd.Members) > 1 && noBridge != "":

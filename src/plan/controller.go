@@ -74,6 +74,11 @@ func (p *planner) controllerForwards(book portBook) []Forward {
 		}
 		ports := p.Memory.Controllers[instance.ID()]
 		p.Controllers = append(p.Controllers, Controller{Instance: instance.Ref, Exposure: exposure, Ports: ports})
+		allowlistChanges := p.config.Spec.Allowlist.String() != p.committed.Spec.Allowlist.String()
+		if allowlistChanges && exposure.Exposed && !exposure.Allow.IsZero() {
+			p.note("firewall-allowlist does not apply to the controller %s, which has sources of its own: %s. "+
+				"Expose it with the source %s to have it follow the allowlist.", instance.Ref, exposure.Allow, spec.FollowAllowlist)
+		}
 		for _, forward := range slices.Concat(forwardsTo(instance, ports), p.spareForwards(instance, ports.Spare)) {
 			forward.From = exposure.Allow
 			forwards = append(forwards, forward)

@@ -84,7 +84,7 @@ func (p *planner) planFirewall() {
 		if err := p.host.Firewall.Unusable[family]; err != nil {
 			if !p.config.Idle() || !p.committed.Idle() {
 				p.needs(apt.IPTables)
-				p.report(Blocking, spec.Error{Cause: fmt.Sprintf("%s rules can't be loaded: %v", family, err), Fix: "install or repair iptables"})
+				p.report(Blocking, spec.Error{Cause: fmt.Sprintf("%s rules can't be loaded: %v", family, err), Fix: "install or repair iptables; `hostnet doctor` prints the command"})
 			}
 			continue
 		}

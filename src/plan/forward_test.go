@@ -11,6 +11,7 @@ import (
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
 )
 
 func TestControllersGetFreePortsAndKeepThem(t *testing.T) {
@@ -31,6 +32,15 @@ func TestControllersGetFreePortsAndKeepThem(t *testing.T) {
 	assert.Equal(t, []string{"renamed 17072 2224", "juju3 17070 2222"}, ports(next(first, exposing, host(b, c))))
 	assert.Equal(t, []string{"juju1 17070 2200", "juju2 17072 2201"}, ports(next(first, exposing+"controller-ssh-port=2200", h)))
 	assert.Equal(t, []string{"juju1 17070 0", "juju2 17072 0"}, ports(next(first, exposing+"controller-ssh-port=0", h)))
+}
+
+func TestNewAllowlistNamesAControllerThatItDoesNotCover(t *testing.T) {
+	h := host(instance("juju1", "10.20.0.11"))
+	own := config("firewall-allowlist=203.0.113.0/24")
+	own.Override.Tagged = &spec.Exposure{Exposed: true, Allow: config("firewall-allowlist=192.0.2.0/24").Spec.Allowlist}
+	const note = "does not apply to the controller juju1, which has sources of its own: 192.0.2.0/24"
+	assert.Contains(t, fmt.Sprint(Build(state.State{Config: own}, config(""), h).Notes), note)
+	assert.NotContains(t, fmt.Sprint(Build(state.State{Config: own}, own, h).Notes), note, "only as the allowlist changes")
 }
 
 func TestImpossibleItemBlocksAndNamesItsObstacle(t *testing.T) {
