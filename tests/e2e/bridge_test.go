@@ -231,8 +231,12 @@ func bridgesWithAdvertisedAddress(t *testing.T, host *rig.Machine) {
 	require.Equal(t, before, layer3(host))
 	// A route that was only copied would not come back.
 	host.Sh("ip -6 route del default")
-	host.Must("python3", "-c", solicitRouters, ourBridge)
-	online(t, host)
+	rig.Eventually(t, func() error {
+		// systemd 257 spends the first advertisement on deleting the route's nexthop.
+		host.Must("python3", "-c", solicitRouters, ourBridge)
+		_, err := host.Shell(t.Context(), "ip -6 route show default | grep -q .")
+		return err
+	})
 	host.Restart()
 	requireBridged(t, host)
 	keepsLayer3(t, host, before)

@@ -105,7 +105,6 @@ test -z "$(command -v iptables nft)"`
 func TestQuickStartOnAHostWithNeitherIPTablesNorNFTables(t *testing.T) {
 	host, remote, neighbour := setUp(t)
 	ctl := host.StartController("ctl")
-	host.Sh("lxc exec ctl -- sh -c 'setsid labnet serve --tcp 17022 --udp 9 </dev/null >/dev/null 2>&1 &'")
 	host.Sh(minimalHost)
 	require.Contains(t, host.Try("hostnet", "doctor").Stdout, "install -y --no-install-recommends --no-remove iptables nftables")
 	rig.CannotReach(t, remote, host.At(17070), host.At(17022))

@@ -32,7 +32,7 @@ func TestUpRefusesBadOptions(t *testing.T) {
 		"needs at least one host": {Cluster: true},
 		"find the hostnet binary": {Hostnet: filepath.Join(t.TempDir(), "missing")},
 		`bad Debian release "11"`: {Platform: lab.Platform{Debian: "11"}},
-		"it has no lxd":           {Platform: lab.Platform{LXD: t.TempDir()}},
+		"lxd is no program":       {Platform: lab.Platform{LXD: t.TempDir()}},
 	} {
 		_, err := lab.Up(t.Context(), opts)
 		assert.ErrorContains(t, err, want)

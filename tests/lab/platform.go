@@ -42,8 +42,8 @@ func (p Platform) resolve() (Platform, error) {
 		return p, nil
 	}
 	for _, program := range []string{"lxd", "lxc"} {
-		if info, err := os.Stat(filepath.Join(p.LXD, program)); err != nil || info.IsDir() {
-			return p, fmt.Errorf("bad LXD folder %q: it has no %s; name one with both lxd and lxc", p.LXD, program)
+		if info, err := os.Stat(filepath.Join(p.LXD, program)); err != nil || info.IsDir() || info.Mode()&0o111 == 0 {
+			return p, fmt.Errorf("bad LXD folder %q: %s is no program; name the folder that holds lxd and lxc", p.LXD, filepath.Join(p.LXD, program))
 		}
 	}
 	return p, nil

@@ -69,7 +69,7 @@ func serve(args []string) error {
 		return errUsage
 	}
 	if *tcp == "" && *udp == "" {
-		*tcp, *udp = "22,80,443,17070,37017", "5514,40000"
+		*tcp, *udp = "22,80,443,17022,17070,37017", "5514,40000"
 	}
 	name, err := os.Hostname()
 	if err != nil {
