@@ -50,7 +50,8 @@ func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Se
 		rule     trace.Place
 		severity Severity
 	}
-	reported := map[finding]bool{}
+	var found []finding
+	causes, verdicts := map[finding]string{}, map[finding]trace.Verdict{}
 	for _, way := range slices.Concat(p.forwardPassages(), p.networkPassages()) {
 		var verdict trace.Verdict
 		for _, sample := range way.samples {
@@ -58,15 +59,21 @@ func (p *planner) checkPassages(accepts []*rules.Table, sets map[string]rules.Se
 				break
 			}
 		}
-		cause, found := fmt.Sprintf("%s drops %s", verdict.Rule, way.what), finding{verdict.Rule, way.severity}
+		cause, f := fmt.Sprintf("%s drops %s", verdict.Rule, way.what), finding{verdict.Rule, way.severity}
 		if verdict.Doubt != nil {
-			cause, found.severity = fmt.Sprintf("%s, unless %s lets it pass", cause, verdict.Doubt), Warning
+			cause, f.severity = fmt.Sprintf("%s, unless %s lets it pass", cause, verdict.Doubt), Warning
 		}
-		if verdict.Dropped && !reported[found] {
-			reported[found] = true
-			p.report(found.severity, spec.Error{Cause: cause, Fix: fixFor(verdict)})
-			p.Drops = append(p.Drops, Drop{p.Problems[len(p.Problems)-1], verdict})
+		switch first, known := verdicts[f]; {
+		case !verdict.Dropped:
+		case known:
+			verdicts[f] = first.AlsoRemedying(verdict)
+		default:
+			found, causes[f], verdicts[f] = append(found, f), cause, verdict
 		}
+	}
+	for _, f := range found {
+		p.report(f.severity, spec.Error{Cause: causes[f], Fix: fixFor(verdicts[f])})
+		p.Drops = append(p.Drops, Drop{p.Problems[len(p.Problems)-1], verdicts[f]})
 	}
 }
 

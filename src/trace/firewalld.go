@@ -62,6 +62,29 @@ func (t *Table) firewalldRemedy(p *packet) (commands []string, advice string) {
 	return fix.commands, ""
 }
 
+// oneLine is a Verdict's Remedy for its firewalld commands.
+func oneLine(commands []string) string {
+	if len(commands) == 0 {
+		return ""
+	}
+	return strings.Join(commands, " && ") + " && " + ReloadFirewalld
+}
+
+// AlsoRemedying adds another verdict's firewalld commands to v's, while the line stays short enough to read.
+// One rule of firewalld's drops all that is not allowed, and each of its remedies opens only one thing.
+func (v Verdict) AlsoRemedying(other Verdict) Verdict {
+	const enough = 16
+	if len(v.Firewalld) == 0 || len(v.Firewalld) >= enough {
+		return v
+	}
+	joined := firewalldFix{commands: slices.Clone(v.Firewalld)}
+	for _, command := range other.Firewalld {
+		joined.appendNew(command)
+	}
+	v.Firewalld, v.Remedy = joined.commands, oneLine(joined.commands)
+	return v
+}
+
 func (f *firewalldFix) allowInput() {
 	name := f.zoneFor(f.in.Link)
 	if f.isPrivate(f.in.Link) && !f.Scope.Clients.IsValid() {

@@ -105,6 +105,14 @@ func TestFirewalldGetsAdviceWhereACommandWouldOpenAnotherLink(t *testing.T) {
 	}
 }
 
+func TestFirewalldRemediesJoinWithOneZoneAndOneReload(t *testing.T) {
+	firewall := firewalld(t, usualLinks)
+	joined := firewall.Filter(dhcpRequest).AlsoRemedying(firewall.Filter(forwarded)).Remedy
+	for _, once := range []string{"--new-zone", "--add-port=67/udp", "port=80", ReloadFirewalld} {
+		assert.Equal(t, 1, strings.Count(joined, once), once)
+	}
+}
+
 func TestFirewalldNamesFitItsLimits(t *testing.T) {
 	assert.Regexp(t, validFirewalldName, firewalldName("lxd-br.10"))
 	assert.NotEqual(t, firewalldName("lxd-averylongname01"), firewalldName("lxd-averylongname02"))

@@ -13,9 +13,7 @@ func (b base) dropped(p *packet, end ending) Verdict {
 	switch {
 	case b.table.isFirewalld():
 		verdict.Firewalld, verdict.Advice = b.table.firewalldRemedy(p)
-		if verdict.Advice == "" {
-			verdict.Remedy = strings.Join(verdict.Firewalld, " && ") + " && " + ReloadFirewalld
-		}
+		verdict.Remedy = oneLine(verdict.Firewalld)
 	case b.table.owned:
 		verdict.Advice = "allow it in the program that owns the table " + b.table.Name + ", which nothing else may edit"
 	default:

@@ -147,6 +147,7 @@ func TestFirewalld(t *testing.T) {
 		vm.Apply("expose-method=proxy-userspace")
 		rig.CannotReach(t, remote, vm.At(8080))
 		runStatusFix(t, vm, culprit)
+		require.NotEqual(t, report.Blocked, vm.Status().Health, "one fix is enough")
 		rig.SoonReaches(t, remote, vm.At(8080), "web")
 	})
 	stage("the fixes last", func(t *testing.T, vm *rig.VM) {

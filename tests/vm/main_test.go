@@ -16,7 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	rig.Patience = 4 * time.Minute
+	rig.Patience = 3 * time.Minute
 	rig.Main(m)
 }
 
