@@ -18,7 +18,7 @@ After=sys-subsystem-net-devices-br1.device
 
 [Service]
 ExecStartPre=sh -ec 'ip netns add tenant; ip link add vnet0 up master br1 type veth peer name eth0 netns tenant'
-ExecStartPre=sh -ec 'ip -n tenant addr add %s/24 dev eth0; ip -n tenant link set eth0 up'
+ExecStartPre=sh -ec 'ip -n tenant addr add %s/24 dev eth0; ip -n tenant link set eth0 up; ip -n tenant link set lo up'
 ExecStart=ip netns exec tenant labnet serve
 
 [Install]

@@ -48,33 +48,6 @@ func TestVirtioNICThatCloudInitSetsUp(t *testing.T) {
 	uplink{link: "eth0", watched: onHostsLink(vm, neighbour), whileBridged: requireCloudInitRanAndAppArmorConfines}.test(t, vm)
 }
 
-func TestBond(t *testing.T) {
-	vm, _, neighbour := setUp(t)
-	spare := vm.Hardware.Spare
-	useNetplan(vm, fmt.Sprintf(`network:
-  version: 2
-  ethernets:
-    eth0: {match: {macaddress: %[1]q}, set-name: eth0}
-    %[2]s: {}
-  bonds:
-    bond0:
-      interfaces: [eth0, %[2]s]
-      macaddress: %[1]q
-      parameters: {mode: active-backup, mii-monitor-interval: 100}
-      dhcp4: true
-      addresses: ["%[3]s/64"]
-`, vm.MAC, spare.Name, vm.IPv6))
-	failsOver := func(t *testing.T, vm *rig.VM) {
-		const activeMember = "cat /sys/class/net/bond0/bonding/active_slave"
-		active := vm.Sh(activeMember)
-		vm.SetCarrier(active, false)
-		eventually(t, vm.Machine, `member=$(%s); test -n "$member" -a "$member" != %s`, activeMember, active)
-		eventually(t, neighbour.On(t), "ping -c1 -W1 %s", vm.IPv4)
-		vm.SetCarrier(active, true)
-	}
-	uplink{link: "bond0", watched: onHostsLink(vm, neighbour), whileBridged: failsOver}.test(t, vm)
-}
-
 // useTrunk puts the host on the remotes' link untagged, and on the hosts' link by a VLAN. It returns the VLAN's link.
 func useTrunk(vm *rig.VM, remote, neighbour *rig.Machine) (vlan string, watched []watch) {
 	hardware := vm.Hardware
@@ -104,13 +77,6 @@ func TestVLAN(t *testing.T) {
 	uplink{link: vlan, watched: watched}.test(t, vm)
 }
 
-func TestNICThatCarriesAVLAN(t *testing.T) {
-	vm, remote, neighbour := setUp(t)
-	_, watched := useTrunk(vm, remote, neighbour)
-	// The remotes' link has no DHCP.
-	uplink{link: vm.Hardware.Trunk.Name, guestSubnet: remotesLinkIPv6, watched: watched}.test(t, vm)
-}
-
 func TestKernelOpenVSwitch(t *testing.T) {
 	vm, _, neighbour := setUp(t)
 	vm.Sh("touch /etc/cloud/cloud-init.disabled; dpkg-divert --rename --remove /usr/bin/ovs-vsctl; systemctl enable -q --now openvswitch-switch")
@@ -118,6 +84,40 @@ func TestKernelOpenVSwitch(t *testing.T) {
 		require.Regexp(t, `(?s)system@ovs-system:.*: eth0`, vm.Sh("ovs-dpctl show"))
 	}
 	uplink{link: "eth0", ovs: true, watched: onHostsLink(vm, neighbour), whileBridged: usesTheKernel}.test(t, vm)
+}
+
+func TestBond(t *testing.T) {
+	vm, _, neighbour := setUp(t)
+	spare := vm.Hardware.Spare
+	useNetplan(vm, fmt.Sprintf(`network:
+  version: 2
+  ethernets:
+    eth0: {match: {macaddress: %[1]q}, set-name: eth0}
+    %[2]s: {}
+  bonds:
+    bond0:
+      interfaces: [eth0, %[2]s]
+      macaddress: %[1]q
+      parameters: {mode: active-backup, mii-monitor-interval: 100}
+      dhcp4: true
+      addresses: ["%[3]s/64"]
+`, vm.MAC, spare.Name, vm.IPv6))
+	failsOver := func(t *testing.T, vm *rig.VM) {
+		const activeMember = "cat /sys/class/net/bond0/bonding/active_slave"
+		active := vm.Sh(activeMember)
+		vm.SetCarrier(active, false)
+		eventually(t, vm.Machine, `member=$(%s); test -n "$member" -a "$member" != %s`, activeMember, active)
+		eventually(t, neighbour.On(t), "ping -c1 -W1 %s", vm.IPv4)
+		vm.SetCarrier(active, true)
+	}
+	uplink{link: "bond0", watched: onHostsLink(vm, neighbour), whileBridged: failsOver}.test(t, vm)
+}
+
+func TestNICThatCarriesAVLAN(t *testing.T) {
+	vm, remote, neighbour := setUp(t)
+	_, watched := useTrunk(vm, remote, neighbour)
+	// The remotes' link has no DHCP.
+	uplink{link: vm.Hardware.Trunk.Name, guestSubnet: remotesLinkIPv6, watched: watched}.test(t, vm)
 }
 
 // test bridges the link and has that rolled back, bridges it for good, reboots, and takes the bridge away.
