@@ -67,7 +67,7 @@ func TestDocker(t *testing.T) {
 		mkdir /tmp/app; cp /usr/local/bin/labnet /tmp/app; tar -C /tmp/app -c . | docker import - app
 		docker run --detach --restart always --stop-timeout 0 --hostname app --publish 5000:80 app /labnet serve`)
 	require.Contains(t, vm.Sh("iptables -S FORWARD"), "-P FORWARD DROP")
-	guestAddress(t, vm, "web", vm.BridgeIPv4.Masked())
+	webAddress(t, vm, vm.BridgeIPv4.Masked())
 	rig.SoonReaches(t, neighbour, vm.At(5000), "app")
 	rig.CannotReach(t, remote, vm.At(8080))
 
@@ -125,7 +125,7 @@ func TestFirewalld(t *testing.T) {
 		require.NotContains(t, vm.Sh("lxc exec web -- ip -4 addr show eth0"), "inet ")
 		runStatusFix(t, vm, culprit)
 		eventually(t, vm.Machine, "lxc exec web -- ip -4 addr show eth0 | grep inet")
-		web := guestAddress(t, vm, "web", vm.BridgeIPv4.Masked())
+		web := webAddress(t, vm, vm.BridgeIPv4.Masked())
 		direct, unlisted = rig.At(web, 443), rig.At(web, 22)
 		vm.Apply()
 		rig.SoonReaches(t, remote, vm.At(8080), "web")
@@ -164,7 +164,7 @@ func TestFirewalld(t *testing.T) {
 		runPrintedFix(t, vm, refused.Stderr, culprit)
 		vm.Apply(bridging...)
 		vm.Must("hostnet", "move-instances")
-		site := rig.At(guestAddress(t, vm, "web", hostsLink), 80)
+		site := rig.At(webAddress(t, vm, hostsLink), 80)
 		rig.SoonReaches(t, remote, site, "web")
 		rig.CannotReach(t, neighbour, site, vm.At(9000))
 		require.True(t, webConnects(vm, outside))

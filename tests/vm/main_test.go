@@ -55,18 +55,18 @@ func useNetplan(vm *rig.VM, text string) {
 	vm.Sh("netplan apply")
 }
 
-// guestAddress waits for a guest to have an address in the subnet.
-func guestAddress(t *testing.T, vm *rig.VM, guest string, subnet netip.Prefix) (found netip.Addr) {
+// webAddress waits for the guest web to have an address in the subnet.
+func webAddress(t *testing.T, vm *rig.VM, subnet netip.Prefix) (found netip.Addr) {
 	t.Helper()
 	rig.Eventually(t, func() error {
-		listed := vm.Must("lxc", "list", guest, "--columns", "46", "--format", "csv")
+		listed := vm.Must("lxc", "list", "web", "--columns", "46", "--format", "csv")
 		for word := range strings.FieldsFuncSeq(listed, func(r rune) bool { return strings.ContainsRune(" ,\"\n", r) }) {
 			if addr, err := netip.ParseAddr(word); err == nil && subnet.Contains(addr) {
 				found = addr
 				return nil
 			}
 		}
-		return fmt.Errorf("%s has no address in %s: %s", guest, subnet, listed)
+		return fmt.Errorf("web has no address in %s: %s", subnet, listed)
 	})
 	return found
 }

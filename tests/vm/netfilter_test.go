@@ -57,7 +57,7 @@ func TestLoadingBridgeNetfilterCutsOffNoBridgeOfTheAdministrators(t *testing.T) 
 	vm.Put("/etc/systemd/system/tenant.service", fmt.Sprintf(tenantUnit, vm.Hardware.TrunkIPv4), 0o644)
 	vm.Sh(`systemctl enable -q --now netfilter-persistent tenant
 		lxc config device add web eth0 nic nictype=bridged parent=br0 name=eth0; lxc exec web -- killall udhcpc`)
-	site, tenant := rig.At(guestAddress(t, vm, "web", hostsLink), 80), rig.At(vm.Hardware.TrunkIPv4, 80)
+	site, tenant := rig.At(webAddress(t, vm, hostsLink), 80), rig.At(vm.Hardware.TrunkIPv4, 80)
 	rig.SoonReaches(t, neighbour, site, "web")
 	rig.SoonReaches(t, remote, tenant, vm.Name)
 	vm.Sh("test ! -e /sys/module/br_netfilter")

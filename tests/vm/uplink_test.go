@@ -131,7 +131,7 @@ func (u uplink) test(t *testing.T, vm *rig.VM) {
 	}
 	remote, neighbour := rig.Shared(t, "remote"), rig.Shared(t, "neighbour")
 
-	behindNAT := rig.At(guestAddress(t, vm, "web", vm.BridgeIPv4.Masked()), 80)
+	behindNAT := rig.At(webAddress(t, vm, vm.BridgeIPv4.Masked()), 80)
 	require.Contains(t, vm.Sh("labnet dial --timeout 1m %s", behindNAT), "web")
 	rig.CannotReach(t, remote, behindNAT)
 	u.awaitOnline(t, vm)
@@ -141,7 +141,7 @@ func (u uplink) test(t *testing.T, vm *rig.VM) {
 	requireBridged := func(t *testing.T, vm *rig.VM) {
 		require.Empty(t, vm.Sh("ip -o addr show %s", u.link), "the port has no address")
 		u.keepsLayer3(t, vm, before)
-		site := rig.At(guestAddress(t, vm, "web", u.guestSubnet), 80)
+		site := rig.At(webAddress(t, vm, u.guestSubnet), 80)
 		rig.SoonReaches(t, remote, site, "web")
 		if !u.ovs {
 			rig.CannotReach(t, neighbour, site)
