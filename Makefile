@@ -45,6 +45,7 @@ test: lab-tools
 	$(AS_ROOT) scripts/heartbeat $(GO) test -count=1 -vet=off -timeout $(TEST_TIMEOUT) -skip '$(LONG)' $(TEST_FLAGS) $(PACKAGES)
 
 test-long: lab-tools
+	@scripts/setup promtool
 	for release in $(or $(LAB_DEBIAN),12 13); do \
 		LAB_DEBIAN=$$release $(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -v ./tests/e2e -questions 50 $(TEST_FLAGS) || exit; \
 	done
