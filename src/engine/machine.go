@@ -93,7 +93,7 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 	case plan.HandOver:
 		return handOver(ctx, step)
 	case plan.CreateBridge:
-		return link.Bridge{Name: step.Name, Kind: step.Kind}.Create(ctx, step.NIC, step.MAC, step.MTU)
+		return createBridge(ctx, step)
 	case plan.FixMTU:
 		return link.FixMTU(step.Bridge, step.MTU)
 	case plan.DeleteBridge:

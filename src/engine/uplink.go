@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"lxd-hostnet/src/facts"
@@ -15,8 +16,10 @@ import (
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/netplan"
+	"lxd-hostnet/src/host/program"
 	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
 )
 
 // errEdited stops a change. In an undo it is no failure: the file is then someone else's work.
@@ -73,7 +76,28 @@ func reviveBridge(ctx context.Context, step plan.ReviveBridge) error {
 	return link.Attach(step.Name, step.Ports)
 }
 
+// ovsUnitsTimeout bounds the wait for netplan's Open vSwitch units.
+const ovsUnitsTimeout = 30 * time.Second
+
+// awaitOVSUnits waits for the units that netplan hangs on each start of networkd. They run after networkd is up,
+// and build the bridges of the files as they were then: a late one would take the NIC back into a bridge that we have just left.
+func awaitOVSUnits(ctx context.Context, kind spec.BridgeKind) {
+	if kind != spec.OVS {
+		return
+	}
+	waitUpTo(ctx, ovsUnitsTimeout, func() bool {
+		jobs, err := program.Run(ctx, nil, "systemctl", "list-jobs", "--no-legend", "netplan-ovs-*")
+		return err != nil || !strings.Contains(jobs, "netplan-ovs-")
+	})
+}
+
+func createBridge(ctx context.Context, step plan.CreateBridge) error {
+	awaitOVSUnits(ctx, step.Kind)
+	return link.Bridge{Name: step.Name, Kind: step.Kind}.Create(ctx, step.NIC, step.MAC, step.MTU)
+}
+
 func moveUplink(ctx context.Context, step plan.MoveUplink) error {
+	awaitOVSUnits(ctx, step.Kind)
 	var addresses []netip.Addr
 	for _, address := range step.Layer3.Addresses {
 		addresses = append(addresses, address.Prefix.Addr())
