@@ -1,0 +1,197 @@
+package plan
+
+import (
+	"errors"
+	"flag"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden plans")
+
+const goldenDir = "testdata/golden"
+
+var modes = map[string]string{
+	"nat":     "mode=nat ",
+	"bridge":  "bridge-nic=auto ",
+	"macvlan": "mode=macvlan bridge-nic=eno1 ",
+	"fan":     "fan-underlay=auto ",
+	"routed":  "mode=routed routed-tunnel=vxlan peers=198.51.100.11=10.20.1.0/24 ",
+}
+
+func juju() facts.Instance { return instance("juju1", "10.20.0.11", "fd42::11") }
+
+func attachedTo(parent string, nicType facts.NICType, instance facts.Instance) facts.Instance {
+	instance.NICs[0].Parent, instance.NICs[0].Type = parent, nicType
+	return instance
+}
+
+func (r *transcript) joinCluster(otherHas string) {
+	r.lxd.Members = []facts.Member{
+		{Name: "a", Self: true, Online: true, Address: addr(hostAddress)},
+		{Name: "b", Online: true, Address: addr("198.51.100.11"), Note: facts.MemberNote{Attachment: otherHas}},
+	}
+}
+
+// scenarios start from a host with the instance web.
+var scenarios = map[string]func(*transcript){
+	"mode-ovs": func(r *transcript) {
+		r.apply(modes["bridge"] + "bridge-type=ovs")
+		r.Setup.OVSRunning = true
+		r.apply(modes["bridge"] + "bridge-type=ovs")
+		r.reset()
+	},
+	"mode-routed-pool": func(r *transcript) {
+		r.lxd.Instances = nil
+		r.apply("mode=routed routed-pool=10.200.0.0/16 peers=198.51.100.11,192.0.2.12")
+		r.Mesh.Direct = map[netip.Addr]bool{addr("198.51.100.11"): true}
+		r.repair("a peer has answered the probe")
+		r.link("eno1").MTU = 9000
+		r.repair("the uplink has a larger MTU")
+		r.apply("mode=routed routed-tunnel=none routed-pool=10.200.0.0/16 peers=198.51.100.11,192.0.2.12")
+		r.reset()
+	},
+	"instances-on-our-bridge": func(r *transcript) {
+		r.given(modes["bridge"] + office)
+		lan := attachedTo("hostnetbr0", facts.Bridged, instance("lan", "198.51.100.150"))
+		lan.NICs[0].Port, lan.NICs[0].HostName = "lan0", "lan0"
+		r.launch(lan)
+		r.apply(modes["bridge"] + office + "expose=8080 -> lan:80")
+		r.apply(modes["macvlan"])
+		r.reset()
+	},
+	"instances-on-macvlan": func(r *transcript) {
+		r.given(modes["macvlan"])
+		r.launch(attachedTo("eno1", facts.Macvlan, instance("lan", "198.51.100.150")))
+		r.repair("an instance has started")
+		r.deleteLink(spec.MacvlanLink)
+		r.repair("our link was deleted")
+		r.apply(modes["macvlan"] + "expose=8080 -> lan:80")
+		r.reset()
+	},
+	"controllers": func(r *transcript) {
+		r.apply(exposing + office)
+		r.launch(juju())
+		r.repair("a controller has appeared")
+		r.apply(exposing + office + "controller-address=192.0.2.9 advertise-address=eno1")
+		r.reset()
+	},
+	"direct-lines": func(r *transcript) {
+		r.launch(instance("db", "10.20.0.12"))
+		r.apply(office + "expose=-> db:5432 from 192.0.2.1; -> web:443 from any; 8000-8009 -> web:9000-9009 from 192.0.2.0/24; 81 -> away")
+		r.lxd.Instances[1].Ref.Name = "renamed"
+		r.repair("db was renamed")
+		r.reset()
+	},
+	"beside-ufw": func(r *transcript) {
+		r.launch(juju())
+		r.Firewall.Rules.Read(rules.IPv4, "*filter\n:INPUT DROP\n:FORWARD DROP\n")
+		r.apply(modes["routed"] + office + exposing + toWeb + "; -> web:22 from 192.0.2.1")
+		r.Firewall.Rules.Read(rules.IPv4, "*filter\n:INPUT DROP\n:FORWARD DROP\n[0:0] -A FORWARD -p tcp -m tcp --dport 80 -j DROP\n")
+		r.repair("the firewall was reloaded with a drop")
+		r.reset()
+	},
+	"cluster-fan": func(r *transcript) {
+		r.joinCluster("")
+		r.addFan("lxdfan0", facts.Fan{Underlay: network("198.51.0.0/16"), Overlay: network("240.0.0.0/8")})
+		r.Firewall.Rules.Read(rules.IPv4, "*filter\n:INPUT DROP\n:FORWARD ACCEPT\n")
+		r.apply("fan-underlay=198.51.100.0/24 " + office)
+		r.reset()
+	},
+	"cluster-bridge": func(r *transcript) {
+		r.joinCluster("")
+		r.apply(modes["bridge"] + office)
+		r.lxd.Members[1].Note.Attachment = "bridge:hostnetbr0"
+		r.repair("the other member has its bridge")
+		r.reset()
+	},
+	"repair-rules": func(r *transcript) {
+		r.given(office + toWeb + "drift=report")
+		r.Firewall.Rules, r.Firewall.Sets = rules.Dump{}, nil
+		r.repair("the firewall was flushed")
+		r.LXDError = errors.New("no answer")
+		r.BootID, r.Firewall.Rules, r.Firewall.Sets = "boot-2", rules.Dump{}, nil
+		r.repair("the host has rebooted, and LXD is not up yet")
+		r.LXDError = nil
+		r.repair("LXD answers")
+	},
+	"repair-bridge": func(r *transcript) {
+		r.Units = facts.Units{Text: "units", Installed: true}
+		r.given(modes["bridge"])
+		r.link("hostnetbr0").Down, r.Units.Broken = true, []string{"hostnet.service"}
+		delete(r.Files, "/etc/systemd/network/10-netplan-hostnetbr0.network.d/90-hostnet.conf")
+		r.repair("the bridge is down, and its drop-in and our unit are gone")
+		r.BootID = "boot-2"
+		r.repair("the host has rebooted")
+	},
+	"repair-orphans": func(r *transcript) {
+		r.given(toWeb)
+		orphan := facts.ProxyProcess{PID: 7, Device: facts.DeviceOf(web().Ref, "hostnet-tcp-81")}
+		r.Listeners = []facts.Listener{{Listen: listen("81"), Program: facts.ProxyProgram, Proxy: orphan}}
+		r.Firewall.LXDChains = []string{"prert.web.hostnet-tcp-82"}
+		r.repair("LXD died while it started two devices")
+	},
+}
+
+func allScenarios() map[string]func(*transcript) {
+	all := maps.Clone(scenarios)
+	for from, before := range modes {
+		all["mode-"+from] = func(r *transcript) {
+			r.apply(before + map[bool]string{true: office}[from != "macvlan"])
+			r.reset()
+		}
+		for to, after := range modes {
+			if to != from {
+				all["switch-"+from+"-to-"+to] = func(r *transcript) {
+					r.given(before)
+					r.apply(after)
+				}
+			}
+		}
+	}
+	for _, method := range []spec.Method{spec.DNAT, spec.Proxy, spec.ProxyUserspace} {
+		all["expose-"+string(method)] = func(r *transcript) {
+			r.lxd.Instances[0].NICs[0].Addresses = append(r.lxd.Instances[0].NICs[0].Addresses, addr("fd42::10"))
+			r.apply("expose-method=" + string(method) + " " + office + toWeb + "; 53/udp -> web from any")
+			r.reset()
+		}
+	}
+	return all
+}
+
+// TestGoldenPlans guards against change. Run it with -update, and read the difference.
+func TestGoldenPlans(t *testing.T) {
+	for name, scenario := range allScenarios() {
+		t.Run(name, func(t *testing.T) {
+			r, path := newTranscript(t, web()), filepath.Join(goldenDir, name+".txt")
+			scenario(r)
+			got := strings.TrimSpace(r.text.String()) + "\n"
+			if *update {
+				require.NoError(t, os.WriteFile(path, []byte(got), 0o644))
+			}
+			assert.Equal(t, string(must(os.ReadFile(path))), got)
+		})
+	}
+}
+
+func TestEveryKindOfStepIsInAGoldenPlan(t *testing.T) {
+	var golden strings.Builder
+	for name := range allScenarios() {
+		golden.Write(must(os.ReadFile(filepath.Join(goldenDir, name+".txt"))))
+	}
+	for _, kind := range slices.Sorted(maps.Keys(stepKinds)) {
+		assert.True(t, strings.Contains(golden.String(), "\ndo    "+kind+": "), kind)
+	}
+}

@@ -1,0 +1,251 @@
+package plan
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/lineage"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// simulation is a host in memory, on which steps take effect. It shows what we plan, and proves nothing about packets.
+type simulation struct {
+	facts.Facts
+	lxd facts.LXD
+}
+
+const uplinkFile = `network:
+  version: 2
+  ethernets:
+    eno1:
+      dhcp4: true
+`
+
+// newSimulation has one uplink under netplan, LXD's bridge, and the instances on their default profile.
+func newSimulation(instances ...facts.Instance) *simulation {
+	s := &simulation{Facts: host()}
+	s.Now, s.DefaultLink, s.Switches = time.Unix(1e9, 0), "eno1", map[facts.Switch]bool{facts.ForwardIPv4: true}
+	s.Links[0].Kind, s.Links[0].MAC, s.Links[0].MTU = facts.Physical, "00:00:5e:00:53:01", 1500
+	s.Firewall.Backend = rules.NFT
+	s.Files = map[string]*facts.Content{"/etc/netplan/50-site.yaml": {Data: []byte(uplinkFile), Mode: 0o600}}
+	s.Setup = &facts.Setup{
+		Files: s.Files,
+		Layer3: map[string]facts.Layer3{"eno1": {
+			Addresses: []facts.Address{{Prefix: s.Links[0].Addresses[0]}},
+			Routes:    []facts.Route{{RouteKey: facts.RouteKey{Table: 254, To: network("0.0.0.0/0"), Gateway: addr("198.51.100.1")}}},
+		}},
+		Managers: map[string]facts.Manager{
+			"eno1": {NetworkFile: "/run/systemd/network/10-netplan-eno1.network", Lease: addr(hostAddress), DNS: []netip.Addr{addr("198.51.100.1")}},
+		},
+	}
+	s.Mesh = &facts.Mesh{Routes: []facts.MainRoute{{To: network("198.51.100.0/24"), Link: "eno1"}}}
+	s.lxd.Networks = []facts.LXDNetwork{{Name: "lxdbr0", Address: network("10.20.0.1/24")}}
+	s.lxd.Profiles = []facts.Profile{{Ref: spec.DefaultProfile, NICs: map[string]facts.Device{"eth0": {"type": "nic", "network": "lxdbr0"}}}}
+	for _, instance := range instances {
+		s.launch(instance)
+	}
+	return s
+}
+
+func (s *simulation) launch(instance facts.Instance) {
+	instance.Profiles, instance.NICs[0].Name = []spec.Ref{spec.DefaultProfile}, "eth0"
+	instance.Own, instance.Pins = map[string]facts.Device{}, map[string]facts.Device{}
+	s.lxd.Instances = append(s.lxd.Instances, instance)
+	if nic := instance.NICs[0]; nic.Type == facts.Bridged {
+		s.Links = append(s.Links, facts.Link{Name: nic.Port, Kind: facts.Veth, Master: nic.Parent, MTU: 1500})
+	}
+}
+
+// observe returns facts whose instances, networks, profiles and members later steps don't change.
+func (s *simulation) observe() facts.Facts {
+	host, lxd := s.Facts, s.lxd
+	lxd.Instances, lxd.Networks = slices.Clone(lxd.Instances), slices.Clone(lxd.Networks)
+	lxd.Profiles, lxd.Members = slices.Clone(lxd.Profiles), slices.Clone(lxd.Members)
+	host.LXD = nil
+	if s.LXDError == nil {
+		host.LXD = &lxd
+	}
+	return host
+}
+
+func find[T any](items []T, matches func(T) bool) *T { return &items[slices.IndexFunc(items, matches)] }
+
+func (s *simulation) link(name string) *facts.Link {
+	return find(s.Links, func(l facts.Link) bool { return l.Name == name })
+}
+
+func (s *simulation) instance(ref spec.Ref) *facts.Instance {
+	return find(s.lxd.Instances, func(i facts.Instance) bool { return i.Ref == ref })
+}
+
+func (s *simulation) deleteLink(name string) {
+	s.Links = slices.DeleteFunc(s.Links, func(l facts.Link) bool { return l.Name == name })
+}
+
+func (s *simulation) run(step Step) {
+	s.runOnFirewall(step)
+	s.runOnLinks(step)
+	s.runInLXD(step)
+}
+
+func (s *simulation) runOnFirewall(step Step) {
+	firewall := &s.Firewall
+	destroy := func(name string) {
+		firewall.Sets = slices.DeleteFunc(firewall.Sets, func(set rules.Set) bool { return set.Name == name })
+	}
+	switch step := step.(type) {
+	case LoadSet:
+		destroy(step.Set.Name)
+		firewall.Sets = append(firewall.Sets, step.Set)
+	case DestroySet:
+		destroy(step.Name)
+	case LoadTable:
+		firewall.Rules = firewall.Rules.With(step.Table)
+	case DropTable:
+		delete(firewall.Rules, step.ID)
+	case SetSwitch:
+		s.Switches[step.Switch] = step.On
+	case LoadBridgeNetfilter:
+		s.Switches[facts.FilterTagged] = false
+	case GuardTags:
+		firewall.TagGuard, firewall.TagPorts = map[bool]facts.TagGuard{true: facts.TagGuardIntact}[step.On], nil
+	case GuardNamedPorts:
+		firewall.TagGuard, firewall.TagPorts = facts.TagGuardIntact, step.Ports
+	case Exempt:
+		s.Mesh.Exemption = step.Digest()
+	case DeleteProxyRules:
+		firewall.LXDChains = slices.DeleteFunc(firewall.LXDChains, func(chain string) bool { return facts.DeviceOfChain(chain) == step.Device })
+	case EndProxyProcess:
+		s.Listeners = slices.DeleteFunc(s.Listeners, func(l facts.Listener) bool { return l.Proxy.PID == step.PID })
+	}
+}
+
+func (s *simulation) runOnLinks(step Step) {
+	switch step := step.(type) {
+	case Install:
+		s.Setup.Installed = true
+	case RestoreUnits:
+		s.Units.Broken, s.Units.Damaged = nil, nil
+	case WriteFile:
+		s.Files[step.Path] = step.Content
+		maps.DeleteFunc(s.Files, func(_ string, content *facts.Content) bool { return content == nil })
+	case RestoreFile:
+		s.Files[step.Path] = step.Content
+	case CreateBridge:
+		kind := map[spec.BridgeKind]facts.LinkKind{spec.Linux: facts.Bridge, spec.OVS: facts.OVSBridge}[step.Kind]
+		s.Links = append(s.Links, facts.Link{Name: step.Name, Kind: kind, MAC: step.MAC, MTU: step.MTU})
+	case DeleteBridge:
+		s.deleteLink(step.Name)
+	case ReviveBridge:
+		s.link(step.Name).Down = false
+	case MoveUplink:
+		s.moveUplink(step)
+	case SetHairpin:
+		s.link(step.Port).Hairpin = step.On
+	case SetMacvlan:
+		s.deleteLink(spec.MacvlanLink)
+		s.Peers = facts.MacvlanPeers{}
+		if step.Parent != "" {
+			s.Links = append(s.Links, facts.Link{Name: spec.MacvlanLink, Kind: "macvlan", Parent: step.Parent})
+		}
+	case RouteMacvlan:
+		s.Peers = step.Peers
+	case SetTunnel:
+		s.Mesh.Tunnel, s.Mesh.TunnelExists, s.Mesh.TunnelMTU = step.Local, step.Local.IsValid(), step.MTU
+		s.Mesh.Entries = slices.DeleteFunc(slices.Clone(s.Mesh.Entries), func(e facts.MeshEntry) bool { return e.Link == spec.TunnelLink })
+	case SetTunnelMTU:
+		s.Mesh.TunnelMTU = step.MTU
+	case RoutePeers:
+		kept := slices.DeleteFunc(slices.Clone(s.Mesh.Entries), func(e facts.MeshEntry) bool { return slices.Contains(step.Remove, e) })
+		s.Mesh.Entries = slices.Concat(kept, step.Add)
+	}
+}
+
+func (s *simulation) moveUplink(step MoveUplink) {
+	from, to := step.Ends()
+	s.link(to).Addresses, s.link(from).Addresses = s.link(from).Addresses, nil
+	s.link(step.NIC).Master = map[bool]string{true: step.Bridge}[step.Join]
+	s.DefaultLink, s.Mesh.Routes[0].Link = to, to
+	manager := s.Setup.Managers[from]
+	manager.NetworkFile = strings.Replace(manager.NetworkFile, from, to, 1)
+	s.Setup.Layer3, s.Setup.Managers = map[string]facts.Layer3{to: step.Layer3}, map[string]facts.Manager{to: manager}
+}
+
+func (s *simulation) runInLXD(step Step) {
+	switch step := step.(type) {
+	case SetInstanceKey:
+		if step.Key == lineage.Key {
+			s.instance(step.Instance).RestrictedAs = lineage.Decode(step.Value)
+		} else {
+			s.instance(step.Instance).Mapping = step.Value
+		}
+	case SetAlias:
+		nic := &s.instance(step.Instance).NICs[0]
+		nic.Addresses = slices.DeleteFunc(slices.Clone(nic.Addresses), func(a netip.Addr) bool { return a == step.Address })
+		if step.On {
+			nic.Addresses = append(nic.Addresses, step.Address)
+		}
+	case SetProxies:
+		s.setProxies(step)
+	case EditProfile:
+		profile := find(s.lxd.Profiles, func(p facts.Profile) bool { return p.Ref == step.Profile })
+		for _, ref := range step.Pins {
+			s.instance(ref).Own[step.Device], s.instance(ref).Pins[step.Device] = profile.NICs[step.Device], profile.NICs[step.Device]
+		}
+		profile.NICs, profile.Switch = map[string]facts.Device{step.Device: step.NIC}, step.Switch
+	case Unpin:
+		delete(s.instance(step.Instance).Own, step.Device)
+		delete(s.instance(step.Instance).Pins, step.Device)
+	case NoteMember:
+		find(s.lxd.Members, func(m facts.Member) bool { return m.Name == step.Member }).Note = step.Note
+	case CreateFan:
+		s.addFan(spec.FanNetwork, step.Fan).Edit = &facts.NetworkEdit{Created: true}
+	case DeleteFan:
+		s.lxd.Networks = slices.DeleteFunc(s.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == spec.FanNetwork })
+		s.deleteLink(spec.FanNetwork)
+		s.deleteLink(spec.FanNetwork + "-fan")
+	case EditNetwork:
+		edited := find(s.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == step.Name })
+		edited.Edit = step.Edit
+		if address := step.Keys["ipv4.address"]; address != "" {
+			edited.Address, s.link(step.Name).Addresses[0] = network(address), network(address)
+		}
+		if underlay := step.Keys["fan.underlay_subnet"]; underlay != "" {
+			edited.Fan.Underlay = network(underlay)
+		}
+	}
+}
+
+func (s *simulation) addFan(name string, fan facts.Fan) *facts.LXDNetwork {
+	bridge := facts.Link{Name: name, Kind: facts.Bridge, MTU: 1450, Addresses: []netip.Prefix{network("240.10.0.1/8")}}
+	s.Links = append(s.Links, bridge, facts.Link{Name: name + "-fan", Kind: "vxlan", Master: name})
+	s.lxd.Networks = append(s.lxd.Networks, facts.LXDNetwork{Name: name, Fan: fan})
+	return &s.lxd.Networks[len(s.lxd.Networks)-1]
+}
+
+func (s *simulation) setProxies(step SetProxies) {
+	instance := s.instance(step.Instance)
+	for _, old := range instance.Proxies {
+		id := facts.DeviceOf(instance.Ref, old.Name)
+		s.runOnFirewall(DeleteProxyRules{Device: id})
+		s.Listeners = slices.DeleteFunc(s.Listeners, func(l facts.Listener) bool { return l.Proxy.Device == id })
+	}
+	instance.Proxies, instance.AddressPin, instance.NICs[0].Static = step.Proxies, step.Pin, nil
+	if step.Pin.Device != "" {
+		instance.NICs[0].Static = []netip.Addr{step.Pin.Address}
+	}
+	for _, proxy := range step.Proxies {
+		id := facts.DeviceOf(instance.Ref, proxy.Name)
+		if proxy.NAT {
+			// A table that can't be listed stands for one that holds the device's rules.
+			s.Firewall.LXDChains, s.Firewall.Unread = append(s.Firewall.LXDChains, "prert."+id.Instance+"."+id.Name), []string{"inet lxd"}
+		} else {
+			s.Listeners = append(s.Listeners, facts.Listener{Listen: proxy.Listen, Program: facts.ProxyProgram, Proxy: facts.ProxyProcess{PID: 100, Device: id}})
+		}
+	}
+}
