@@ -1,23 +1,9 @@
 package plan
 
 import (
+	"lxd-hostnet/src/plan/internal/firewall"
 	"lxd-hostnet/src/rules"
-	"lxd-hostnet/src/state"
 )
-
-// outcome is what a counted rule did with a connection.
-type outcome string
-
-const (
-	accepted outcome = "accepted"
-	refused  outcome = "refused"
-)
-
-func labelText(o outcome, t state.Translation) string { return string(o) + ":" + t.Listen.String() }
-
-func label(o outcome, t state.Translation) string {
-	return `-m comment --comment "` + labelText(o, t) + `"`
-}
 
 // Counters counts connections to each forward. Each counted rule sees only a connection's first packet.
 type Counters map[string]uint64
@@ -43,7 +29,8 @@ func ReadCounters(dump rules.Dump) Counters {
 // Of returns how many connections a forward has let in, and how many it has turned away.
 func (c Counters) Of(forward Forward) (in, away uint64) {
 	for _, t := range forward.Translations {
-		in, away = in+c[labelText(accepted, t)], away+c[labelText(refused, t)]
+		accepted, refused := firewall.Labels(t)
+		in, away = in+c[accepted], away+c[refused]
 	}
 	return in, away
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/draft"
 	"lxd-hostnet/src/state"
 )
 
@@ -43,17 +44,17 @@ func TestRepairsBackOffWhileSomethingUndoesThemAndThenCalmDown(t *testing.T) {
 			repairs = append(repairs, second)
 		}
 		assert.Contains(t, outline(p.Steps), "mangle", "the filter never waits")
-		assert.Equal(t, second >= freeRepairs, len(p.Problems) > 0)
+		assert.Equal(t, second >= draft.FreeRepairs, len(p.Problems) > 0)
 	}
 	assert.Equal(t, []int{0, 1, 2, 3, 4, 5, 7, 11, 19, 35, 67, 99}, repairs)
 
-	whole.Now = flushed.Now.Add(calm + time.Second)
+	whole.Now = flushed.Now.Add(draft.Calm + time.Second)
 	assert.Empty(t, Repair(st, whole).Problems)
 }
 
 func TestAStepThatNeverTakesEffectBacksOffToo(t *testing.T) {
 	st := state.State{Config: config(toWeb + "drift=report")}
-	for range freeRepairs + 2 {
+	for range draft.FreeRepairs + 2 {
 		p := Repair(st, host(web()))
 		assert.Contains(t, outline(p.Steps), "nat")
 		st.Memory = p.Memory

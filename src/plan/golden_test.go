@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/step"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
@@ -191,7 +191,8 @@ func TestEveryKindOfStepIsInAGoldenPlan(t *testing.T) {
 	for name := range allScenarios() {
 		golden.Write(must(os.ReadFile(filepath.Join(goldenDir, name+".txt"))))
 	}
-	for _, kind := range slices.Sorted(maps.Keys(stepKinds)) {
+	for _, example := range step.Examples() {
+		kind := Kind(example)
 		assert.True(t, strings.Contains(golden.String(), "\ndo    "+kind+": "), kind)
 	}
 }

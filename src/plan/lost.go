@@ -2,10 +2,11 @@ package plan
 
 import (
 	"cmp"
-	"slices"
 
 	"lxd-hostnet/src/facts"
-	"lxd-hostnet/src/netplan"
+	"lxd-hostnet/src/plan/internal/bridge"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/topology"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
@@ -17,10 +18,10 @@ func NoticeLoss(st state.State, host facts.Facts) state.State {
 	if !st.AccountsForNothing() {
 		return st
 	}
-	if bridge := findOwnBridge(host); bridge != nil {
-		st.Memory.Bridge, st.Memory.Originals.Switches = bridge, facts.FilterSwitches(bridge.Name)
+	if own := bridge.FindOwn(host); own != nil {
+		st.Memory.Bridge, st.Memory.Originals.Switches = own, facts.FilterSwitches(own.Name)
 		// A --set starts from these, and so keeps the bridge.
-		if bridged, err := st.Config.Spec.With(bridge.Options()); err == nil {
+		if bridged, err := st.Config.Spec.With(own.Options()); err == nil {
 			st.Config.Spec = bridged
 		}
 	}
@@ -32,43 +33,18 @@ func NoticeLoss(st state.State, host facts.Facts) state.State {
 	return st
 }
 
-// findOwnBridge goes by our drop-in. A bridge's name proves nothing: `hostnet netplan` writes files for people to use by hand.
-func findOwnBridge(host facts.Facts) *state.Bridge {
-	files, _ := netplanFiles(host.Files)
-	for _, bridge := range host.Links {
-		if host.Files[dropInPath(bridge.Name)] == nil {
-			continue
-		}
-		id, added, defined := netplan.PortOf(files, bridge.Name)
-		at := slices.IndexFunc(host.Links, func(port facts.Link) bool { return port.Master == bridge.Name && port.MAC == bridge.MAC })
-		if !defined || at < 0 {
-			continue
-		}
-		own := &state.Bridge{Name: bridge.Name, Kind: spec.Linux, NIC: host.Links[at].Name, ID: id, Added: added, MTUBoot: host.BootID}
-		if bridge.Kind == facts.OVSBridge {
-			own.Kind = spec.OVS
-		}
-		// The originals of netplan's files went with the state, so those will be edited back.
-		for _, path := range []string{dropInPath(bridge.Name), sysctlFile, cloudInitOff} {
-			if ours := host.Files[path]; ours != nil {
-				own.Files = append(own.Files, state.FileChange{Path: path, Ours: ours})
-			}
-		}
-		return own
-	}
-	return nil
-}
-
 // leaveAlone is the plan for a host whose state is lost: what it has stays until someone decides.
-func (p *planner) leaveAlone(lost state.State) Plan {
-	p.Memory, p.Attachment = p.memory, Attachment{Mode: spec.NAT}
-	if own := p.memory.Bridge; own != nil {
-		p.Attachment = Attachment{Mode: spec.Bridge, Parent: own.Name, NIC: own.NIC}
+func leaveAlone(lost state.State, request *draft.Request, topo *topology.Topology) Plan {
+	attachment := Attachment{Mode: spec.NAT}
+	if own := lost.Memory.Bridge; own != nil {
+		attachment = Attachment{Mode: spec.Bridge, Parent: own.Name, NIC: own.NIC}
 	}
-	loss := *lost.Loss()
-	if p.host.Firewall.Rules.Owned(rules.TableID{Family: rules.IPv4, Name: rules.Mangle}, rules.Host).Empty() {
+	loss := draft.IssueOf(draft.StateLost, lost.Loss())
+	if topo.Host.Firewall.Rules.Owned(rules.TableID{Family: rules.IPv4, Name: rules.Mangle}, rules.Host).Empty() {
 		loss.Cause = "no filter is loaded, so instances are open to all: " + loss.Cause
 	}
-	p.report(Blocking, loss)
-	return p.Plan
+	return Plan{
+		Attachment: attachment, Problems: []Problem{loss.At(Blocking)}, Waiting: request.WaitsForLXD, Memory: lost.Memory,
+		config: lost.Config, topo: topo,
+	}
 }

@@ -48,7 +48,7 @@ func TestAutomaticUnderlayNeverLeavesOutAMember(t *testing.T) {
 			assert.Empty(t, created)
 			assert.Contains(t, said(p), "no /16 holds")
 		} else {
-			assert.Equal(t, []CreateFan{{facts.Fan{Underlay: network(want), Overlay: network("240.0.0.0/8")}}}, created)
+			assert.Equal(t, []CreateFan{{Fan: facts.Fan{Underlay: network(want), Overlay: network("240.0.0.0/8")}}}, created)
 		}
 	}
 }

@@ -7,18 +7,19 @@ import (
 	"slices"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/expose"
 	"lxd-hostnet/src/spec"
 )
 
 // Moves returns the steps that move the named instances, or all that we pinned, to their
 // profiles' network, and says which it leaves. A controller moves only if forced.
 func (p Plan) Moves(names []spec.Ref, force bool) (steps []Step, left []string, err error) {
-	instances := p.inventory.Instances
+	instances := p.topology().Instances
 	if len(names) > 0 {
 		instances = nil
 	}
 	for _, name := range names {
-		instance, found := p.inventory.Find(name)
+		instance, found := p.topology().Find(name)
 		if !found {
 			return nil, nil, &spec.Error{Entry: name.String(), Cause: "no such instance on this host", Fix: "write [PROJECT/]NAME as `lxc list` shows it"}
 		}
@@ -26,7 +27,7 @@ func (p Plan) Moves(names []spec.Ref, force bool) (steps []Step, left []string, 
 	}
 	for _, instance := range instances {
 		moves := p.movesOf(instance)
-		_, isController := p.exposure(instance)
+		_, isController := expose.ControllerOf(&p.config, p.topology(), instance)
 		var why *spec.Error
 		switch {
 		case len(moves) > 0 && isController && !force:
@@ -48,8 +49,8 @@ func (p Plan) Moves(names []spec.Ref, force bool) (steps []Step, left []string, 
 func (p Plan) movesOf(instance facts.Instance) []Step {
 	var steps []Step
 	for _, device := range slices.Sorted(maps.Keys(instance.Pins)) {
-		if inherited, _ := p.inventory.Inherited(instance, device); !instance.Pins[device].Equal(inherited) {
-			steps = append(steps, Unpin{instance.Ref, device, cmp.Or(inherited.Network(), "no network")})
+		if inherited, _ := p.topology().Inherited(instance, device); !instance.Pins[device].Equal(inherited) {
+			steps = append(steps, Unpin{Instance: instance.Ref, Device: device, To: cmp.Or(inherited.Network(), "no network")})
 		}
 	}
 	return steps

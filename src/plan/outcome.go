@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/policy"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
@@ -68,8 +69,8 @@ func (o Outcome) Guarding() spec.Config {
 		if _, err := spec.ParseInstances(controller.Instance.String()); err != nil || !controller.Allow.Restricted() {
 			continue
 		}
-		for _, r := range onControllerPorts(sources) {
-			line := spec.Forward{Listen: spec.Listen{Protocol: r.protocol}, Target: controller.Instance, TargetPorts: r.ports, From: r.sources}
+		for _, r := range policy.OnControllerPorts(sources) {
+			line := spec.Forward{Listen: spec.Listen{Protocol: r.Protocol}, Target: controller.Instance, TargetPorts: r.Ports, From: r.Sources}
 			config.Spec.Forwards = append(config.Spec.Forwards, line)
 		}
 	}

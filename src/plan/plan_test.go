@@ -2,7 +2,6 @@ package plan
 
 import (
 	"encoding/json"
-	"maps"
 	"reflect"
 	"slices"
 	"testing"
@@ -11,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/step"
 	"lxd-hostnet/src/rules"
 )
 
@@ -86,11 +86,12 @@ func TestEveryStepKindSurvivesTheJournal(t *testing.T) {
 	h.Firewall.Backend = rules.NFT
 	p := build(exposing+office+"expose=53-54/udp -> web", h)
 	steps := slices.Concat(Steps(p.Steps), p.Undo, Steps{SetHairpin{Port: "veth1", On: true}})
-	for _, kind := range slices.Sorted(maps.Keys(stepKinds)) {
+	for _, example := range step.Examples() {
+		kind := Kind(example)
 		if !slices.ContainsFunc(steps, func(step Step) bool { return Kind(step) == kind }) {
-			steps = append(steps, stepKinds[kind])
+			steps = append(steps, example)
 		}
-		for _, field := range reflect.VisibleFields(reflect.TypeOf(stepKinds[kind])) {
+		for _, field := range reflect.VisibleFields(reflect.TypeOf(example)) {
 			assert.True(t, field.IsExported() && field.Tag.Get("json") != "-", "%s would lose %s", kind, field.Name)
 		}
 	}

@@ -33,8 +33,8 @@ func TestTunnelFollowsTheUplinksMTUInPlace(t *testing.T) {
 
 	h.Links[0].MTU, st.Memory = 9000, p.Memory
 	p = Repair(st, h)
-	assert.Equal(t, []SetTunnelMTU{{8950}}, stepsOf[SetTunnelMTU](p.Steps), "following the uplink is no drift")
-	assert.Equal(t, []SetTunnelMTU{{1450}}, stepsOf[SetTunnelMTU](p.Undo))
+	assert.Equal(t, []SetTunnelMTU{{MTU: 8950}}, stepsOf[SetTunnelMTU](p.Steps), "following the uplink is no drift")
+	assert.Equal(t, []SetTunnelMTU{{MTU: 1450}}, stepsOf[SetTunnelMTU](p.Undo))
 	assert.Empty(t, stepsOf[SetTunnel](p.Steps))
 }
 
@@ -114,6 +114,6 @@ func TestIPIPFanIsRefusedWithTheCommandThatConvertsIt(t *testing.T) {
 	assert.False(t, p.Blocked())
 	assert.Contains(t, said(p), convert, "the other members' instances are shut out")
 	for _, load := range stepsOf[LoadTable](p.Steps) {
-		assert.Empty(t, load.Table.Chains[filterTunnels], "UDP 8472 is not this Fan's")
+		assert.Empty(t, load.Table.Chains["HOSTNET-TUNNELS"], "UDP 8472 is not this Fan's")
 	}
 }

@@ -3,32 +3,27 @@ package plan
 import (
 	"slices"
 
-	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/firewall"
 )
 
 // Severity says what a problem does.
-type Severity string
+type Severity = draft.Severity
 
 const (
 	// Warning holds nothing up, and may pass by itself.
-	Warning Severity = "warning"
+	Warning = draft.Warning
 	// Obstructed is something of others' that stops traffic which the config asks for. It holds up no change, but the host is not well.
-	Obstructed Severity = "obstacle"
+	Obstructed = draft.Obstructed
 	// Blocking refuses new config. In committed config, it withdraws its one item.
-	Blocking Severity = "error"
+	Blocking = draft.Blocking
 )
 
-// Problem is an item of the config that can't be carried out as things stand.
-type Problem struct {
-	Severity Severity `json:"severity"`
-	spec.Error
-}
+// Problem is an item of the config that can't be carried out as things stand. Its Code outlasts its wording.
+type Problem = draft.Problem
 
-func (p Problem) String() string { return p.Error.Error() }
-
-func (p *planner) report(severity Severity, problem spec.Error) {
-	p.Problems = append(p.Problems, Problem{severity, problem})
-}
+// Drop is a problem that another firewall causes, with its rule and the remedy.
+type Drop = firewall.Drop
 
 // Blocked reports whether any problem is more than a Warning.
 func (p Plan) Blocked() bool {
@@ -40,9 +35,9 @@ func (p Plan) Blocked() bool {
 func (p Plan) Refusals(committed Plan) []Problem {
 	old := make(map[Problem]bool, len(committed.Problems))
 	for _, problem := range committed.Problems {
-		old[problem] = true
+		old[draft.Identity(problem)] = true
 	}
 	return slices.DeleteFunc(slices.Clone(p.Problems), func(problem Problem) bool {
-		return problem.Severity != Blocking || old[problem] && problem.Option != ""
+		return problem.Severity != Blocking || old[draft.Identity(problem)] && problem.Option != ""
 	})
 }

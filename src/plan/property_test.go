@@ -101,7 +101,7 @@ func (d dice) facts() facts.Facts {
 		h.LXD, h.LXDError = nil, oneOf(d, nil, facts.ErrNoLXD, errors.New("silent"))
 	}
 	yaml := oneOf(d, "{", "network: {ethernets: {eno1: {dhcp4: true}}}", "network: {ethernets: {eno1: {}}, bridges: {hostnetbr0: {interfaces: [eno1]}}}")
-	h.Files = map[string]*facts.Content{netplanEtc + "50.yaml": {Data: []byte(yaml)}}
+	h.Files = map[string]*facts.Content{"/etc/netplan/50.yaml": {Data: []byte(yaml)}}
 	managers := map[string]facts.Manager{"eno1": {NetworkFile: "/run/systemd/network/10-netplan-eno1.network"}}
 	h.Setup = oneOf(d, nil, &facts.Setup{Files: h.Files, Managers: managers}, &facts.Setup{Files: h.Files})
 	h.Mesh = oneOf(d, nil, &facts.Mesh{Routes: someOf(d, 2, func() facts.MainRoute { return facts.MainRoute{To: d.prefix().Masked(), Link: d.link()} })})

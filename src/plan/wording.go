@@ -3,30 +3,14 @@ package plan
 import (
 	"fmt"
 
-	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/plan/internal/phrase"
 )
 
-// reloadLXD leaves instances running, for the snap and for the Debian package. Restarting the snap would restart them all.
-const reloadLXD = "`systemctl reload snap.lxd.daemon`, or `systemctl restart lxd`"
-
 // Count spells a number of things.
-func Count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
+func Count(n int, noun string) string { return phrase.Count(n, noun) }
 
 // Brief lists the first few of many.
-func Brief[T fmt.Stringer](items []T) string {
-	const shown = 8
-	return spec.Join(items[:min(len(items), shown)], ", ") + AndMore(max(len(items)-shown, 0))
-}
+func Brief[T fmt.Stringer](items []T) string { return phrase.Brief(items) }
 
 // AndMore says how many were left out, if any were.
-func AndMore(others int) string {
-	if others == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" (and %d more)", others)
-}
+func AndMore(others int) string { return phrase.AndMore(others) }

@@ -87,6 +87,13 @@ type RolledBack struct {
 	Reason string    `json:"reason"`
 }
 
+// The codes of the problems that no plan knows of.
+const (
+	serviceStopped  = "service-stopped"
+	resetUnfinished = "reset-unfinished"
+	stepFailed      = "step-failed"
+)
+
 // NewStatus describes an outcome for the committed config.
 func NewStatus(o plan.Outcome, service facts.ServiceState) Status {
 	allowlist := o.State.Config.Spec.Allowlist
@@ -113,13 +120,13 @@ func NewStatus(o plan.Outcome, service facts.ServiceState) Status {
 		status.RolledBack = &RolledBack{undone.At, undone.Reason}
 	}
 	if service != facts.ServiceRunning && !o.State.Config.Idle() {
-		status.Problems = append(status.Problems, plan.Problem{Severity: plan.Warning, Error: spec.Error{
+		status.Problems = append(status.Problems, plan.Problem{Severity: plan.Warning, Code: serviceStopped, Error: spec.Error{
 			Cause: fmt.Sprintf("hostnet.service is %s, so nothing follows instances or restores this after a reboot", service),
 			Fix:   "run `hostnet install`",
 		}})
 	}
 	if o.State.Config.Idle() && o.State.Memory.LXD != nil && o.Facts.LXDError != nil {
-		status.Problems = append(status.Problems, plan.Problem{Severity: plan.Warning, Error: spec.Error{
+		status.Problems = append(status.Problems, plan.Problem{Severity: plan.Warning, Code: resetUnfinished, Error: spec.Error{
 			Cause: "the forwards and the allowlist are removed, but LXD still holds keys or devices of ours", Fix: "run `hostnet reset` once LXD answers",
 		}})
 	}
@@ -140,7 +147,7 @@ func problems(o plan.Outcome) []plan.Problem {
 	}
 	all := []plan.Problem{}
 	for _, failure := range failures {
-		all = append(all, plan.Problem{Severity: plan.Warning, Error: spec.Error{Cause: failure}})
+		all = append(all, plan.Problem{Severity: plan.Warning, Code: stepFailed, Error: spec.Error{Cause: failure}})
 	}
 	return append(all, o.Plan.Problems...)
 }

@@ -1,0 +1,37 @@
+package bridge
+
+import (
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/netplan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// FindOwn goes by our drop-in. A bridge's name proves nothing: `hostnet netplan` writes files for people to use by hand.
+func FindOwn(host facts.Facts) *state.Bridge {
+	files, _ := netplanFiles(host.Files)
+	for _, bridge := range host.Links {
+		if host.Files[dropInPath(bridge.Name)] == nil {
+			continue
+		}
+		id, added, defined := netplan.PortOf(files, bridge.Name)
+		at := slices.IndexFunc(host.Links, func(port facts.Link) bool { return port.Master == bridge.Name && port.MAC == bridge.MAC })
+		if !defined || at < 0 {
+			continue
+		}
+		own := &state.Bridge{Name: bridge.Name, Kind: spec.Linux, NIC: host.Links[at].Name, ID: id, Added: added, MTUBoot: host.BootID}
+		if bridge.Kind == facts.OVSBridge {
+			own.Kind = spec.OVS
+		}
+		// The originals of netplan's files went with the state, so those will be edited back.
+		for _, path := range []string{dropInPath(bridge.Name), sysctlFile, cloudInitOff} {
+			if ours := host.Files[path]; ours != nil {
+				own.Files = append(own.Files, state.FileChange{Path: path, Ours: ours})
+			}
+		}
+		return own
+	}
+	return nil
+}

@@ -1,0 +1,48 @@
+// Package conntrack matches tracked flows with forwards.
+package conntrack
+
+import (
+	"net/netip"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// Receives reports whether a flow's original destination is one that listen takes.
+func Receives(listen spec.Listen, flow facts.Flow) bool {
+	return listen.Protocol == flow.Protocol && listen.Ports.Contains(flow.Dialled.Port()) && listen.Covers(flow.Dialled.Addr())
+}
+
+// Translates reports whether t sends the flow where it went.
+func Translates(t state.Translation, flow facts.Flow) bool {
+	return Receives(t.Listen, flow) &&
+		flow.Server == netip.AddrPortFrom(t.Target, t.TargetPorts.First+flow.Dialled.Port()-t.Listen.Ports.First)
+}
+
+// PortIndex finds the few items that may hold a port, so that judging a flow does not cost a pass over all forwards.
+type PortIndex[T any] map[portBlock][]T
+
+type portBlock struct {
+	protocol spec.Protocol
+	block    uint16
+}
+
+const portsInBlock = 64
+
+// IndexByPort files each item under the ports that it listens on.
+func IndexByPort[T any](items []T, listenOf func(T) spec.Listen) PortIndex[T] {
+	index := PortIndex[T]{}
+	for _, item := range items {
+		listen := listenOf(item)
+		for block := listen.Ports.First / portsInBlock; block <= listen.Ports.Last/portsInBlock; block++ {
+			index[portBlock{listen.Protocol, block}] = append(index[portBlock{listen.Protocol, block}], item)
+		}
+	}
+	return index
+}
+
+// Near lists the items that may hold a port.
+func (index PortIndex[T]) Near(protocol spec.Protocol, port uint16) []T {
+	return index[portBlock{protocol, port / portsInBlock}]
+}

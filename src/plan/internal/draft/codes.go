@@ -1,0 +1,109 @@
+package draft
+
+// Code says what kind of problem it is, whatever its wording. Scripts depend on the values.
+type Code string
+
+// Repairs.
+const (
+	SetupFailing Code = "setup-failing"
+	RepairUndone Code = "repair-undone"
+)
+
+// Bridging a NIC.
+const (
+	BridgeNameTaken     Code = "bridge-name-taken"
+	NICNameUnusable     Code = "nic-name-unusable"
+	OVSUnreachable      Code = "ovs-unreachable"
+	OVSNotRunning       Code = "ovs-not-running"
+	NICManagedElsewhere Code = "nic-managed-elsewhere"
+	NICUnmanaged        Code = "nic-unmanaged"
+	NICInUse            Code = "nic-in-use"
+	NICNamedInRule      Code = "nic-named-in-rule"
+	NetplanUnusable     Code = "netplan-unusable"
+	NetplanNotApplied   Code = "netplan-not-applied"
+	NetplanTransient    Code = "netplan-transient"
+	BridgeNotRemovable  Code = "bridge-not-removable"
+	BridgeUndefined     Code = "bridge-undefined"
+)
+
+// Modes and peers.
+const (
+	BridgeMissing       Code = "bridge-missing"
+	NICIsLXDBridge      Code = "nic-is-lxd-bridge"
+	NICMissing          Code = "nic-missing"
+	NICWireless         Code = "nic-wireless"
+	NICNotEthernet      Code = "nic-not-ethernet"
+	NICInOVS            Code = "nic-in-ovs"
+	NICEnslaved         Code = "nic-enslaved"
+	FanIPIP             Code = "fan-ipip"
+	FanInUse            Code = "fan-in-use"
+	LXDUninitialised    Code = "lxd-uninitialised"
+	FanPending          Code = "fan-pending"
+	FanNoUnderlay       Code = "fan-no-underlay"
+	FanOutsideUnderlay  Code = "fan-outside-underlay"
+	FanNoRoom           Code = "fan-no-room"
+	FanBroken           Code = "fan-broken"
+	UnitDisabled        Code = "unit-disabled"
+	SubnetsCollide      Code = "subnets-collide"
+	SubnetHoldsHost     Code = "subnet-holds-host"
+	SubnetOverlapsRoute Code = "subnet-overlaps-route"
+	SubnetShadowsRoute  Code = "subnet-shadows-route"
+	OwnSubnetDiffers    Code = "own-subnet-differs"
+	NetworkUnused       Code = "network-unused"
+	NetworkInTheWay     Code = "network-in-the-way"
+	NetworkInUse        Code = "network-in-use"
+	NetworkStays        Code = "network-stays"
+	RoutedCluster       Code = "routed-cluster"
+	RoutedJujuFan       Code = "routed-juju-fan"
+	RoutedNoAddress     Code = "routed-no-address"
+	NFTMissing          Code = "nft-missing"
+)
+
+// Profiles.
+const (
+	PinHidesProfile     Code = "pin-hides-profile"
+	ControllerBehindNAT Code = "controller-behind-nat"
+	InstanceHasNoLease  Code = "instance-has-no-lease"
+	MembersLackNetwork  Code = "members-lack-network"
+	ProfileMissing      Code = "profile-missing"
+)
+
+// Forwards and controllers.
+const (
+	InstanceMissing           Code = "instance-missing"
+	PinOutsideNetwork         Code = "pin-outside-network"
+	InstanceUnavailable       Code = "instance-unavailable"
+	TargetNICUnreachable      Code = "target-nic-unreachable"
+	TargetOnOVS               Code = "target-on-ovs"
+	ControllerDatabase        Code = "controller-database"
+	AddressMissing            Code = "address-missing"
+	ExposeAddressUnmatched    Code = "expose-address-unmatched"
+	ForwardingOff             Code = "forwarding-off"
+	AdvertiseAddressUnmatched Code = "advertise-address-unmatched"
+	ProxyOnVM                 Code = "proxy-on-vm"
+	ProxyBesideNetworkForward Code = "proxy-beside-network-forward"
+	PortInUse                 Code = "port-in-use"
+	SpareAddressIsOwn         Code = "spare-address-is-own"
+	SpareAddressPrivate       Code = "spare-address-private"
+)
+
+// What can be enforced.
+const (
+	FilterOnOVS           Code = "filter-on-ovs"
+	NICBypassesFilter     Code = "nic-bypasses-filter"
+	FilterOnOVN           Code = "filter-on-ovn"
+	RestrictionsInherited Code = "restrictions-inherited"
+)
+
+// Firewalls.
+const (
+	IPTablesUnusable Code = "iptables-unusable"
+	TableUnreadable  Code = "table-unreadable"
+	ForeignDrop      Code = "foreign-drop"
+	MasqueradingGone Code = "masquerading-gone"
+)
+
+// The host as a whole.
+const (
+	StateLost Code = "state-lost"
+)

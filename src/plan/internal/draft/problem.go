@@ -1,0 +1,71 @@
+package draft
+
+import (
+	"errors"
+	"fmt"
+
+	"lxd-hostnet/src/spec"
+)
+
+// Severity says what a problem does.
+type Severity string
+
+const (
+	// Warning holds nothing up, and may pass by itself.
+	Warning Severity = "warning"
+	// Obstructed is something of others' that stops traffic which the config asks for. It holds up no change, but the host is not well.
+	Obstructed Severity = "obstacle"
+	// Blocking refuses new config. In committed config, it withdraws its one item.
+	Blocking Severity = "error"
+)
+
+// Problem is an item of the config that can't be carried out as things stand.
+type Problem struct {
+	Severity Severity `json:"severity"`
+	Code     Code     `json:"code"`
+	spec.Error
+	subject string
+}
+
+func (p Problem) String() string { return p.Error.Error() }
+
+// Issue is a problem whose severity is not decided yet.
+type Issue struct {
+	Code Code
+	// Subject tells apart the issues that share a code, an option and an entry.
+	Subject    string
+	Option     spec.Name
+	Entry      string
+	Cause, Fix string
+}
+
+// About makes a Subject of the things that an issue concerns.
+func About(things ...any) string { return fmt.Sprintln(things...) }
+
+// IssueOf keeps the parts of an error from a parser.
+func IssueOf(code Code, err error) *Issue {
+	if parts, is := errors.AsType[*spec.Error](err); is {
+		return &Issue{Code: code, Option: parts.Option, Entry: parts.Entry, Cause: parts.Cause, Fix: parts.Fix}
+	}
+	return &Issue{Code: code, Cause: err.Error()}
+}
+
+// At gives an issue its severity.
+func (i Issue) At(severity Severity) Problem {
+	return Problem{severity, i.Code, spec.Error{Option: i.Option, Entry: i.Entry, Cause: i.Cause, Fix: i.Fix}, i.Subject}
+}
+
+// Identity is the same for two problems that differ only in their wording.
+func Identity(p Problem) Problem {
+	p.Cause, p.Fix = "", ""
+	return p
+}
+
+// Report adds a problem.
+func (d *Draft) Report(problem Problem) { d.result.Problems = append(d.result.Problems, problem) }
+
+// Warn adds a problem that holds nothing up.
+func (d *Draft) Warn(issue Issue) { d.Report(issue.At(Warning)) }
+
+// Block adds a problem that refuses new config.
+func (d *Draft) Block(issue Issue) { d.Report(issue.At(Blocking)) }

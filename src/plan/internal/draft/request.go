@@ -1,0 +1,23 @@
+package draft
+
+import (
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// Request is what a plan is asked for.
+type Request struct {
+	// Config is the one wanted, and Committed the one in force.
+	Config, Committed spec.Config
+	PreviousMemory    state.Memory
+	Charm             state.Charm
+	// Repairing means that nobody is watching, so the uplink must stay as it is.
+	Repairing bool
+	// Sweep also asks for unused networks of ours to be removed.
+	Sweep bool
+	// WaitsForLXD means that the config needs LXD, which did not answer.
+	WaitsForLXD bool
+}
+
+// Explicit reports whether someone has asked for this plan, by new config or a plain apply.
+func (r *Request) Explicit() bool { return r.Sweep || !r.Repairing && !r.Config.Equal(r.Committed) }

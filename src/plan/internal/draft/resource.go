@@ -1,0 +1,69 @@
+package draft
+
+import (
+	"strings"
+)
+
+// ResourceKind is a kind of thing that we keep in place. Its value makes the key under which the state has its record, so it must never change.
+type ResourceKind string
+
+// The kinds. Those with a %s take a name.
+const (
+	SourceSets     ResourceKind = "the sets of sources"
+	SetList        ResourceKind = "the list of sets"
+	Table          ResourceKind = "our rules in the %s table"
+	Sysctl         ResourceKind = "%s"
+	TagFilter      ResourceKind = "the nftables table bridge hostnet"
+	HairpinMode    ResourceKind = "hairpin mode on %s"
+	ProxyDevices   ResourceKind = "the proxy devices of %s"
+	Mapping        ResourceKind = "the mapping of %s"
+	Lineage        ResourceKind = "the restrictions noted on %s"
+	Profile        ResourceKind = "the profile %s"
+	Fan            ResourceKind = "the Fan"
+	NetworkAddress ResourceKind = "the address of %s"
+	PeerRoutes     ResourceKind = "the tunnel and routes to peers"
+	NATExemption   ResourceKind = "the nftables table ip hostnet"
+	MacvlanLink    ResourceKind = "the link %s"
+	MacvlanRoutes  ResourceKind = "the routes on %s"
+	Bridge         ResourceKind = "the bridge %s"
+	BridgeFiles    ResourceKind = "the files of %s"
+	Services       ResourceKind = "hostnet's services"
+)
+
+// labels says in a message what each kind is.
+var labels = map[ResourceKind]string{
+	SourceSets:     "the sets of sources",
+	SetList:        "the list of sets",
+	Table:          "our rules in the %s table",
+	Sysctl:         "%s",
+	TagFilter:      "the nftables table bridge hostnet",
+	HairpinMode:    "hairpin mode on %s",
+	ProxyDevices:   "the proxy devices of %s",
+	Mapping:        "the mapping of %s",
+	Lineage:        "the restrictions noted on %s",
+	Profile:        "the profile %s",
+	Fan:            "the Fan",
+	NetworkAddress: "the address of %s",
+	PeerRoutes:     "the tunnel and routes to peers",
+	NATExemption:   "the nftables table ip hostnet",
+	MacvlanLink:    "the link %s",
+	MacvlanRoutes:  "the routes on %s",
+	Bridge:         "the bridge %s",
+	BridgeFiles:    "the files of %s",
+	Services:       "hostnet's services",
+}
+
+// Resource is one thing that we keep in place.
+type Resource struct {
+	kind ResourceKind
+	name string
+}
+
+// Of is the resource of this kind that has a name.
+func (k ResourceKind) Of(name string) Resource { return Resource{k, name} }
+
+// Only is the resource of a kind that a host has one of.
+func (k ResourceKind) Only() Resource { return Resource{kind: k} }
+
+func (r Resource) key() string    { return strings.Replace(string(r.kind), "%s", r.name, 1) }
+func (r Resource) String() string { return strings.Replace(labels[r.kind], "%s", r.name, 1) }

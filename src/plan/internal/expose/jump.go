@@ -1,0 +1,54 @@
+package expose
+
+import (
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// A controller's SSH jump server is forwarded with its SSH. No option names its host port,
+// so that gives way to every other, and a config is never refused for it.
+
+// allocateJumpPorts comes after the controllers' other ports.
+func (s *stage) allocateJumpPorts(exposed []facts.Instance, registry portRegistry) {
+	if s.request.Config.Spec.ControllerSSHPort == 0 || !s.request.Config.ExposesControllers() {
+		return
+	}
+	used := map[uint16]bool{spec.ControllerAPIPort: true, s.request.Config.Spec.ControllerSSHPort: true}
+	for id, allocation := range s.draft.NextMemory.Controllers {
+		if !registry.free(allocation.Jump) {
+			allocation.Jump = 0
+		}
+		s.draft.NextMemory.Controllers[id], used[allocation.API], used[allocation.SSH], used[allocation.Jump] = allocation, true, true, true
+	}
+	next := func() uint16 {
+		for port := uint16(spec.ControllerJumpPort); port != 0; port++ {
+			if !used[port] && registry.free(port) {
+				used[port] = true
+				return port
+			}
+		}
+		return 0
+	}
+	if len(exposed) == 0 {
+		s.FirstJumpPort = next()
+	}
+	for _, instance := range exposed {
+		allocation := s.draft.NextMemory.Controllers[instance.ID()]
+		if s.linesGovernJump(instance) {
+			allocation.Jump = 0
+		} else if allocation.Jump == 0 {
+			allocation.Jump = next()
+		}
+		s.draft.NextMemory.Controllers[instance.ID()] = allocation
+	}
+}
+
+// linesGovernJump reports whether an expose line says who reaches a controller's jump server, by its name or a former one. A forward of our own could admit more.
+func (s *stage) linesGovernJump(controller facts.Instance) bool {
+	names := append(s.topo.FormerNames(controller), controller.Ref)
+	return slices.ContainsFunc(s.request.Config.Spec.Forwards, func(line spec.Forward) bool {
+		return slices.ContainsFunc(names, line.Target.EqualFold) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(spec.ControllerJumpPort)
+	})
+}

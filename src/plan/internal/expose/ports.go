@@ -1,0 +1,171 @@
+package expose
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/topology"
+	"lxd-hostnet/src/spec"
+)
+
+// owner is something other than an expose line that takes host ports.
+type owner struct {
+	listen   spec.Listen
+	name     string
+	socket   bool
+	handmade bool
+}
+
+// portRegistry knows who has which host port.
+type portRegistry struct {
+	*stage
+	owners    []owner
+	committed map[spec.Listen]bool
+}
+
+func (s *stage) newPortRegistry() portRegistry {
+	registry := portRegistry{stage: s, committed: map[spec.Listen]bool{}}
+	for _, forward := range s.request.Committed.Spec.Forwards {
+		registry.committed[forward.Listen] = true
+	}
+	for _, forward := range s.topo.Forwards {
+		registry.owners = append(registry.owners, owner{listen: forward.Listen, name: forward.Holder, handmade: true})
+	}
+	for _, listener := range ForeignListeners(s.topo) {
+		registry.owners = append(registry.owners, owner{listen: listener.Listen, name: cmp.Or(listener.Program, "a program on this host"), socket: true})
+	}
+	registry.owners = append(registry.owners, s.foreignTranslations()...)
+	for _, listener := range s.topo.Host.LoopbackListeners {
+		// A proxy that listens on every address takes loopback too.
+		if s.request.Config.Spec.ExposeMethod != spec.DNAT && listener.Protocol == spec.TCP {
+			registry.owners = append(registry.owners, owner{listen: listener.Listen, name: cmp.Or(listener.Program, "a program on this host"), socket: true})
+		}
+	}
+	return registry
+}
+
+// foreignTranslations finds other people's DNAT of host ports, such as Docker's or hand-made rules.
+func (s *stage) foreignTranslations() []owner {
+	var owners []owner
+	for _, rule := range s.topo.Host.Firewall.Rules.ForeignNAT() {
+		if rule.ByLXD() && strings.Contains(rule.Text, "("+facts.ProxyPrefix) {
+			continue // a device of ours, under LXD's xtables driver
+		}
+		for _, listen := range rule.Listens() {
+			if !listen.Specific() || s.topo.IsLocal(listen.Address) {
+				owners = append(owners, owner{listen: listen, name: fmt.Sprintf("the %s rule `-t nat -A %s %s`", rule.Table.Command(), rule.Chain, rule.Text), handmade: rule.Keeper() == ""})
+			}
+		}
+	}
+	return owners
+}
+
+// owner returns who, other than our forwards, has one of these ports.
+func (r portRegistry) owner(listen spec.Listen) (owner, bool) {
+	listens := r.Listens(listen)
+	for _, h := range r.owners {
+		// A resolver's short-lived socket must not take down a wide UDP range that is already in force.
+		passing := h.socket && h.listen.Protocol == spec.UDP && r.topo.Host.Ephemeral.Overlaps(h.listen.Ports) && r.committed[listen]
+		if h.listen.Address.IsLoopback() && (listen.Address.IsValid() || len(r.request.Config.Spec.ExposeAddress) > 0) {
+			continue
+		}
+		if !passing && slices.ContainsFunc(listens, h.listen.Overlaps) {
+			return h, true
+		}
+	}
+	return owner{}, false
+}
+
+// free reports whether a controller could be given this TCP port.
+func (r portRegistry) free(port uint16) bool {
+	_, held := r.owner(spec.Listen{Ports: spec.Port(port), Protocol: spec.TCP})
+	return !held && !r.listed(port)
+}
+
+// listed reports whether an expose line has this TCP port.
+func (r portRegistry) listed(port uint16) bool {
+	listen := spec.Listen{Ports: spec.Port(port), Protocol: spec.TCP}
+	return slices.ContainsFunc(r.request.Config.Spec.Forwards, func(f spec.Forward) bool { return f.Listen.Overlaps(listen) })
+}
+
+func (r portRegistry) conflict(f Forward) *draft.Issue {
+	if h, held := r.owner(f.Listen); held {
+		return taken(f.Option, h)
+	}
+	if f.Option != spec.Expose {
+		return nil
+	}
+	for _, reserved := range r.reservedPorts() {
+		if reserved.listen.Overlaps(f.Listen) {
+			return taken(f.Option, reserved)
+		}
+	}
+	return nil
+}
+
+// reservedPorts lists the host ports of controllers, present and future.
+func (s *stage) reservedPorts() []owner {
+	var reserved []owner
+	add := func(port uint16, name string) {
+		if port != 0 {
+			reserved = append(reserved, owner{listen: spec.Listen{Ports: spec.Port(port), Protocol: spec.TCP}, name: name})
+		}
+	}
+	if s.request.Config.ExposesControllers() {
+		add(spec.ControllerAPIPort, string(spec.ExposeController))
+		add(s.request.Config.Spec.ControllerSSHPort, string(spec.ControllerSSHPort))
+	}
+	for _, controller := range s.Controllers {
+		add(controller.Ports.API, "the controller "+controller.Instance.String())
+		add(controller.Ports.SSH, "the controller "+controller.Instance.String())
+	}
+	return reserved
+}
+
+func taken(option spec.Name, h owner) *draft.Issue {
+	fixes := map[spec.Name]string{
+		spec.Expose:            "choose another host port or address",
+		spec.ControllerSSHPort: "set controller-ssh-port to a free port, or to 0",
+		spec.ExposeController:  "free the port, or pick other addresses with expose-address",
+	}
+	fix := fixes[option]
+	if h.handmade {
+		fix += ", or retire it as `hostnet import` shows"
+	}
+	return &draft.Issue{
+		Code: draft.PortInUse, Subject: draft.About(h.listen, h.name),
+		Cause: fmt.Sprintf("port %s/%s is in use by %s", h.listen.Ports, h.listen.Protocol, h.name),
+		Fix:   fix,
+	}
+}
+
+// CheckMetricsPort judges only a new value: from then on the socket is the daemon's own.
+func (r Result) CheckMetricsPort(d *draft.Draft) {
+	s := &stage{r, d}
+	port := s.request.Config.Spec.MetricsPort
+	listen := spec.Listen{Address: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Ports: spec.Port(port), Protocol: spec.TCP}
+	for _, l := range slices.Concat(s.topo.Host.Listeners, s.topo.Host.LoopbackListeners) {
+		if port != s.request.Committed.Spec.MetricsPort && l.Overlaps(listen) && l.Program != "" && l.Program != "hostnet" {
+			s.draft.Block(draft.Issue{
+				Code: draft.PortInUse, Option: spec.MetricsPort, Entry: listen.Ports.String(),
+				Cause: "that port is in use by " + l.Program,
+				Fix:   "choose another",
+			})
+			return
+		}
+	}
+}
+
+// ForeignListeners lists the host's sockets, other than those of proxy devices, which LXD tells us of.
+func ForeignListeners(topo *topology.Topology) []facts.Listener {
+	return slices.DeleteFunc(slices.Clone(topo.Host.Listeners), func(l facts.Listener) bool {
+		return l.Program == facts.ProxyProgram || l.Program == "" && slices.ContainsFunc(topo.Instances, func(instance facts.Instance) bool {
+			return instance.Running && slices.ContainsFunc(instance.Proxies, func(proxy facts.Proxy) bool { return !proxy.NAT && proxy.Listen.Overlaps(l.Listen) })
+		})
+	})
+}

@@ -1,0 +1,121 @@
+package firewall
+
+import (
+	"fmt"
+
+	"lxd-hostnet/src/plan/internal/policy"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// Our chains in a filter table that drops what it does not accept, as ufw's and Docker's do.
+// They accept what the config asks for, and no more. Its sources have been judged by then, in the mangle table.
+var (
+	acceptForward   = rules.Host.Chain("PASS-FORWARD")
+	acceptForwarded = rules.Host.Chain("PASS-DNAT")
+	acceptDirect    = rules.Host.Chain("PASS-DIRECT")
+	acceptInput     = rules.Host.Chain("PASS-INPUT")
+	acceptProxies   = rules.Host.Chain("PASS-PROXIES")
+)
+
+const accept = "-j ACCEPT"
+
+// acceptTable is empty wherever nothing is dropped by default.
+func (f renderer) acceptTable(id rules.TableID) *rules.Table {
+	table := rules.NewTable(id, rules.Host)
+	for _, hook := range []struct {
+		builtin, chain string
+		fill           func(*rules.Table)
+	}{{"FORWARD", acceptForward, f.acceptForwarded}, {"INPUT", acceptInput, f.acceptInput}} {
+		if !f.topo.Host.Firewall.Rules.DropsTheRest(id, hook.builtin) {
+			continue
+		}
+		hook.fill(table)
+		if len(table.Chains[hook.chain]) > 0 {
+			table.Hook(hook.builtin, hook.chain)
+		}
+	}
+	return table
+}
+
+// acceptForwarded matches on the connection, so that one rule serves both directions.
+func (f renderer) acceptForwarded(table *rules.Table) {
+	var leaves []rules.Leaf
+	for _, forward := range f.policy.Forwards {
+		for _, t := range forward.Translations {
+			if f.family.Has(t.Target) && forward.MethodOf(t) != spec.ProxyUserspace {
+				leaves = append(leaves, leafFor(t, rules.Text(originalPort(t.Listen.Protocol, t.Listen.Ports), "--ctreplsrc", t.Target.String(), accept)))
+			}
+		}
+	}
+	if len(leaves) > 0 {
+		table.AddTree(rules.Tree{Root: acceptForwarded, Match: originalPort}, leaves)
+		table.Add(acceptForwarded, "-p", f.icmp(), "-m conntrack --ctstate RELATED", accept)
+		table.Add(acceptForward, "-m conntrack --ctstate DNAT -j", acceptForwarded)
+	}
+	if direct := f.acceptedDirectly(); len(direct) > 0 {
+		table.AddTree(rules.Tree{Root: acceptDirect, Match: originalPort}, direct)
+		table.Add(acceptForward, "-j", acceptDirect)
+	}
+	for _, bridge := range f.policy.Required.SwitchingBridges {
+		table.Add(acceptForward, "-i", bridge, "-o", bridge, "-m physdev --physdev-is-bridged", accept)
+	}
+	if bridge := f.policy.Required.RoutedBridge; bridge != "" && f.family == rules.IPv4 {
+		if fromPeers, some := f.matchHosts("src"); some {
+			toPeers, _ := f.matchHosts("dst")
+			table.Add(acceptForward, "-o", bridge, fromPeers, accept)
+			table.Add(acceptForward, "-i", bridge, toPeers, accept)
+		}
+		if link := f.policy.Overlay.Link; link != "" {
+			table.Add(acceptForward, "-i", link, "-o", bridge, accept)
+			table.Add(acceptForward, "-i", bridge, "-o", link, accept)
+		}
+	}
+}
+
+// acceptedDirectly is for the lines with no forward.
+func (f renderer) acceptedDirectly() []rules.Leaf {
+	var leaves []rules.Leaf
+	for _, grant := range f.policy.Required.Direct {
+		for _, addr := range f.addressesOf(grant.Instance) {
+			if admitted, anyone := f.admitted(grant.Sources); anyone {
+				connection := rules.Text(originalPort(grant.Protocol, grant.Ports), "--ctorigdst", addr.String())
+				texts := []string{rules.Text(connection, admitted, accept), rules.Text(connection, "--ctdir REPLY", accept)}
+				leaves = append(leaves, rules.Leaf{Protocol: grant.Protocol, Ports: grant.Ports, Rules: texts})
+			}
+		}
+	}
+	return leaves
+}
+
+func (f renderer) acceptInput(table *rules.Table) {
+	var leaves []rules.Leaf
+	for _, forward := range f.policy.Forwards {
+		for _, proxy := range forward.Proxies {
+			if listen := proxy.Listen; !proxy.NAT && forward.Has(proxy) && f.receives(listen) {
+				leaves = append(leaves, rules.Leaf{Protocol: listen.Protocol, Ports: listen.Ports, Rules: []string{rules.Text(listenMatch(listen), accept)}})
+			}
+		}
+	}
+	if len(leaves) > 0 {
+		table.AddTree(rules.Tree{Root: acceptProxies, Match: rules.ToPorts}, leaves)
+		table.Add(acceptInput, "-j", acceptProxies)
+	}
+	dhcp := map[rules.Family]uint16{rules.IPv4: spec.DHCPPort, rules.IPv6: 547}[f.family]
+	for _, bridge := range f.policy.Required.ServedBridges {
+		table.Add(acceptInput, "-i", bridge, rules.ToPorts(spec.UDP, spec.Port(dhcp)), accept)
+		table.Add(acceptInput, "-i", bridge, rules.ToPorts(spec.UDP, spec.Port(spec.DNSPort)), accept)
+		table.Add(acceptInput, "-i", bridge, rules.ToPorts(spec.TCP, spec.Port(spec.DNSPort)), accept)
+	}
+	for _, caller := range f.policy.Required.APICallers {
+		if f.family.Has(caller.Address) {
+			table.Add(acceptInput, fmt.Sprintf("-s %s -i %s", spec.Single(caller.Address), caller.Link), rules.ToPorts(spec.TCP, spec.Port(policy.LXDAPIPort)), accept)
+		}
+	}
+	if f.family != rules.IPv4 || !f.policy.Overlay.Exists() {
+		return
+	}
+	if senders, some := f.matchSenders(f.policy.Overlay); some {
+		table.Add(acceptInput, rules.ToPorts(spec.UDP, spec.Port(f.policy.Overlay.Port)), senders, accept)
+	}
+}

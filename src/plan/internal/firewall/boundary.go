@@ -1,0 +1,85 @@
+package firewall
+
+import (
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// sortArrivals ends a chain with one verdict for packets from instances, and another for the rest.
+// The exceptions follow only the rules for private links, which are the cheapest to match.
+func (f renderer) sortArrivals(table *rules.Table, chain, inside, outside string, exceptions ...string) {
+	for _, link := range f.topo.Private {
+		table.Add(chain, "-i", link, inside)
+	}
+	for _, rule := range exceptions {
+		table.Add(chain, rule)
+	}
+	if link := f.policy.Overlay.Link; link != "" && f.family == rules.IPv4 {
+		table.Add(chain, "-i", link, inside)
+	}
+	if match, some := f.matchHosts("src"); some {
+		table.Add(chain, match, inside)
+	}
+	for _, bridge := range f.topo.Shared {
+		instances, lookalikes := f.topo.SortPorts(bridge)
+		for _, port := range lookalikes {
+			table.Add(chain, "-i", bridge, "-m physdev --physdev-in", port, outside)
+		}
+		for _, port := range instances {
+			table.Add(chain, "-i", bridge, "-m physdev --physdev-in", port, inside)
+		}
+	}
+	table.Add(chain, outside)
+}
+
+// sortDepartures gives one verdict to packets that are routed to an instance, and another to frames that are bridged to one.
+func (f renderer) sortDepartures(table *rules.Table, chain, routed, bridged string) {
+	table.Chains[chain] = nil
+	for _, link := range f.topo.Private {
+		table.Add(chain, "-o", link, routed)
+	}
+	const isRouted = "-m physdev ! --physdev-is-bridged"
+	for _, bridge := range f.topo.Shared {
+		instances, lookalikes := f.topo.SortPorts(bridge)
+		for _, port := range lookalikes {
+			table.Add(chain, "-o", bridge, "-m physdev --physdev-out", port, "--physdev-is-bridged -j RETURN")
+		}
+		for _, port := range instances {
+			table.Add(chain, "-o", bridge, "-m physdev --physdev-out", port, "--physdev-is-bridged", bridged)
+		}
+		// A routed packet's port is not known yet. One that turns round on the same link is a neighbour going
+		// through the host; one from elsewhere may be the host's own business as a router, unless it is for an instance.
+		if slices.ContainsFunc(f.topo.Networks, func(n facts.LXDNetwork) bool { return n.Name == bridge }) {
+			table.Add(chain, "-o", bridge, isRouted, routed)
+		} else {
+			table.Add(chain, "-i", bridge, "-o", bridge, isRouted, routed)
+		}
+	}
+	if match, some := f.match(f.routedByAddress(), "dst"); some {
+		table.Add(chain, isRouted, match, routed)
+	}
+}
+
+// routedByAddress lists the addresses of instances whose link may not tell: those on a
+// shared bridge, and those with a routed NIC, whose link gets its name only as they start.
+func (f renderer) routedByAddress() []netip.Prefix {
+	var prefixes []netip.Prefix
+	for _, instance := range f.topo.Instances {
+		for _, nic := range instance.NICs {
+			var addresses []netip.Addr
+			if nic.Type == facts.Routed {
+				addresses = nic.Static
+			} else if nic.Type == facts.Bridged && slices.Contains(f.topo.Shared, nic.Parent) {
+				addresses = f.topo.Plausible(nic)
+			}
+			for _, addr := range addresses {
+				prefixes = append(prefixes, spec.Single(addr))
+			}
+		}
+	}
+	return prefixes
+}

@@ -1,0 +1,76 @@
+// Package firewall renders a policy as iptables rules and ipsets, and plans their difference from the host's.
+package firewall
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/internal/apt"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/policy"
+	"lxd-hostnet/src/plan/internal/step"
+	"lxd-hostnet/src/plan/internal/topology"
+	"lxd-hostnet/src/rules"
+)
+
+// Stage is a policy as rules and sets, and plans their difference from the host's.
+type Stage struct {
+	// Accepts names the foreign chains that drop by default, and in which we accept what the config needs.
+	Accepts []string
+	// Filter is the steps that would build the filter from nothing, whatever the host has. It is whole after PlanSysctls.
+	Filter []step.Step
+
+	draft   *draft.Draft
+	request *draft.Request
+	topo    *topology.Topology
+	policy  *policy.Policy
+
+	sets                           map[string]rules.Set
+	filters, accepts, translations []*rules.Table
+	// leftovers empties our tables in the backend that was once the default.
+	leftovers []*rules.Table
+}
+
+// Render spells the policy for each family. It plans no step.
+func Render(d *draft.Draft, request *draft.Request, topo *topology.Topology, access *policy.Policy) *Stage {
+	s := &Stage{draft: d, request: request, topo: topo, policy: access, sets: map[string]rules.Set{}}
+	lists := 0
+	for _, forward := range access.Forwards {
+		if forward.From.Restricted() {
+			lists++
+		}
+	}
+	for _, family := range topo.Host.Families {
+		err := topo.Host.Firewall.Unusable[family]
+		if err == nil {
+			s.render(renderer{access, topo, family, s.sets, map[*netip.Prefix]rules.Set{}, lists > fewLists})
+		} else if !request.Config.Idle() || !request.Committed.Idle() {
+			d.Needs(apt.IPTables)
+			d.Block(draft.Issue{
+				Code: draft.IPTablesUnusable, Cause: fmt.Sprintf("%s rules can't be loaded: %v", family, err),
+				Fix: "install or repair iptables; `hostnet doctor` prints the command",
+			})
+		}
+	}
+	slices.Reverse(s.leftovers) // DNAT goes before its filter
+	return s
+}
+
+func (s *Stage) render(f renderer) {
+	s.filters = append(s.filters, f.filterTable().Shorten())
+	s.translations = append(s.translations, f.natTable().Shorten())
+	for _, id := range s.topo.Host.Firewall.Rules.IDs() {
+		switch {
+		case id.Family != f.family:
+		case id.Name == rules.Filter:
+			table := f.acceptTable(id).Shorten()
+			s.accepts = append(s.accepts, table)
+			for _, jump := range table.Jumps {
+				s.Accepts = append(s.Accepts, id.Command()+" "+jump.From)
+			}
+		case id.Backend != "" && (id.Name == rules.NAT || id.Name == rules.Mangle):
+			s.leftovers = append(s.leftovers, rules.NewTable(id, rules.Host))
+		}
+	}
+}

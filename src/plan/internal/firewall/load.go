@@ -1,0 +1,139 @@
+package firewall
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/step"
+	"lxd-hostnet/src/rules"
+)
+
+// Loaded is what PlanRules did.
+type Loaded struct {
+	// DNAT means that our forwards' rules are loaded anew.
+	DNAT bool
+	// held means that some old rules stay for now, and may name a set that is no longer wanted.
+	held bool
+}
+
+// PlanRules orders the steps so that a path never exists without its filter: sets, then the filter, and then DNAT.
+func (s *Stage) PlanRules() Loaded {
+	s.planBridgeNetfilter()
+	s.planSets()
+	for _, table := range s.filters {
+		if !table.Empty() {
+			s.Filter = append(s.Filter, step.LoadTable{Table: table})
+		}
+	}
+	s.planTables(s.filters, draft.Vital)
+	accepts := s.planTables(s.accepts, draft.Ordinary)
+	translations := s.planTables(s.translations, draft.Ordinary)
+	leftovers := s.planTables(s.leftovers, draft.Ordinary)
+	s.planHairpins()
+	return Loaded{
+		DNAT: slices.Contains(translations, draft.Planned),
+		held: slices.Contains(slices.Concat(accepts, translations, leftovers), draft.Held),
+	}
+}
+
+func (s *Stage) setNames() []string { return slices.Sorted(maps.Keys(s.sets)) }
+
+func (s *Stage) planSets() {
+	var change draft.Change
+	loaded := setsByName(s.topo.Host.Firewall.Sets)
+	for _, name := range s.setNames() {
+		load := step.LoadSet{Set: s.sets[name]}
+		s.Filter = append(s.Filter, load)
+		if old, exists := loaded[name]; !exists {
+			change.Add(load, step.DestroySet{Name: name})
+		} else if !slices.Equal(old.Members, load.Set.Members) {
+			change.Add(load, step.LoadSet{Set: old})
+		}
+	}
+	// A set's name stands for its members, except for the hosts'.
+	s.draft.Ensure(draft.SourceSets.Only(), draft.Vital, []any{s.setNames(), s.policy.Trusted}, change)
+}
+
+// PlanUnusedSets removes the sets that no rule of ours names. One that a saved copy of our rules
+// names stays, empty: without it the administrator's whole file would fail to load, and with members the copy would admit them.
+func (s *Stage) PlanUnusedSets(rulesLoaded Loaded) {
+	observed := s.topo.Host.Firewall
+	if rulesLoaded.held || len(observed.Unusable) > 0 {
+		s.draft.CarryOver(draft.SetList.Only())
+		return
+	}
+	var placeholders map[string]rules.Set
+	if !s.request.Config.Idle() {
+		placeholders = setsByName(Placeholders(observed.Saved))
+	}
+	var change draft.Change
+	loaded := setsByName(observed.Sets)
+	for _, name := range slices.Sorted(maps.Keys(loaded)) {
+		_, isWanted := s.sets[name]
+		empty, isSaved := placeholders[name]
+		switch {
+		case isWanted:
+		case !isSaved:
+			change.Add(step.DestroySet{Name: name}, step.LoadSet{Set: loaded[name]})
+		case len(loaded[name].Members) > 0:
+			change.Add(step.LoadSet{Set: empty}, step.LoadSet{Set: loaded[name]})
+		}
+	}
+	s.draft.Ensure(draft.SetList.Only(), draft.Ordinary, []any{s.setNames(), observed.Saved}, change)
+}
+
+// Placeholders returns an empty set for each of ours that saved rules name.
+func Placeholders(saved []facts.SavedRules) []rules.Set {
+	var sets []rules.Set
+	for _, file := range saved {
+		for _, name := range file.Sets {
+			family := rules.IPv4
+			if strings.HasPrefix(name, rules.SetPrefix+"v6") {
+				family = rules.IPv6
+			}
+			sets = append(sets, rules.Set{Name: name, Family: family})
+		}
+	}
+	return sets
+}
+
+func (s *Stage) planTables(tables []*rules.Table, repair draft.RepairPolicy) []draft.Outcome {
+	outcomes := make([]draft.Outcome, len(tables))
+	for i, want := range tables {
+		outcomes[i] = s.planTable(want, repair)
+	}
+	return outcomes
+}
+
+func (s *Stage) planTable(want *rules.Table, repair draft.RepairPolicy) draft.Outcome {
+	observed, id := s.topo.Host.Firewall, want.ID
+	exists, backend := observed.Rules[id] != nil, observed.BackendOf(id)
+	// Only nftables can delete a table. The note leaves the backend out, since the default may change.
+	noted := rules.TableID{Family: id.Family, Name: id.Name}
+	ours := backend == rules.NFT && observed.HasNFT() && (!exists || slices.Contains(s.request.PreviousMemory.Originals.Tables, noted))
+
+	have := observed.Rules.Owned(id, rules.Host)
+	differs := !rules.Diff(have, want).Empty()
+	if differs && have.OpensMore(want) {
+		repair = draft.Vital // such as an old forward, from a saved copy of our rules
+	}
+	undo := []step.Step{step.LoadTable{Table: have}}
+	if ours && !exists {
+		undo = append(undo, step.DropTable{ID: id})
+	}
+	resource := draft.Table.Of(rules.TableID{Family: id.Family, Name: id.Name, Backend: backend}.String())
+	outcome := s.draft.Ensure(resource, repair, want.Digest(), draft.ChangeIf(differs, step.LoadTable{Table: want}, undo...))
+
+	unused := want.Empty() && observed.Rules.UnusedBut(id, rules.Host)
+	if ours && unused {
+		s.draft.Add(step.DropTable{ID: id})
+	}
+	if ours && (unused || !want.Empty()) {
+		originals := &s.draft.NextMemory.Originals
+		originals.Tables = append(originals.Tables, noted)
+	}
+	return outcome
+}

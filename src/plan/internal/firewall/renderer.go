@@ -1,0 +1,140 @@
+package firewall
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/mode"
+	"lxd-hostnet/src/plan/internal/policy"
+	"lxd-hostnet/src/plan/internal/topology"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// renderer spells a policy as the rules and sets of one family.
+type renderer struct {
+	policy *policy.Policy
+	topo   *topology.Topology
+	family rules.Family
+	sets   map[string]rules.Set // those that a rule names
+	// known spares hashing a long list again for each rule that names it.
+	known map[*netip.Prefix]rules.Set
+	// manyLists has a list of one network stand in its rule. The kernel finds a set by going through all their names.
+	manyLists bool
+}
+
+// fewLists is how many lines may have sources of their own before the number of sets matters.
+const fewLists = 100
+
+// match returns the match for packets whose src or dst is among prefixes. It is false if none can be.
+func (f renderer) match(prefixes []netip.Prefix, side string) (string, bool) {
+	if len(prefixes) == 0 {
+		return "", false
+	}
+	set, known := f.known[&prefixes[0]]
+	if !known {
+		set = rules.NewSet(f.family, prefixes)
+		f.known[&prefixes[0]] = set
+	}
+	if side == "src" && len(set.Members) == 1 && f.manyLists {
+		return "-s " + set.Members[0].String(), true
+	}
+	return f.matchSet(set, side)
+}
+
+// matchHosts is match for the trusted hosts. They come and go one by one: under a lasting name, each changes only its own entries, and no rule.
+func (f renderer) matchHosts(side string) (string, bool) {
+	set := rules.NewSet(f.family, f.policy.Trusted)
+	set.Name = rules.SetPrefix + string(f.family[2:]) + "-hosts"
+	return f.matchSet(set, side)
+}
+
+// matchSenders is match for those who may send into a tunnel.
+func (f renderer) matchSenders(tunnel mode.Overlay) (string, bool) {
+	if slices.Equal(tunnel.Senders, f.policy.Trusted) {
+		return f.matchHosts("src")
+	}
+	return f.match(tunnel.Senders, "src")
+}
+
+func (f renderer) matchSet(set rules.Set, side string) (string, bool) {
+	if len(set.Members) == 0 {
+		return "", false
+	}
+	f.sets[set.Name] = set
+	return fmt.Sprintf("-m set --match-set %s %s", set.Name, side), true
+}
+
+// negated is the opposite of a match. That of one which no packet meets is empty, and so matches all.
+func negated(match string, _ bool) string {
+	if strings.HasPrefix(match, "-s ") {
+		return "! " + match
+	}
+	return strings.Replace(match, "--match-set", "! --match-set", 1)
+}
+
+// admitted returns the match for the sources that may connect. It is false if none of this family may.
+func (f renderer) admitted(sources spec.Sources) (string, bool) {
+	if !sources.Restricted() {
+		return "", true
+	}
+	return f.match(sources.Prefixes(), "src")
+}
+
+func (f renderer) icmp() string {
+	if f.family == rules.IPv4 {
+		return "icmp"
+	}
+	return "ipv6-icmp"
+}
+
+func (f renderer) admit(match string, sources spec.Sources) []string {
+	if admitted, anyone := f.admitted(sources); anyone {
+		return []string{rules.Text(match, admitted, "-j RETURN")}
+	}
+	return nil
+}
+
+func (f renderer) refuse(match string, sources spec.Sources) []string {
+	if sources.Restricted() {
+		return []string{rules.Text(match, "-j DROP")}
+	}
+	return nil
+}
+
+// originalPort matches the host port that the client asked for, before DNAT.
+func originalPort(protocol spec.Protocol, ports spec.Ports) string {
+	return fmt.Sprintf("-p %s -m conntrack --ctorigdstport %s", protocol, rules.Range(ports))
+}
+
+func (f renderer) loopback() string {
+	if f.family == rules.IPv4 {
+		return "127.0.0.0/8"
+	}
+	return "::1/128"
+}
+
+func leafFor(t state.Translation, texts ...string) rules.Leaf {
+	return rules.Leaf{Protocol: t.Listen.Protocol, Ports: t.Listen.Ports, Rules: texts}
+}
+
+func listenMatch(listen spec.Listen) string {
+	if listen.Specific() {
+		return rules.Text(rules.ToAddress(listen.Address), rules.ToPorts(listen.Protocol, listen.Ports))
+	}
+	return rules.ToPorts(listen.Protocol, listen.Ports)
+}
+
+// receives reports whether packets of this family can be meant for listen.
+func (f renderer) receives(listen spec.Listen) bool {
+	return !listen.Address.IsValid() || f.family.Has(listen.Address)
+}
+
+// addressesOf lists an instance's believed addresses in this family.
+func (f renderer) addressesOf(instance facts.Instance) []netip.Addr {
+	return slices.DeleteFunc(f.topo.AddressesOf(instance), func(addr netip.Addr) bool { return !f.family.Has(addr) })
+}

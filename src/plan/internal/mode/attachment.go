@@ -1,0 +1,195 @@
+package mode
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/bridge"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/phrase"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+func (s *stage) decideAttachment() {
+	previous, next := s.request.PreviousMemory, &s.draft.NextMemory
+	next.Bridge, next.Macvlan = previous.Bridge, previous.Macvlan
+	wanted := s.request.Config.Spec.EffectiveMode()
+	s.Attachment.Mode = wanted
+	if wanted != spec.Bridge && wanted != spec.Macvlan && len(s.request.Config.Spec.BridgeNIC) > 0 {
+		s.draft.Note("mode=%s ignores bridge-nic. To bridge, set mode=bridge too.", wanted)
+	}
+	problem := s.decideLinks()
+	if problem == nil {
+		return
+	}
+	problem.Option = spec.BridgeNIC
+	if wanted == spec.Fan {
+		problem.Option = spec.FanUnderlay
+	}
+	s.draft.Block(*problem)
+	s.Readiness, s.Links, next.Uplink = Frozen, LinkChange{}, previous.Uplink
+}
+
+func (s *stage) decideLinks() *draft.Issue {
+	if problem := s.chooseAttachment(); problem != nil {
+		return problem
+	}
+	if problem := s.retireOldLinks(); problem != nil {
+		return problem
+	}
+	want, own := s.Attachment, s.request.PreviousMemory.Bridge
+	_, exists := s.topo.Host.Link(want.Parent)
+	switch {
+	case want.Mode == spec.Fan && s.Links.Bridge == Delete:
+		s.Readiness = Postponed // LXD binds the Fan to the link that has the address when it is set up
+	case want.Mode == spec.Fan:
+		return s.decideFan()
+	case want.Parent == "":
+	case s.Links.Bridge == Delete && (want.NIC != "" || want.Parent == own.NIC):
+		s.Readiness = Postponed
+		s.draft.Note("Then the host goes on to %s.", want)
+	case want.NIC != "" && s.request.PreviousMemory.Routed:
+		s.Readiness = Postponed // our routes to peers go first, or they would move with the uplink
+	case want.NIC != "" && own != nil && exists:
+		s.Readiness = Ready
+	case want.NIC != "":
+		return s.decideBridging()
+	case want.Mode == spec.Macvlan:
+		s.decideMacvlan()
+	default:
+		s.Readiness = Ready
+	}
+	return nil
+}
+
+// askToRelink is for a change to links that is wanted. It returns whether this plan may make it, and asks for the facts that it takes.
+func (s *stage) askToRelink() (granted bool) {
+	if s.request.Repairing {
+		return false
+	}
+	s.NeedsSetup = s.topo.Host.Setup == nil
+	return !s.NeedsSetup
+}
+
+func (s *stage) decideBridging() *draft.Issue {
+	want := s.Attachment
+	if granted := s.askToRelink(); !granted {
+		return &draft.Issue{Code: draft.BridgeMissing, Subject: want.Parent, Cause: fmt.Sprintf("the bridge %s does not exist", want.Parent), Fix: phrase.ApplyAgain}
+	}
+	bridging, problem := bridge.Check(s.draft, s.request, s.topo, want.Parent, want.NIC)
+	if problem == nil {
+		s.bridging, s.Links.Bridge, s.Readiness = bridging, Create, Ready
+	}
+	return problem
+}
+
+func (s *stage) chooseAttachment() *draft.Issue {
+	if mode := s.Attachment.Mode; mode != spec.Bridge && mode != spec.Macvlan {
+		return nil
+	}
+	uplink, problem := s.findUplink()
+	if problem != nil {
+		return problem
+	}
+	own := s.request.PreviousMemory.Bridge
+	if uplink.Master == facts.OVSDatapath && own != nil && own.Kind == spec.OVS && own.NIC == uplink.Name {
+		uplink.Master = own.Name // Open vSwitch is restarting, or has yet to start
+	}
+	master, _ := s.topo.Host.Link(uplink.Master)
+	if master.IsBridge() && (own == nil || master.Name != own.Name) {
+		uplink = master
+	}
+	s.Attachment.Parent = uplink.Name
+	switch {
+	case uplink.IsBridge() && s.topo.IsPrivate(uplink.Name):
+		return &draft.Issue{
+			Code: draft.NICIsLXDBridge, Entry: uplink.Name,
+			Cause: "that is LXD's own bridge, which no other machine is on",
+			Fix:   "name the NIC that faces the network, or write auto",
+		}
+	case uplink.IsBridge():
+		s.draft.Note("%s is a bridge already. It is used as it is, and never deleted.", uplink.Name)
+		return nil
+	case s.Attachment.Mode == spec.Bridge:
+		s.Attachment.Parent, s.Attachment.NIC = s.request.Config.Spec.BridgeName, uplink.Name
+	}
+	return s.checkCarriesOtherMACs(uplink)
+}
+
+// findUplink returns the first NIC of bridge-nic that this host has. Our own bridge stands for its NIC.
+func (s *stage) findUplink() (facts.Link, *draft.Issue) {
+	option := spec.Join(s.request.Config.Spec.BridgeNIC, ",")
+	candidates := s.request.Config.Spec.BridgeNIC
+	if s.request.PreviousMemory.Uplink.Option == option {
+		candidates = []spec.Uplink{{Name: s.request.PreviousMemory.Uplink.Link}}
+	}
+	for _, candidate := range candidates {
+		at := slices.IndexFunc(s.topo.Host.Links, func(link facts.Link) bool { return s.picks(candidate, link) })
+		if at < 0 {
+			continue
+		}
+		link := s.topo.Host.Links[at]
+		if own := s.request.PreviousMemory.Bridge; own != nil && link.Name == own.Name {
+			link, _ = s.topo.Host.Link(own.NIC)
+		}
+		s.draft.NextMemory.Uplink = state.Uplink{Option: option, Link: link.Name}
+		return link, nil
+	}
+	var names []string
+	for _, link := range s.topo.Host.Links {
+		if len(link.Addresses) > 0 && !s.topo.IsPrivate(link.Name) {
+			names = append(names, link.Name)
+		}
+	}
+	return facts.Link{}, &draft.Issue{
+		Code: draft.NICMissing, Entry: option,
+		Cause: "this host has no such NIC",
+		Fix:   "those with an address are: " + strings.Join(names, ", "),
+	}
+}
+
+func (s *stage) picks(uplink spec.Uplink, link facts.Link) bool {
+	switch {
+	case uplink.Default:
+		return link.Name == s.topo.Host.DefaultLink
+	case uplink.MAC != "":
+		// A VLAN, and the members of a bond, share the MAC of the link that is meant.
+		parent, _ := s.topo.Host.Link(link.Parent)
+		master, _ := s.topo.Host.Link(link.Master)
+		return link.MAC == uplink.MAC && parent.MAC != link.MAC && master.Kind != facts.Bond
+	case uplink.Name != "":
+		return strings.EqualFold(link.Name, uplink.Name)
+	}
+	return slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return uplink.Network.Contains(a.Addr()) })
+}
+
+func (s *stage) checkCarriesOtherMACs(nic facts.Link) *draft.Issue {
+	master, _ := s.topo.Host.Link(nic.Master)
+	switch {
+	case nic.Wireless:
+		return &draft.Issue{Code: draft.NICWireless, Entry: nic.Name, Cause: "a Wi-Fi client can't carry other machines' MACs", Fix: phrase.KeepNAT}
+	case nic.MAC == "" || !slices.Contains([]facts.LinkKind{facts.Physical, facts.Veth, facts.Bond, facts.VLAN}, nic.Kind):
+		return &draft.Issue{
+			Code: draft.NICNotEthernet, Entry: nic.Name,
+			Cause: fmt.Sprintf("it is a link of kind %s, and not Ethernet, a bond or a VLAN", nic.Kind),
+			Fix:   "name another NIC, or " + phrase.KeepNAT,
+		}
+	case nic.Master == facts.OVSDatapath:
+		return &draft.Issue{
+			Code:  draft.NICInOVS,
+			Entry: nic.Name, Cause: "it is a port of an Open vSwitch that ovs-vsctl does not reach, such as MicroOVN's",
+			Fix: fmt.Sprintf("name another NIC, or its bridge, which that switch's `ovs-vsctl port-to-br %s` gives", nic.Name),
+		}
+	case nic.Master != "" && !master.IsBridge():
+		return &draft.Issue{
+			Code: draft.NICEnslaved, Entry: nic.Name,
+			Cause: fmt.Sprintf("it belongs to the %s %s", master.Kind, master.Name),
+			Fix:   "name a link that stands by itself, such as a bond",
+		}
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+package mode
+
+import (
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// Overlay is a tunnel between hosts, as the firewall needs to know it.
+type Overlay struct {
+	// Link is where its traffic comes out. It is empty for a Fan, whose tunnel is a port of LXD's bridge.
+	Link string
+	Port uint16 // UDP
+	// Overhead is what it adds to each packet.
+	Overhead int
+	// Senders may send into it, which puts them inside the filter.
+	Senders []netip.Prefix
+	// ByLXD means that LXD runs it, so its senders matter only while something is restricted.
+	ByLXD bool
+}
+
+// Exists is false for the zero value.
+func (o Overlay) Exists() bool { return o.Port != 0 }
+
+// tunnel is a kind of link that routed mode can reach peers by.
+type tunnel interface {
+	overlay(peers []netip.Prefix) Overlay
+	// entries is what one peer needs in the kernel, beside the route to its subnet.
+	entries(peer netip.Addr) []facts.MeshEntry
+}
+
+// directRoutes says when a peer is reached without the tunnel.
+type directRoutes int
+
+const (
+	never directRoutes = iota
+	// whereProbed is for a peer on the same link that has answered a probe from the instances' subnet.
+	whereProbed
+	always
+)
+
+// routing is what a value of routed-tunnel stands for.
+type routing struct {
+	tunnel tunnel
+	direct directRoutes
+}
+
+var routings = map[spec.Tunnel]routing{
+	spec.NoTunnel:   {nil, always},
+	spec.VXLAN:      {vxlan{}, never},
+	spec.AutoTunnel: {vxlan{}, whereProbed},
+}
+
+func (s *stage) routing() routing { return routings[s.request.Config.Spec.RoutedTunnel] }
+
+const fanPort = 8472
+
+func fanOverlay(senders []netip.Prefix) Overlay {
+	return Overlay{Port: fanPort, Overhead: spec.VXLANOverhead, Senders: senders, ByLXD: true}
+}
+
+func (s *stage) overlay() Overlay {
+	switch {
+	case s.Attachment.Mode == spec.Fan:
+		return fanOverlay(s.Trusted)
+	case s.tunnel != nil:
+		return s.tunnel.overlay(s.Trusted)
+	}
+	return Overlay{}
+}
+
+func (s *stage) tunnels() []Overlay {
+	var tunnels []Overlay
+	if s.tunnel != nil {
+		tunnels = append(tunnels, s.Overlay)
+	} else if s.RoutesFrozen && s.request.PreviousMemory.Routed {
+		tunnels = append(tunnels, vxlan{}.overlay(s.Trusted)) // that of an earlier config may still be up
+	}
+	if network, exists := findFan(s.topo); exists && !network.IPIP && network.Fan.Underlay.IsValid() {
+		tunnels = append(tunnels, fanOverlay(s.fanSenders(network.Fan.Underlay)))
+	}
+	return tunnels
+}
+
+// fanSenders is all of the underlay, where we don't know each host's address in it.
+func (s *stage) fanSenders(underlay netip.Prefix) []netip.Prefix {
+	unknown := func(m facts.Member) bool { return !m.Self && m.Note.IsZero() && !underlay.Contains(m.Address) }
+	if len(s.topo.Members) == 0 || slices.ContainsFunc(s.topo.Members, unknown) {
+		return append([]netip.Prefix{underlay}, s.Trusted...)
+	}
+	return s.Trusted
+}

@@ -1,0 +1,207 @@
+package mode
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// Peer is another host, and the route to it.
+type Peer struct {
+	state.Peer
+	// Link is the one that it is on, if no router is in between.
+	Link     string
+	Tunneled bool
+	// Decided is false while routed-tunnel=auto has no answer for it. It is tunneled meanwhile.
+	Decided bool
+}
+
+// NameOf is what messages call a peer.
+func NameOf(peer Peer) string { return cmp.Or(peer.Name, peer.Address.String()) }
+
+// ownAddress is the one that peers know this host by.
+func (s *stage) ownAddress() netip.Addr {
+	candidates := []netip.Addr{s.request.Charm.Mesh.Address}
+	for _, peer := range s.request.Config.Spec.Peers {
+		candidates = append(candidates, peer.Address) // one list may serve every host
+	}
+	for _, addr := range append(candidates, s.topo.Host.Primary...) {
+		if addr.Is4() && s.topo.IsLocal(addr) {
+			return addr
+		}
+	}
+	return netip.Addr{}
+}
+
+// listedPeers merges the relation's peers with the option's, by address. The relation knows better.
+func (s *stage) listedPeers() []state.Peer {
+	peers := slices.Clone(s.request.Charm.Mesh.Peers)
+	for _, peer := range s.request.Config.Spec.Peers {
+		peers = append(peers, state.Peer{Address: peer.Address, Subnet: cmp.Or(peer.Subnet, s.poolSubnet(peer.Address))})
+	}
+	slices.SortStableFunc(peers, func(a, b state.Peer) int { return a.Address.Compare(b.Address) })
+	peers = slices.CompactFunc(peers, func(a, b state.Peer) bool { return a.Address == b.Address })
+	return slices.DeleteFunc(peers, func(peer state.Peer) bool { return s.topo.IsLocal(peer.Address) })
+}
+
+// resolvePeers chooses the route to each peer. One whose subnet collides keeps its address, and gets no route.
+func (s *stage) resolvePeers(own netip.Addr) {
+	for _, listed := range s.listedPeers() {
+		peer := Peer{Peer: listed, Link: s.linkTo(listed.Address), Tunneled: s.tunnel != nil, Decided: true}
+		if s.routing().direct == whereProbed && peer.Link != "" {
+			s.decidePath(&peer)
+		}
+		s.Peers = append(s.Peers, peer)
+	}
+	s.withdrawCollisions(own)
+}
+
+// linkTo finds the link whose own network holds addr.
+func (s *stage) linkTo(addr netip.Addr) string {
+	for _, route := range s.topo.Host.Mesh.Routes {
+		if !route.Gateway.IsValid() && route.To.Bits() > 0 && route.To.Contains(addr) {
+			return route.Link
+		}
+	}
+	return ""
+}
+
+// decidePath keeps an answer for good: a provider that drops foreign sources may also punish them.
+func (s *stage) decidePath(peer *Peer) {
+	direct, decided := s.request.PreviousMemory.Direct[peer.Address]
+	if !decided {
+		direct, decided = s.topo.Host.Mesh.Direct[peer.Address]
+	}
+	from := s.subnetGateway()
+	if !decided && !s.Subnet.IsValid() {
+		// With no subnet to probe from, we keep to the tunnel, which works on any link.
+		return
+	}
+	peer.Tunneled, peer.Decided = !direct, decided
+	if decided {
+		if s.draft.NextMemory.Direct == nil {
+			s.draft.NextMemory.Direct = map[netip.Addr]bool{}
+		}
+		s.draft.NextMemory.Direct[peer.Address] = direct
+	} else if from.IsValid() {
+		s.paths = append(s.paths, facts.Path{From: from, Peer: peer.Address, Link: peer.Link})
+	}
+}
+
+// withdrawCollisions sweeps the subnets in order, so that it takes no pass over all peers for each.
+func (s *stage) withdrawCollisions(own netip.Addr) {
+	self := &Peer{Peer: state.Peer{Name: "this host", Address: own, Subnet: s.Subnet}}
+	hosts := []*Peer{self}
+	addresses := []netip.Addr{own}
+	for i := range s.Peers {
+		hosts, addresses = append(hosts, &s.Peers[i]), append(addresses, s.Peers[i].Address)
+	}
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	hosts = slices.DeleteFunc(hosts, func(host *Peer) bool { return !host.Subnet.IsValid() })
+	slices.SortStableFunc(hosts, func(a, b *Peer) int {
+		return cmp.Or(a.Subnet.Addr().Compare(b.Subnet.Addr()), a.Subnet.Bits()-b.Subnet.Bits())
+	})
+
+	var colliding []*Peer
+	var widest *Peer
+	for _, host := range hosts {
+		if widest != nil && widest.Subnet.Overlaps(host.Subnet) {
+			colliding = append(colliding, widest, host)
+			s.draft.Block(draft.Issue{
+				Code: draft.SubnetsCollide, Subject: draft.About(widest.Address, widest.Subnet, host.Address, host.Subnet),
+				Option: spec.Peers, Cause: fmt.Sprintf("%s (%s) has the subnet %s, and %s (%s) has %s", NameOf(*widest), widest.Address, widest.Subnet, NameOf(*host), host.Address, host.Subnet),
+				Fix: "give one of them another: set routed-pool while its bridge has no instances, or `lxc network set lxdbr0 ipv4.address=…`, which renumbers them",
+			})
+			continue
+		}
+		widest = host
+		at, _ := slices.BinarySearchFunc(addresses, host.Subnet.Addr(), netip.Addr.Compare)
+		if at < len(addresses) && host.Subnet.Contains(addresses[at]) {
+			colliding = append(colliding, host)
+			s.draft.Block(draft.Issue{
+				Code: draft.SubnetHoldsHost, Subject: draft.About(host.Address, host.Subnet), Option: spec.Peers,
+				Cause: fmt.Sprintf("the subnet %s of %s holds the host %s", host.Subnet, NameOf(*host), addresses[at]),
+				Fix:   "choose a free range",
+			})
+		} else if host != self && !s.checkFree(spec.Peers, host.Subnet, NameOf(*host), "") {
+			colliding = append(colliding, host)
+		}
+	}
+	// A newcomer must not take away the routes of a host that works.
+	for _, host := range colliding {
+		routed := func(entry facts.MeshEntry) bool {
+			return entry.Kind == facts.SubnetRoute && entry.Peer == host.Address && entry.To == host.Subnet
+		}
+		if host.Subnet.Overlaps(s.Subnet) || !slices.ContainsFunc(s.topo.Host.Mesh.Entries, routed) {
+			host.Subnet = netip.Prefix{}
+		}
+	}
+}
+
+// checkFree compares a subnet with the host's routes, other than those of one link. Inside a broad summary route, it only warns.
+func (s *stage) checkFree(option spec.Name, subnet netip.Prefix, whose, exceptLink string) bool {
+	for _, route := range s.topo.Host.Mesh.Routes {
+		if route.To.Bits() == 0 || route.Link == exceptLink || !route.To.Overlaps(subnet) {
+			continue
+		}
+		cause := fmt.Sprintf("the subnet %s of %s overlaps the route to %s on %s", subnet, whose, route.To, route.Link)
+		if !route.Gateway.IsValid() || route.To.Bits() >= subnet.Bits() {
+			s.draft.Block(draft.Issue{
+				Code: draft.SubnetOverlapsRoute, Subject: draft.About(subnet, whose, route.To), Option: option,
+				Cause: cause,
+				Fix:   "choose a free range, or remove that route",
+			})
+			return false
+		}
+		s.draft.Warn(draft.Issue{
+			Code: draft.SubnetShadowsRoute, Option: option,
+			Cause: cause,
+			Fix:   "machines there with those addresses can't be reached from this host",
+		})
+	}
+	return true
+}
+
+// trusted lists the sources that always pass: cluster members, peers, and their instances.
+// Instances behind a tunnel are known by it instead.
+func (s *stage) trusted() []netip.Prefix {
+	var sources []netip.Prefix
+	for _, member := range s.topo.Members {
+		for _, addr := range append([]netip.Addr{member.Address}, member.Note.Addresses...) {
+			if !member.Self && addr.IsValid() {
+				sources = append(sources, spec.Single(addr))
+			}
+		}
+	}
+	for _, peer := range s.request.Charm.Mesh.Peers {
+		sources = append(sources, spec.Single(peer.Address))
+	}
+	for _, peer := range s.Peers {
+		sources = append(sources, spec.Single(peer.Address))
+		// Each side chooses its own route, so on one link, under auto, either may be used.
+		direct := s.routing().direct
+		if peer.Subnet.IsValid() && (direct == always || direct == whereProbed && peer.Link != "") {
+			sources = append(sources, peer.Subnet)
+		}
+	}
+	return sources
+}
+
+// checkOwnEntry catches a list that serves every host, and has the others route the wrong subnet to this one.
+func (s *stage) checkOwnEntry() {
+	for _, peer := range s.request.Config.Spec.Peers {
+		if told := cmp.Or(peer.Subnet, s.poolSubnet(peer.Address)); peer.Address == s.Address && told.IsValid() && s.Subnet.IsValid() && told != s.Subnet {
+			s.draft.Warn(draft.Issue{
+				Code:   draft.OwnSubnetDiffers,
+				Option: spec.Peers, Entry: peer.String(), Cause: fmt.Sprintf("peers would route %s to this host, whose instances are in %s", told, s.Subnet),
+				Fix: fmt.Sprintf("write %s=%s, on every host", peer.Address, s.Subnet),
+			})
+		}
+	}
+}

@@ -1,0 +1,55 @@
+package mode
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/step"
+	"lxd-hostnet/src/spec"
+)
+
+// vxlan is one link for all peers, with a forwarding entry and a neighbour entry for each.
+type vxlan struct{}
+
+func (vxlan) overlay(peers []netip.Prefix) Overlay {
+	return Overlay{Link: spec.TunnelLink, Port: spec.TunnelPort, Overhead: spec.VXLANOverhead, Senders: peers}
+}
+
+func (vxlan) entries(peer netip.Addr) []facts.MeshEntry {
+	var entries []facts.MeshEntry
+	for _, kind := range []facts.EntryKind{facts.TunnelEndpoint, facts.TunnelNeighbour, facts.HostRoute} {
+		entries = append(entries, facts.MeshEntry{Kind: kind, Peer: peer, Link: spec.TunnelLink})
+	}
+	return entries
+}
+
+// change makes the link send from local, or deletes it if that is unset. It returns the entries that are still loaded afterwards.
+func (v vxlan) change(host *facts.Facts, local netip.Addr, guarded bool) (change draft.Change, loaded []facts.MeshEntry) {
+	have, want := host.Mesh, v.link(host, local)
+	switch {
+	case local != have.Tunnel || !local.IsValid() && have.TunnelExists:
+		want.Guarded = guarded
+		change.Add(want, step.SetTunnel{Local: have.Tunnel, MTU: v.mtu(host, have.Tunnel)}, step.RoutePeers{Add: have.Entries})
+		goesWithLink := func(entry facts.MeshEntry) bool { return entry.Link == spec.TunnelLink }
+		return change, slices.DeleteFunc(slices.Clone(have.Entries), goesWithLink)
+	case local.IsValid() && want.MTU != have.TunnelMTU:
+		change.Add(step.SetTunnelMTU{MTU: want.MTU}, step.SetTunnelMTU{MTU: have.TunnelMTU})
+	}
+	return change, have.Entries
+}
+
+func (v vxlan) link(host *facts.Facts, local netip.Addr) step.SetTunnel {
+	if !local.IsValid() {
+		return step.SetTunnel{}
+	}
+	return step.SetTunnel{Local: local, MTU: v.mtu(host, local)}
+}
+
+func (v vxlan) mtu(host *facts.Facts, local netip.Addr) int {
+	const ethernet = 1500
+	link, _ := host.LinkWith(local)
+	return cmp.Or(link.MTU, ethernet) - v.overlay(nil).Overhead
+}

@@ -1,0 +1,39 @@
+// Package phrase holds the pieces of text that several stages use.
+package phrase
+
+import (
+	"fmt"
+
+	"lxd-hostnet/src/spec"
+)
+
+// ReloadLXD leaves instances running, for the snap and for the Debian package. Restarting the snap would restart them all.
+const ReloadLXD = "`systemctl reload snap.lxd.daemon`, or `systemctl restart lxd`"
+
+// Count spells a number of things.
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Brief lists the first few of many.
+func Brief[T fmt.Stringer](items []T) string {
+	const shown = 8
+	return spec.Join(items[:min(len(items), shown)], ", ") + AndMore(max(len(items)-shown, 0))
+}
+
+// AndMore says how many were left out, if any were.
+func AndMore(others int) string {
+	if others == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (and %d more)", others)
+}
+
+// ApplyAgain is the fix for a change to links that nobody has asked for yet.
+const ApplyAgain = "run `hostnet apply`, or the retry action"
+
+// KeepNAT is the way out where instances can't be on the host's own network.
+const KeepNAT = "keep mode=nat, and reach instances through forwards (expose)"

@@ -1,0 +1,114 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/conntrack"
+	"lxd-hostnet/src/plan/internal/expose"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// IsInside reports whether a client always passes: the host, an instance, or another host of ours.
+func (p *Policy) IsInside(client netip.Addr) bool {
+	_, instance := p.topo.Owners[client]
+	return instance || p.topo.IsLocal(client) || slices.ContainsFunc(p.Trusted, func(n netip.Prefix) bool { return n.Contains(client) })
+}
+
+// SourcesOf is who, from outside, may use a line of the config.
+func (p *Policy) SourcesOf(line spec.Forward) spec.Sources { return line.From.Or(p.Allowlist) }
+
+// Admits reports whether a client may use a line of the config.
+func (p *Policy) Admits(line spec.Forward, client netip.Addr) bool {
+	return p.IsInside(client) || p.SourcesOf(line).Admits(client)
+}
+
+// Judge gives the policy's verdicts on many flows, without a pass over all forwards for each.
+type Judge struct {
+	policy   *Policy
+	forwards conntrack.PortIndex[*expose.Forward]
+	grants   conntrack.PortIndex[*Grant]
+	unknown  conntrack.PortIndex[*Restriction]
+}
+
+// Judge indexes the policy by port.
+func (p *Policy) Judge() Judge {
+	portsOf := func(r *Restriction) spec.Listen { return spec.Listen{Protocol: r.Protocol, Ports: r.Ports} }
+	return Judge{
+		policy:   p,
+		forwards: conntrack.IndexByPort(pointersTo(p.Forwards), func(f *expose.Forward) spec.Listen { return f.Listen }),
+		grants:   conntrack.IndexByPort(pointersTo(p.Grants), func(g *Grant) spec.Listen { return portsOf(&g.Restriction) }),
+		unknown:  conntrack.IndexByPort(pointersTo(p.OnUnknownAddresses), portsOf),
+	}
+}
+
+func pointersTo[T any](items []T) []*T {
+	pointers := make([]*T, len(items))
+	for i := range items {
+		pointers[i] = &items[i]
+	}
+	return pointers
+}
+
+// Admits is the verdict on a flow to an instance.
+func (j Judge) Admits(flow facts.Flow) bool {
+	client := flow.Client.Addr()
+	if forward, is := j.forwardOf(flow); is {
+		return j.policy.Admits(forward.Forward, client)
+	}
+	return j.policy.IsInside(client) || j.DirectSources(flow.Protocol, flow.Server).Admits(client)
+}
+
+// DirectSources is who, from outside, may reach an instance's port other than through a forward of ours.
+func (j Judge) DirectSources(protocol spec.Protocol, server netip.AddrPort) spec.Sources {
+	owner, known := j.policy.topo.Owners[server.Addr()]
+	if !known {
+		sources := j.policy.Allowlist
+		for _, r := range j.unknown.Near(protocol, server.Port()) {
+			if r.covers(protocol, server.Port()) {
+				sources = sources.Intersect(r.Sources)
+			}
+		}
+		return sources
+	}
+	var granted []spec.Sources
+	for _, grant := range j.grants.Near(protocol, server.Port()) {
+		if grant.Instance.Ref == owner && grant.covers(protocol, server.Port()) {
+			granted = append(granted, grant.Sources)
+		}
+	}
+	if len(granted) > 0 {
+		return spec.Union(granted...)
+	}
+	return j.policy.Inherited.On(owner, protocol, server.Port()).Intersect(j.policy.Allowlist)
+}
+
+// forwardOf finds the forward whose DNAT, ours or LXD's, has sent a flow where it went.
+func (j Judge) forwardOf(flow facts.Flow) (*expose.Forward, bool) {
+	for _, forward := range j.forwards.Near(flow.Protocol, flow.Dialled.Port()) {
+		made := func(t state.Translation) bool {
+			return conntrack.Translates(t, flow) && forward.MethodOf(t) != spec.ProxyUserspace
+		}
+		if flow.Translated() && slices.ContainsFunc(forward.Translations, made) {
+			return forward, true
+		}
+	}
+	return nil, false
+}
+
+// socketOf finds the userspace proxy that has a flow, if its client is admitted.
+func (j Judge) socketOf(flow facts.Flow) (facts.Proxy, bool) {
+	if flow.Translated() || !j.policy.topo.IsLocal(flow.Dialled.Addr()) {
+		return facts.Proxy{}, false
+	}
+	for _, forward := range j.forwards.Near(flow.Protocol, flow.Dialled.Port()) {
+		for _, proxy := range forward.Proxies {
+			if !proxy.NAT && conntrack.Receives(proxy.Listen, flow) {
+				return proxy, j.policy.Admits(forward.Forward, flow.Client.Addr())
+			}
+		}
+	}
+	return facts.Proxy{}, false
+}

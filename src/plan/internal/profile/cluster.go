@@ -1,0 +1,83 @@
+package profile
+
+import (
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/mode"
+	"lxd-hostnet/src/plan/internal/step"
+	"lxd-hostnet/src/plan/internal/topology"
+	"lxd-hostnet/src/spec"
+)
+
+// attachmentID is the same on members whose new instances can share a profile.
+func (s *Stage) attachmentID() string {
+	if s.network.Readiness != mode.Ready {
+		return ""
+	}
+	return string(s.network.Attachment.Mode) + ":" + s.network.Attachment.Parent
+}
+
+// membersLackingAttachment names those that a profile must wait for. LXD itself gives a Fan to every member.
+func (s *Stage) membersLackingAttachment() (lacking []string) {
+	for _, member := range s.topo.Members {
+		if member.Note.Attachment != s.attachmentID() && !member.Self && s.network.Attachment.Mode != spec.Fan {
+			lacking = append(lacking, member.Name)
+		}
+	}
+	return lacking
+}
+
+// PlanLeaving tells the writer first, or it would switch the profiles straight back.
+func (s *Stage) PlanLeaving() (leaves bool) {
+	self, clustered := s.topo.Self()
+	hadAnother := self.Note.Attachment != "" && self.Note.Attachment != s.attachmentID()
+	leaves = clustered && s.topo.LXDAnswered() && s.network.Readiness != mode.Frozen && hadAnother
+	if leaves {
+		s.draft.Add(step.NoteMember{Member: self.Name, Note: facts.MemberNote{Addresses: self.Note.Addresses, Leaving: true}}, step.NoteMember{Member: self.Name, Note: self.Note})
+	}
+	return leaves
+}
+
+// PlanMemberNote tells the other members what this one has. givingBack means that something of its old mode is still there.
+func (s *Stage) PlanMemberNote(givingBack bool) {
+	self, clustered := s.topo.Self()
+	if !clustered || !s.topo.LXDAnswered() {
+		return
+	}
+	var note facts.MemberNote
+	if !s.request.Config.Idle() {
+		note = facts.MemberNote{Addresses: s.sharedAddresses(), Attachment: s.attachmentID()}
+	}
+	if s.network.Readiness == mode.Frozen {
+		note.Attachment = self.Note.Attachment
+	}
+	note.Leaving = self.Note.Leaving && givingBack
+	if !note.Equal(self.Note) {
+		s.draft.Add(step.NoteMember{Member: self.Name, Note: note}) // Deferred, if it announces a network
+	}
+}
+
+// sharedAddresses lists those that other members see our traffic come from.
+func (s *Stage) sharedAddresses() []netip.Addr {
+	addresses := slices.DeleteFunc(slices.Clone(s.topo.Local), func(addr netip.Addr) bool {
+		link, _ := s.topo.Host.LinkWith(addr)
+		// Docker's bridge, and its like, has the same address on every host.
+		return !s.topo.FacesOutward(addr) || link.IsBridge() && link.Name != s.topo.Host.DefaultLink && !s.topo.IsShared(link.Name)
+	})
+	for _, instance := range s.topo.Instances {
+		for _, nic := range instance.NICs {
+			// Its steady addresses only: each change is a write to the cluster's database.
+			owned := s.topo.Addresses(instance.Ref, nic)
+			if at := slices.IndexFunc(owned, netip.Addr.Is4); s.topo.IsShared(nic.Parent) && at >= 0 {
+				addresses = append(addresses, owned[at])
+			}
+			addresses = append(addresses, slices.DeleteFunc(owned, func(addr netip.Addr) bool {
+				return !s.topo.IsShared(nic.Parent) || addr.Is4() || topology.Steadiness(nic, addr) == 0
+			})...)
+		}
+	}
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	return slices.Compact(addresses)
+}

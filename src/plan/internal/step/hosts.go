@@ -1,0 +1,159 @@
+package step
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// guardedIf is the risk of a step that changes routes: only its first time needs the guard.
+func guardedIf(first bool) Risk {
+	if first {
+		return Uplink
+	}
+	return Harmless
+}
+
+// SetTunnel makes our VXLAN link, sending from Local, or removes it if that is unset.
+type SetTunnel struct {
+	Local   netip.Addr `json:"local,omitzero"`
+	MTU     int        `json:"mtu,omitempty"`
+	Guarded bool       `json:"guarded,omitempty"`
+}
+
+func (s SetTunnel) String() string {
+	if !s.Local.IsValid() {
+		return "delete " + spec.TunnelLink
+	}
+	return fmt.Sprintf("create %s, a tunnel from %s on UDP port %d", spec.TunnelLink, s.Local, spec.TunnelPort)
+}
+
+// Risk implements Step.
+func (s SetTunnel) Risk() Risk { return guardedIf(s.Guarded) }
+
+// SetTunnelMTU changes the MTU of our VXLAN link, which keeps its routes and entries.
+type SetTunnelMTU struct {
+	MTU int `json:"mtu"`
+}
+
+func (s SetTunnelMTU) String() string {
+	return fmt.Sprintf("set the MTU of %s to %d", spec.TunnelLink, s.MTU)
+}
+
+// Risk implements Step.
+func (SetTunnelMTU) Risk() Risk { return Harmless }
+
+// RoutePeers adds and removes routes to peers, and their entries in the tunnel.
+type RoutePeers struct {
+	Add     []facts.MeshEntry `json:"add"`
+	Remove  []facts.MeshEntry `json:"remove"`
+	Guarded bool              `json:"guarded,omitempty"`
+}
+
+func (s RoutePeers) String() string {
+	return fmt.Sprintf("route to peers: add %d and remove %d routes, rules and tunnel entries", len(s.Add), len(s.Remove))
+}
+
+// Risk implements Step.
+func (s RoutePeers) Risk() Risk { return guardedIf(s.Guarded) }
+
+// Exempt keeps LXD from masquerading traffic From our subnet To peers. With no To, it removes that.
+type Exempt struct {
+	From netip.Prefix   `json:"from,omitzero"`
+	To   []netip.Prefix `json:"to"`
+}
+
+// Digest tells one exemption from another. It is empty for none.
+func (s Exempt) Digest() string {
+	if len(s.To) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(s.From.String()+spec.Join(s.To, ","))))
+}
+
+func (s Exempt) String() string {
+	if len(s.To) == 0 {
+		return "remove the nftables table ip hostnet"
+	}
+	return fmt.Sprintf("keep the source addresses of %s towards peers (the nftables table ip hostnet)", s.From)
+}
+
+// Risk implements Step.
+func (Exempt) Risk() Risk { return Harmless }
+
+// EditNetwork sets some keys of an LXD network. An empty value removes its key.
+type EditNetwork struct {
+	Name string            `json:"name"`
+	Keys map[string]string `json:"keys"`
+	// Edit is noted on the network. Nil gives the network back.
+	Edit *facts.NetworkEdit `json:"edit"`
+}
+
+func (s EditNetwork) String() string {
+	var keys []string
+	for _, key := range slices.Sorted(maps.Keys(s.Keys)) {
+		keys = append(keys, key+"="+s.Keys[key])
+	}
+	if len(keys) == 0 {
+		return "give back the network " + s.Name + " as it now is"
+	}
+	return fmt.Sprintf("set %s on the network %s", strings.Join(keys, " "), s.Name)
+}
+
+// Risk implements Step.
+func (EditNetwork) Risk() Risk { return EditsLXD }
+
+// CreateFan makes our Fan network, on every member of a cluster.
+type CreateFan struct {
+	Fan facts.Fan `json:"fan"`
+}
+
+func (s CreateFan) String() string {
+	return fmt.Sprintf("create the network %s, a Fan of %s over %s", spec.FanNetwork, s.Fan.Overlay, s.Fan.Underlay)
+}
+
+// Risk implements Step.
+func (CreateFan) Risk() Risk { return EditsLXD }
+
+// DeleteFan removes our Fan network.
+type DeleteFan struct{}
+
+func (DeleteFan) String() string { return "delete the network " + spec.FanNetwork }
+
+// Risk implements Step.
+func (DeleteFan) Risk() Risk { return EditsLXD }
+
+// NoteMember tells the other members of a cluster about this one.
+type NoteMember struct {
+	Member string           `json:"member"`
+	Note   facts.MemberNote `json:"note"`
+}
+
+func (s NoteMember) String() string { return "update our note on the cluster member " + s.Member }
+
+// Risk implements Step.
+func (NoteMember) Risk() Risk { return EditsLXD }
+
+// SetAlias adds a spare address inside an instance, or removes it.
+type SetAlias struct {
+	Instance spec.Ref   `json:"instance"`
+	Link     string     `json:"link"`
+	Address  netip.Addr `json:"address"`
+	On       bool       `json:"on"`
+}
+
+func (s SetAlias) String() string {
+	if s.On {
+		return fmt.Sprintf("add the address %s inside the instance %s", s.Address, s.Instance)
+	}
+	return fmt.Sprintf("remove the address %s inside the instance %s", s.Address, s.Instance)
+}
+
+// Risk implements Step.
+func (SetAlias) Risk() Risk { return EditsLXD }

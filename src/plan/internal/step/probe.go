@@ -1,0 +1,107 @@
+package step
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+)
+
+// Prove waits until the network is as it was before a change. It changes nothing.
+type Prove struct {
+	// From had Layer3 and Manager before, and To must have them now. All are zero if nothing moved.
+	From    string        `json:"from,omitempty"`
+	To      string        `json:"to,omitempty"`
+	Layer3  facts.Layer3  `json:"layer3,omitzero"`
+	Manager facts.Manager `json:"manager,omitzero"`
+	Probes  []Probe       `json:"probes,omitzero"`
+	// Default means that From has the default route.
+	Default bool `json:"default,omitzero"`
+	// Final means that no other change to links follows.
+	Final bool `json:"final,omitzero"`
+}
+
+func (Prove) String() string { return "check that the host is on the network as before" }
+
+// Risk implements Step.
+func (Prove) Risk() Risk { return Harmless }
+
+// ErrNewLease ends a proof at once: waiting will not bring the old address back.
+var ErrNewLease = errors.New("DHCP gave another address")
+
+// Missing says what the new link does not have yet of what the old one had.
+func (s Prove) Missing(layer3 facts.Layer3, manager facts.Manager) error {
+	switch {
+	case manager.NetworkFile == "":
+		return fmt.Errorf("networkd does not manage %s", s.To)
+	case s.Manager.Lease.IsValid() && !manager.Lease.IsValid():
+		return fmt.Errorf("%s got no DHCP lease", s.To)
+	case s.Manager.Lease.IsValid() && manager.Lease != s.Manager.Lease:
+		return fmt.Errorf("%w: %s for %s, where %s had %s", ErrNewLease, manager.Lease, s.To, s.From, s.Manager.Lease)
+	case s.Manager.Settled && !manager.Settled:
+		return fmt.Errorf("networkd has not finished with %s", s.To)
+	}
+	for _, address := range s.Layer3.Addresses {
+		if !slices.ContainsFunc(layer3.Addresses, func(a facts.Address) bool { return a.Prefix == address.Prefix }) {
+			return fmt.Errorf("%s lacks the address %s", s.To, address.Prefix)
+		}
+	}
+	have := make(map[facts.RouteKey]bool, len(layer3.Routes))
+	for _, route := range layer3.Routes {
+		have[route.RouteKey] = true
+	}
+	for _, route := range s.Layer3.Routes {
+		if !have[route.RouteKey] && route.Origin != facts.FromKernel {
+			return fmt.Errorf("%s lacks the route to %s", s.To, route.RouteKey)
+		}
+	}
+	// A router may take minutes to advertise its DNS servers again, so those count only if there are no others.
+	advertised := func(server netip.Addr) bool {
+		return server.Is6() && slices.ContainsFunc(s.Manager.DNS, netip.Addr.Is4)
+	}
+	for _, server := range s.Manager.DNS {
+		if !slices.Contains(manager.DNS, server) && !advertised(server) {
+			return fmt.Errorf("%s lacks the DNS server %s", s.To, server)
+		}
+	}
+	return nil
+}
+
+// Vouches reports whether a probe says anything about the link that moves. Where that has no probe of its own, any does.
+func (s Prove) Vouches(probe Probe) bool {
+	onLink := func(probe Probe) bool { return probe.Link == s.From }
+	return onLink(probe) || probe.Kind == TCPProbe && s.Default || !slices.ContainsFunc(s.Probes, onLink)
+}
+
+// After returns the probe as it must be once the move is made.
+func (s Prove) After(probe Probe) Probe {
+	if addr := probe.Target.Addr(); s.From != "" && addr.Zone() == s.From {
+		probe.Target = netip.AddrPortFrom(addr.WithZone(s.To), probe.Target.Port())
+	}
+	return probe
+}
+
+// ProbeKind is a way to ask whether something answers.
+type ProbeKind string
+
+// The kinds of probe.
+const (
+	PingProbe ProbeKind = "gateway"
+	HostProbe ProbeKind = "host"
+	DNSProbe  ProbeKind = "DNS server"
+	TCPProbe  ProbeKind = "service"
+)
+
+// Probe is something outside the host. If it answered before a change to links, it must answer after.
+type Probe struct {
+	Kind   ProbeKind
+	Target netip.AddrPort // a link-local address has its link as the zone
+	Link   string         // the one that it was learnt on, if any
+}
+
+func (p Probe) String() string {
+	return fmt.Sprintf("the %s %s", p.Kind, strings.TrimSuffix(p.Target.String(), ":0"))
+}

@@ -1,0 +1,162 @@
+package topology
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// settleClaims gives an address to the instance that LXD assigned it to, or else to its only claimant.
+func (t *Topology) settleClaims() (owners map[netip.Addr]spec.Ref, claimants map[netip.Addr][]spec.Ref) {
+	owners, claimants = map[netip.Addr]spec.Ref{}, map[netip.Addr][]spec.Ref{}
+	for _, instance := range t.Instances {
+		for _, nic := range instance.NICs {
+			for _, addr := range t.Plausible(nic) {
+				if !slices.Contains(claimants[addr], instance.Ref) {
+					claimants[addr] = append(claimants[addr], instance.Ref)
+				}
+				if slices.Contains(nic.Static, addr) {
+					owners[addr] = instance.Ref
+				}
+			}
+		}
+	}
+	for addr, instances := range claimants {
+		if _, assigned := owners[addr]; !assigned && len(instances) == 1 {
+			owners[addr] = instances[0]
+		}
+	}
+	return owners, claimants
+}
+
+// Plausible drops the addresses that a NIC can't rightly have: an instance can claim any.
+func (t *Topology) Plausible(nic facts.NIC) []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(nic.Addresses), func(addr netip.Addr) bool {
+		switch {
+		case t.IsLocal(addr):
+			return true
+		case nic.Type == facts.Bridged || nic.Type == facts.Macvlan:
+			return !t.Subnet(nic, addr).IsValid()
+		}
+		return nic.Type != facts.Routed || !slices.Contains(nic.Static, addr)
+	})
+}
+
+// Subnet returns the network of the NIC's bridge that holds addr, if any does.
+func (t *Topology) Subnet(nic facts.NIC, addr netip.Addr) netip.Prefix {
+	bridge, _ := t.Host.Link(nic.Parent)
+	for _, prefix := range bridge.Addresses {
+		if prefix.Contains(addr) {
+			return prefix.Masked()
+		}
+	}
+	return netip.Prefix{}
+}
+
+// Addresses lists the believed addresses of some of an instance's NICs.
+func (t *Topology) Addresses(instance spec.Ref, nics ...facts.NIC) []netip.Addr {
+	var owned []netip.Addr
+	for _, nic := range nics {
+		for _, addr := range nic.Addresses {
+			if t.Owners[addr] == instance && !slices.Contains(owned, addr) {
+				owned = append(owned, addr)
+			}
+		}
+	}
+	return owned
+}
+
+// AddressesOf lists those of an instance's addresses that we believe.
+func (t *Topology) AddressesOf(instance facts.Instance) []netip.Addr {
+	return t.Addresses(instance.Ref, instance.NICs...)
+}
+
+// OwnerOf finds the instance and NIC that we believe to have an address.
+func (t *Topology) OwnerOf(addr netip.Addr) (facts.Instance, facts.NIC, bool) {
+	instance, _ := t.Find(t.Owners[addr])
+	at := slices.IndexFunc(instance.NICs, func(nic facts.NIC) bool { return slices.Contains(nic.Addresses, addr) })
+	if at < 0 {
+		return facts.Instance{}, facts.NIC{}, false
+	}
+	return instance, instance.NICs[at], true
+}
+
+// Targets picks the one address of each family that forwards go to: the
+// steadiest on the first NIC. If there is none, it says why.
+func (t *Topology) Targets(instance facts.Instance) (targets []netip.Addr, whyNot string) {
+	if !instance.Running {
+		return nil, "is not running"
+	}
+	if len(instance.NICs) == 0 {
+		return nil, "has no NIC"
+	}
+	nic := instance.NICs[0]
+	candidates := t.Addresses(instance.Ref, nic)
+	slices.SortStableFunc(candidates, func(a, b netip.Addr) int { return Steadiness(nic, b) - Steadiness(nic, a) })
+	for _, family := range rules.Families {
+		if at := slices.IndexFunc(candidates, family.Has); at >= 0 {
+			targets = append(targets, candidates[at])
+		}
+	}
+	for _, addr := range nic.Addresses {
+		if rivals := t.Claimants[addr]; len(rivals) > 1 && !slices.ContainsFunc(targets, rules.FamilyOf(addr).Has) {
+			return targets, fmt.Sprintf("shares %s with another instance (%s)", addr, spec.Join(rivals, ", "))
+		}
+	}
+	if len(targets) == 0 {
+		return nil, fmt.Sprintf("has no address in the network of %s yet", nic.Device)
+	}
+	return targets, ""
+}
+
+// Steadiness ranks what LXD assigned above what comes from the MAC, and that above temporary addresses.
+func Steadiness(nic facts.NIC, addr netip.Addr) int {
+	if slices.Contains(nic.Static, addr) {
+		return 2
+	}
+	if mac, err := net.ParseMAC(nic.MAC); err == nil && addr.Is6() && bytes.HasSuffix(addr.AsSlice(), append([]byte{0xff, 0xfe}, mac[3:]...)) {
+		return 1
+	}
+	return 0
+}
+
+// IsOutside reports whether reaching addr takes the network, so that it makes a probe.
+func (t *Topology) IsOutside(addr netip.Addr) bool {
+	_, instance := t.Owners[addr]
+	return addr.IsValid() && !addr.IsLoopback() && !instance && !t.IsLocal(addr)
+}
+
+// FacesOutward reports whether one of the host's addresses is on a link that other machines are on.
+func (t *Topology) FacesOutward(addr netip.Addr) bool {
+	link, found := t.Host.LinkWith(addr)
+	return found && !t.IsPrivate(link.Name)
+}
+
+// IPv4Of is the first IPv4 address of one of the host's links, if it has one.
+func (t *Topology) IPv4Of(name string) netip.Addr {
+	link, _ := t.Host.Link(name)
+	if at := slices.IndexFunc(link.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() }); at >= 0 {
+		return link.Addresses[at].Addr()
+	}
+	return netip.Addr{}
+}
+
+// Selected lists those of the host's addresses that a selector picks.
+func (t *Topology) Selected(selector spec.Selector) []netip.Addr {
+	var addresses []netip.Addr
+	for _, link := range t.Host.Links {
+		for _, prefix := range link.Addresses {
+			// A NIC's name keeps its meaning once the NIC is bridged.
+			if slices.ContainsFunc(append(t.Host.Ports(link.Name), link.Name), func(name string) bool { return selector.Selects(name, prefix.Addr()) }) {
+				addresses = append(addresses, prefix.Addr())
+			}
+		}
+	}
+	return addresses
+}

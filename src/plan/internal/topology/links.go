@@ -1,0 +1,158 @@
+package topology
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/trace"
+)
+
+// privateLinks lists the links that have only instances behind them: LXD's own bridges, and routed NICs.
+// Instances are known by where their packets come in, never by an address, which anyone can claim.
+func (t *Topology) privateLinks() []string {
+	var links []string
+	for _, network := range t.Networks {
+		if !network.External {
+			links = append(links, network.Name)
+		}
+	}
+	for _, instance := range t.Instances {
+		for _, nic := range instance.NICs {
+			if (nic.Type == facts.Routed || nic.Type == facts.P2P) && nic.Port != "" {
+				links = append(links, nic.Port)
+			}
+		}
+	}
+	return slices.DeleteFunc(links, func(name string) bool { return !rules.CanName(name) })
+}
+
+func (t *Topology) sharedBridges(bridges ...string) []string {
+	for _, network := range t.Networks {
+		bridges = append(bridges, network.Name)
+	}
+	for _, instance := range t.Instances {
+		for _, nic := range instance.NICs {
+			if nic.Type == facts.Bridged {
+				bridges = append(bridges, nic.Parent)
+			}
+		}
+	}
+	for _, profile := range t.Profiles {
+		for _, nic := range profile.NICs {
+			if facts.NICType(nic["nictype"]) == facts.Bridged {
+				bridges = append(bridges, nic["parent"])
+			}
+		}
+	}
+	slices.Sort(bridges)
+	return slices.DeleteFunc(slices.Compact(bridges), func(name string) bool {
+		link, _ := t.Host.Link(name)
+		return link.Kind == facts.OVSBridge || t.IsPrivate(name) || !rules.CanName(name)
+	})
+}
+
+// CanFilter reports whether outside traffic to a NIC passes through our filter.
+func (t *Topology) CanFilter(nic facts.NIC) bool {
+	nameable := nic.Port == "" || rules.CanName(nic.Port)
+	if nic.Type == facts.Bridged {
+		return t.IsPrivate(nic.Parent) || t.IsShared(nic.Parent) && nameable
+	}
+	return (nic.Type == facts.Routed || nic.Type == facts.P2P) && nameable
+}
+
+// Ports lists the host's ends of instances' NICs.
+func (t *Topology) Ports() []string {
+	var ports []string
+	for _, instance := range t.Instances {
+		for _, nic := range instance.NICs {
+			if rules.CanName(nic.Port) {
+				ports = append(ports, nic.Port)
+			}
+		}
+	}
+	return ports
+}
+
+// lxdPort matches the names that LXD makes up from facts.PortStems.
+var lxdPort = regexp.MustCompile(`^((veth|tap)[0-9a-f]{8}|lxd[0-9a-f]{12})$`)
+
+func hasStem(port string) bool {
+	return slices.ContainsFunc(facts.PortStems, func(stem string) bool { return strings.HasPrefix(port, stem) })
+}
+
+// portsOn lists the ports that instances have on a bridge, or will have when they start.
+func (t *Topology) portsOn(bridge string) []string {
+	var ports []string
+	for _, instance := range t.Instances {
+		for _, nic := range instance.NICs {
+			if nic.Parent == bridge {
+				ports = append(ports, nic.HostName, nic.Port)
+			}
+		}
+	}
+	for _, profile := range t.Profiles {
+		for _, nic := range profile.NICs {
+			if nic.Network() == bridge {
+				ports = append(ports, nic["host_name"])
+			}
+		}
+	}
+	slices.Sort(ports)
+	return slices.DeleteFunc(slices.Compact(ports), func(port string) bool { return !rules.CanName(port) })
+}
+
+// NamedPorts lists those that no stem matches. With the stems, it is the one list of instances' ports that every rule uses.
+func (t *Topology) NamedPorts(bridge string) []string {
+	return slices.DeleteFunc(t.portsOn(bridge), hasStem)
+}
+
+// SortPorts returns the patterns that match a bridge's instance ports, and the other ports that those would catch.
+func (t *Topology) SortPorts(bridge string) (instances, lookalikes []string) {
+	for _, stem := range facts.PortStems {
+		instances = append(instances, stem+"+")
+	}
+	known := t.portsOn(bridge)
+	for _, port := range t.Host.Ports(bridge) {
+		if hasStem(port) && !lxdPort.MatchString(port) && !slices.Contains(known, port) && rules.CanName(port) {
+			lookalikes = append(lookalikes, port)
+		}
+	}
+	return append(instances, t.NamedPorts(bridge)...), lookalikes
+}
+
+// Users names the instances, and the profiles other than those we switched, that have a NIC on a link.
+func (t *Topology) Users(link string, types ...facts.NICType) []string {
+	var users []string
+	for _, instance := range t.Instances {
+		if slices.ContainsFunc(instance.NICs, func(nic facts.NIC) bool { return nic.Parent == link && slices.Contains(types, nic.Type) }) {
+			users = append(users, instance.Ref.String())
+		}
+	}
+	for _, profile := range t.Profiles {
+		for device, nic := range profile.NICs {
+			ours := profile.Switch != nil && profile.Switch.Device == device && profile.Switch.Holds(nic)
+			if !ours && nic["parent"] == link && slices.Contains(types, facts.NICType(nic["nictype"])) {
+				users = append(users, "the profile "+profile.Ref.String())
+				break
+			}
+		}
+	}
+	return users
+}
+
+// SortLinks tells LXD's own bridges from the other links that have addresses. bridged is the NIC of the mode's bridge.
+func (t *Topology) SortLinks(host facts.Network, bridged string) trace.Links {
+	links := trace.Links{Bridged: bridged}
+	for _, link := range host.Links {
+		managed := func(network facts.LXDNetwork) bool { return network.Name == link.Name && !network.External }
+		if slices.ContainsFunc(t.Networks, managed) {
+			links.Private = append(links.Private, link.Name)
+		} else if len(link.Addresses) > 0 {
+			links.Others = append(links.Others, link.Name)
+		}
+	}
+	return links
+}

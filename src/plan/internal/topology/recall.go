@@ -1,0 +1,69 @@
+package topology
+
+import (
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// Recall returns LXD's answer, completed from its last one, or that alone: silence is not "no instances".
+// After a reboot its addresses mean nothing, so only the filter is built from it. It is nil if there is no answer at all.
+// tracked, unless nil, picks the names that an instance is followed from when it is renamed or moved.
+func Recall(host facts.Facts, memory state.Memory, tracked func(spec.Ref) bool) *facts.LXD {
+	var lxd facts.LXD
+	last, sameBoot := memory.LXD, memory.BootID == host.BootID
+	switch {
+	case host.LXD != nil:
+		lxd = *host.LXD
+		if last != nil && sameBoot {
+			lxd = lxd.FilledFrom(*last)
+		}
+		if last != nil && tracked != nil {
+			lxd.Instances = withFormerNames(lxd.Instances, last.Instances, tracked)
+		}
+	case last == nil:
+		return nil
+	case sameBoot:
+		lxd = *last
+	default:
+		lxd = last.AfterReboot()
+	}
+	return &lxd
+}
+
+// withFormerNames notices a rename or a move of an instance that did not have our key yet, and the loss of that key.
+func withFormerNames(instances, earlier []facts.Instance, tracked func(spec.Ref) bool) []facts.Instance {
+	instances = slices.Clone(instances)
+	present := map[string]int{}
+	for i, instance := range instances {
+		present[instance.ID()] = i
+	}
+	for _, was := range earlier {
+		at, found := present[was.ID()]
+		if !found && len(was.NICs) > 0 && was.NICs[0].MAC != "" {
+			// A move to another project makes a new instance with the same MAC.
+			at = slices.IndexFunc(instances, func(i facts.Instance) bool { return len(i.NICs) > 0 && i.NICs[0].MAC == was.NICs[0].MAC })
+			found = at >= 0
+		}
+		if !found || instances[at].Lifted {
+			continue
+		}
+		now := &instances[at]
+		now.FormerNames = slices.DeleteFunc(slices.Concat(was.FormerNames, was.RestrictedAs, []spec.Ref{was.Ref}), func(name spec.Ref) bool {
+			return name == now.Ref || slices.Contains(now.RestrictedAs, name) || !tracked(name)
+		})
+		slices.SortFunc(now.FormerNames, spec.Ref.Compare)
+		now.FormerNames = slices.Compact(now.FormerNames)
+	}
+	return instances
+}
+
+// FormerNames lists the other names whose restrictions an instance may be under.
+func (t *Topology) FormerNames(instance facts.Instance) []spec.Ref {
+	return slices.DeleteFunc(slices.Concat(instance.RestrictedAs, instance.FormerNames), func(name spec.Ref) bool {
+		meant, _ := t.Find(name)
+		return meant.Ref == instance.Ref
+	})
+}

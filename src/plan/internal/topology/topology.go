@@ -1,0 +1,61 @@
+// Package topology knows who owns an address, and which links are private, shared or instances' ports.
+package topology
+
+import (
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// Topology is a host and its instances, with only the addresses that we believe. Its zero value is a host with nothing on it.
+type Topology struct {
+	// LXD is its present answer or, while it is silent, its last one.
+	facts.LXD
+	Host facts.Facts
+	// Local is the host's own addresses.
+	Local []netip.Addr
+	// Private is the links that have only instances behind them.
+	Private []string
+	// Shared is the Linux bridges that have, or will have, both instances and outside machines on them.
+	Shared []string
+	// Owners gives each believed address its instance.
+	Owners map[netip.Addr]spec.Ref
+	// Claimants lists the instances that claim each address.
+	Claimants map[netip.Addr][]spec.Ref
+}
+
+// New takes a nil answer from LXD for no instances.
+func New(host facts.Facts, lxd *facts.LXD) *Topology {
+	t := &Topology{Host: host, Local: host.Addresses()}
+	if lxd != nil {
+		t.LXD = *lxd
+	}
+	t.Private = t.privateLinks()
+	t.Shared = t.sharedBridges()
+	t.Owners, t.Claimants = t.settleClaims()
+	return t
+}
+
+// WithBridge counts one more bridge as shared, which may not exist yet. An empty name adds none.
+func (t *Topology) WithBridge(name string) *Topology {
+	if name == "" {
+		return t
+	}
+	with := *t
+	with.Shared = t.sharedBridges(name)
+	return &with
+}
+
+// LXDAnswered reports whether the instances are as LXD has them now, so that it can be asked for edits.
+func (t *Topology) LXDAnswered() bool { return t.Host.LXD != nil }
+
+// IsLocal reports whether the host has an address.
+func (t *Topology) IsLocal(addr netip.Addr) bool { return slices.Contains(t.Local, addr) }
+
+// IsPrivate reports whether a link has only instances behind it.
+func (t *Topology) IsPrivate(link string) bool { return slices.Contains(t.Private, link) }
+
+// IsShared reports whether a link is a Linux bridge with both instances and outside machines on it.
+func (t *Topology) IsShared(link string) bool { return slices.Contains(t.Shared, link) }

@@ -1,0 +1,89 @@
+package plan
+
+import (
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/expose"
+	"lxd-hostnet/src/plan/internal/firewall"
+	"lxd-hostnet/src/plan/internal/mode"
+	"lxd-hostnet/src/plan/internal/policy"
+	"lxd-hostnet/src/plan/internal/profile"
+	"lxd-hostnet/src/plan/internal/topology"
+	"lxd-hostnet/src/state"
+)
+
+func runStages(request *draft.Request, wanted state.State, host facts.Facts) Plan {
+	names := policy.RestrictedNames(request.Config, wanted.Previous)
+	lxd := topology.Recall(host, request.PreviousMemory, names.Tracker())
+	topo := topology.New(host, lxd)
+	if wanted.Lost != "" {
+		return leaveAlone(wanted, request, topo)
+	}
+	d := draft.New(request, &host)
+
+	// Decide. No step is planned yet.
+	inherited := names.Inherit(d, &request.Config, topo)
+	network := mode.Decide(d, request, topo)
+	topo = topo.WithBridge(network.SharedBridge())
+	exposed := expose.Decide(d, request, topo, network.Trusted)
+	access := policy.Decide(request, topo, network, exposed, names, inherited)
+	access.CheckEnforceable(d, exposed.Controllers)
+	exposed.CheckMetricsPort(d)
+	ruleset := firewall.Render(d, request, topo, access)
+	drops := ruleset.CheckRequiredFlows()
+
+	// The filter comes before every path that it covers.
+	exposed.PlanOrphanedRules(d)
+	loaded := ruleset.PlanRules()
+	exposed.PlanOrphanedProcesses(d)
+	exposed.PlanProxies(d)
+	exposed.PlanConntrack(d, loaded.DNAT)
+	ruleset.PlanUnusedSets(loaded)
+
+	// Profiles leave a network before it goes.
+	profiles := profile.New(d, request, topo, network)
+	leaves := profiles.PlanLeaving()
+	returnsProfiles := profiles.PlanReturns()
+	staying := network.PlanLXDNetworks(d)
+	paths := network.PlanLinks(d)
+	ruleset.PlanSysctls(network)
+	network.PlanMacvlanRoutes(d)
+
+	// Clients, new instances and other members hear of it last.
+	controllers := exposed.PlanMappings(d)
+	names.PlanLineages(d, request, topo)
+	switchesProfiles := profiles.PlanSwitches()
+	if !returnsProfiles && !switchesProfiles {
+		profiles.PlanUnpins()
+	}
+	if !leaves {
+		profiles.PlanMemberNote(len(staying) > 0 || editsLXD(d))
+	}
+	profiles.CheckPlacement()
+	profiles.CheckPins()
+
+	d.RememberResources(topo.LXDAnswered() && network.JudgedAll())
+	rememberLXD(d, request, host, lxd, len(exposed.Orphans) > 0)
+	result := d.Result()
+	return Plan{
+		Steps: result.Steps, Undo: result.Undo, Held: result.Held, Problems: result.Problems, Notes: result.Notes, Packages: result.Packages,
+		Filter: ruleset.Filter, Accepts: ruleset.Accepts, Drops: drops,
+		Attachment: network.Attachment, Relinks: network.Links.Any(), NeedsSetup: network.NeedsSetup, Staying: append(staying, profiles.BorrowedBridges()...),
+		Address: network.Address, Subnet: network.Subnet, Peers: network.Peers, Paths: paths,
+		Forwards: forwardsOf(exposed), Controllers: controllers, Waiting: request.WaitsForLXD, Memory: d.NextMemory,
+		config: request.Config, topo: topo, policy: access, firstJumpPort: exposed.FirstJumpPort,
+	}
+}
+
+func editsLXD(d *draft.Draft) bool { return slices.ContainsFunc(d.Result().Steps, InLXD) }
+
+// rememberLXD keeps its answer for as long as LXD has, or may have, anything of ours to follow or remove.
+func rememberLXD(d *draft.Draft, request *draft.Request, host facts.Facts, lxd *facts.LXD, hasOrphans bool) {
+	unseenEdits := host.LXD == nil && request.PreviousMemory.Editing
+	if lxd != nil && (!request.Config.Idle() || lxd.Marked() || unseenEdits || hasOrphans) {
+		d.NextMemory.LXD, d.NextMemory.BootID = lxd, host.BootID
+		d.NextMemory.Editing = unseenEdits || editsLXD(d)
+	}
+}
