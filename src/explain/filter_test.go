@@ -1,0 +1,46 @@
+package explain_test
+
+import (
+	"testing"
+
+	"lxd-hostnet/src/explain"
+	"lxd-hostnet/src/facts"
+)
+
+func TestForeignFilters(t *testing.T) {
+	onHost := func(lines ...string) func(*site) {
+		return func(s *site) { addRules(&s.Firewall, "filter", lines...) }
+	}
+	inside := func(name, table, line string) func(*site) {
+		return func(s *site) { addRules(&s.insides[name].Firewall, table, line) }
+	}
+	const (
+		drop80    = "-p tcp -m tcp --dport 80 -j DROP"
+		sometimes = "-m statistic --mode random --probability 0.5"
+	)
+	run(t, map[string]scenario{
+		"a drop on the host":       {after: onHost("OUTPUT " + drop80), from: "host", to: "web:80", verdict: explain.NoPath, reason: "--dport 80", fix: "iptables", stages: "route filter"},
+		"a drop of another port":   {after: onHost("OUTPUT " + drop80), from: "host", to: "web:22", verdict: explain.Reachable},
+		"a drop that may match":    {after: onHost("OUTPUT " + sometimes + " -j DROP"), from: "host", to: "web:80", verdict: explain.Unknown, reason: "statistic"},
+		"an accept that may match": {after: onHost("OUTPUT "+sometimes+" -j ACCEPT", "OUTPUT "+drop80), from: "host", to: "web:80", verdict: explain.Unknown, reason: "statistic"},
+		"a drop inside the server": {after: inside("web", "filter", "INPUT "+drop80), from: "db", to: "web:80", verdict: explain.NoPath, reason: "--dport 80", fix: "lxc exec web"},
+		"a drop inside the client": {after: inside("db", "filter", "OUTPUT "+drop80), from: "db", to: "web:80", verdict: explain.NoPath, reason: "--dport 80", fix: "lxc exec db"},
+		"DNAT inside the server":   {after: inside("web", "nat", "PREROUTING -j DNAT --to-destination 172.17.0.2"), from: "db", to: "web:80", verdict: explain.Unknown, reason: "172.17.0.2"},
+	})
+}
+
+func TestListeners(t *testing.T) {
+	nginx := func(s *site) {
+		listener := socket("0.0.0.0", 443)
+		listener.Program = "nginx"
+		s.Listeners = append(s.Listeners, listener)
+	}
+	loopbackOnly := func(s *site) { s.insides["web"].Listeners = []facts.Listener{socket("127.0.0.1", 80)} }
+	run(t, map[string]scenario{
+		"on the host":                   {before: nginx, from: office, to: "host:443", verdict: explain.Reachable, reason: "nginx", stages: "route filter listener"},
+		"the allowlist spares the host": {before: nginx, options: onlyOffice, from: stranger, to: "host:443", verdict: explain.Reachable, reason: "nginx"},
+		"none on the host":              {before: nginx, from: office, to: "host:444", verdict: explain.NoPath, reason: "444/tcp"},
+		"none in the instance":          {from: "host", to: "web:80/udp", verdict: explain.NoPath, reason: "80/udp"},
+		"only on loopback":              {before: loopbackOnly, from: "host", to: "web:80", verdict: explain.NoPath, reason: "127.0.0.1", fix: "10.20.0.10"},
+	})
+}
