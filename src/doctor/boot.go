@@ -77,9 +77,9 @@ func (e *exam) isJudged(link facts.Link, definition netplan.Definition) bool {
 
 func (e *exam) usesNetplan() bool { return slices.ContainsFunc(e.Links, e.isNetplans) }
 
-func (e *exam) anyFile(dir, holding string) bool {
+func (e *exam) anyFile(dir, text string) bool {
 	for path, content := range e.Setup.Files {
-		if strings.HasPrefix(path, dir) && strings.Contains(string(content.Data), holding) {
+		if strings.HasPrefix(path, dir) && strings.Contains(string(content.Data), text) {
 			return true
 		}
 	}
@@ -129,7 +129,7 @@ func sharers(link string, definitions map[string]netplan.Definition) []string {
 	})
 }
 
-// checkSettings mends by adding, to the files or to the link, so that no fix can lose the host.
+// checkSettings repairs by adding, to the files or to the link, so that no fix can lose the host.
 func (e *exam) checkSettings(link facts.Link, definition netplan.Definition, sharers []string) {
 	evidence, unsaved := e.unsaved(link, definition)
 	fix := onHost()

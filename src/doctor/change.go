@@ -37,7 +37,7 @@ func (f Fix) reapply() Fix {
 	return f
 }
 
-// configure sets options, in the way of the host's owner.
+// configure sets options, through Juju or the command line, whichever manages the host.
 func (e *exam) configure(values spec.Values) Fix { return e.changing(change{values: values}) }
 
 // rewriteForwards sets the expose option to what edit makes of its lines. It drops those that edit returns false for.

@@ -43,7 +43,7 @@ func Diagnose(host Host) Diagnosis {
 	e.firewall = trace.New(host.Firewall.Rules, host.Firewall.Native, host.Firewall.Sets, host.Addresses()).WithLinks(e.Plan.SortLinks(host.Network))
 	// A cause is looked for before its symptoms, whose checks ask what was found.
 	checks := []func(){
-		e.checkPackages, e.checkLXD, e.checkConntrack, e.checkForwarding, e.checkUpkeep, e.checkMasquerades, e.checkBackends, e.checkDrops,
+		e.checkPackages, e.checkLXD, e.checkConntrack, e.checkForwarding, e.checkService, e.checkMasquerades, e.checkBackends, e.checkDrops,
 		e.checkSubnets, e.checkConfig, e.checkMTUs, e.checkMacvlan, e.checkControllers, e.checkFanRange, e.checkNetworkCount, e.checkNextBoot,
 	}
 	if host.State.Lost != "" {
@@ -75,7 +75,7 @@ func (e *exam) skip(format string, args ...any) {
 	e.Unchecked = appendNew(e.Unchecked, fmt.Sprintf(format, args...))
 }
 
-// connection is one that nothing translates, from any port.
+// connection is one without DNAT, from any port.
 func connection(protocol spec.Protocol, client, server netip.Addr, port uint16, from, to string) trace.Connection {
 	target := netip.AddrPortFrom(server, port)
 	return trace.Connection{

@@ -16,7 +16,7 @@ const httpsPort = 443
 // outbound is a connection from an instance on the bridge to the internet.
 func (e *exam) outbound(bridge ownBridge, family rules.Family) (c trace.Connection, possible bool) {
 	gateway := bridge.gateway(family)
-	return connection(spec.TCP, gateway.Next(), trace.Stranger(family), httpsPort, bridge.Name, e.DefaultLink), gateway.IsValid() && e.hasWayOut(family)
+	return connection(spec.TCP, gateway.Next(), trace.Stranger(family), httpsPort, bridge.Name, e.DefaultLink), gateway.IsValid() && e.hasDefaultRoute(family)
 }
 
 func (e *exam) checkMasquerades() {
@@ -71,15 +71,15 @@ func (e *exam) checkDrops() {
 	// Our own accepts may be what is missing.
 	pending := e.found(Drift, ServiceStopped) && len(e.Plan.Accepts) > 0
 	for _, bridge := range e.usedBridges() {
-		for _, need := range e.needsOf(bridge) {
-			switch verdict := e.firewall.Filter(need.Connection); {
+		for _, flow := range e.requiredFlows(bridge) {
+			switch verdict := e.firewall.Filter(flow.Connection); {
 			case !verdict.Dropped && verdict.Doubt != nil && isLXDs(*verdict.Doubt):
-				e.skipLXDs(fmt.Sprintf("%s may drop %s", verdict.Doubt, need.what))
+				e.skipLXDs(fmt.Sprintf("%s may drop %s", verdict.Doubt, flow.what))
 			case !verdict.Dropped || pending || rules.Host.Owns(verdict.Rule.Chain):
 			case verdict.Doubt != nil:
-				e.skip("whether %s drops %s: that hangs on %s", verdict.Rule, need.what, verdict.Doubt)
+				e.skip("whether %s drops %s: that hangs on %s", verdict.Rule, flow.what, verdict.Doubt)
 			default:
-				add(fmt.Sprintf("%s drops %s", verdict.Rule, need.what), verdict)
+				add(fmt.Sprintf("%s drops %s", verdict.Rule, flow.what), verdict)
 			}
 		}
 	}
@@ -121,23 +121,23 @@ func (e *exam) skipLXDs(drop string) {
 	e.skip("whether this is meant, as with ipv4.routing=false or an ACL, since the rule is LXD's own: %s", drop)
 }
 
-type need struct {
+type requiredFlow struct {
 	trace.Connection
 	what string
 }
 
-// needsOf lists what any instance on the bridge needs of the host, in IPv4.
-func (e *exam) needsOf(bridge ownBridge) (needs []need) {
+// requiredFlows lists what any instance on the bridge needs of the host, in IPv4.
+func (e *exam) requiredFlows(bridge ownBridge) (flows []requiredFlow) {
 	gateway, from := bridge.gateway(rules.IPv4), " from the instances on "+bridge.Name
 	if !gateway.IsValid() {
 		return nil
 	}
 	if !bridge.NoDHCP {
-		needs = append(needs, need{connection(spec.UDP, gateway.Next(), gateway, spec.DHCPPort, bridge.Name, ""), "DHCP" + from})
+		flows = append(flows, requiredFlow{connection(spec.UDP, gateway.Next(), gateway, spec.DHCPPort, bridge.Name, ""), "DHCP" + from})
 	}
-	needs = append(needs, need{connection(spec.UDP, gateway.Next(), gateway, spec.DNSPort, bridge.Name, ""), "DNS" + from})
+	flows = append(flows, requiredFlow{connection(spec.UDP, gateway.Next(), gateway, spec.DNSPort, bridge.Name, ""), "DNS" + from})
 	if c, possible := e.outbound(bridge, rules.IPv4); possible {
-		needs = append(needs, need{c, "connections to the outside" + from})
+		flows = append(flows, requiredFlow{c, "connections to the outside" + from})
 	}
-	return needs
+	return flows
 }

@@ -110,10 +110,10 @@ func TestLXDsOwnRulesAreNoFinding(t *testing.T) {
 	}
 	acl := filter(":lxd_acl_lxdbr0 - [0:0]", strings.Replace(lxdReject, "REJECT", "lxd_acl_lxdbr0", 1), "lxd_acl_lxdbr0 -j REJECT")
 	for name, change := range map[string]func(*Host){
-		"nftables":          native(""),
-		"a match beyond us": native(`{"match": {"op": "==", "left": {"payload": {"protocol": "ip", "field": "version"}}, "right": 4}},`),
-		"xtables":           func(h *Host) { h.Firewall.Rules.Read(rules.IPv4, filter(lxdReject)) },
-		"the other backend": func(h *Host) { h.Firewall.Rules.ReadBackend(rules.NFT.Other(), rules.IPv4, acl) },
+		"nftables":                            native(""),
+		"a match that hostnet can't evaluate": native(`{"match": {"op": "==", "left": {"payload": {"protocol": "ip", "field": "version"}}, "right": 4}},`),
+		"xtables":                             func(h *Host) { h.Firewall.Rules.Read(rules.IPv4, filter(lxdReject)) },
+		"the other backend":                   func(h *Host) { h.Firewall.Rules.ReadBackend(rules.NFT.Other(), rules.IPv4, acl) },
 	} {
 		host := healthy()
 		change(host)
@@ -155,7 +155,7 @@ func TestEachFixBuildsOnThoseAbove(t *testing.T) {
 	require.Contains(t, host.fix(t, MacvlanIsolated), "'expose=80/tcp -> ctl:80'")
 }
 
-func TestOnlyTheOpenDoorIsNarrowed(t *testing.T) {
+func TestOnlyTheOpenIngressPathIsNarrowed(t *testing.T) {
 	const dnat = "-A PREROUTING -p tcp -m tcp --dport 27070 -j DNAT --to-destination 10.20.0.8:17070"
 	byHand := func(h *Host) {
 		h.Firewall.Rules.Read(rules.IPv4, strings.Replace(masquerade, "COMMIT", ":PREROUTING ACCEPT [0:0]\n[0:0] "+dnat, 1))

@@ -27,8 +27,8 @@ func (e *exam) checkConntrack() {
 			note("The size is yours to choose: this doubles it. `conntrack -L` shows who fills it."))
 }
 
-// keepAdvertised comes before IPv6 forwarding, which drops the advertised routes of each link whose accept_ra is 1.
-const keepAdvertised = `for f in /proc/sys/net/ipv6/conf/*/accept_ra; do case "$f" in */all/*|*/default/*) ;; *) if grep -qx 1 "$f"; then echo 2 > "$f"; fi;; esac; done`
+// preserveRARoutes comes before IPv6 forwarding, which drops the advertised routes of each link whose accept_ra is 1.
+const preserveRARoutes = `for f in /proc/sys/net/ipv6/conf/*/accept_ra; do case "$f" in */all/*|*/default/*) ;; *) if grep -qx 1 "$f"; then echo 2 > "$f"; fi;; esac; done`
 
 func (e *exam) checkForwarding() {
 	for _, family := range e.Families {
@@ -39,7 +39,7 @@ func (e *exam) checkForwarding() {
 		key := facts.ForwardingSysctl(family)
 		evidence, fix := []string{key + " is 0", "the host is the router of " + strings.Join(routed, ", ")}, onHost("sysctl -w "+key+"=1")
 		if family == rules.IPv6 {
-			fix = onHost(keepAdvertised, fix.Commands[0]).note("A router ignores advertisements where accept_ra is 1, so the fix first sets it to 2 there, which keeps the host's default route. Set the same wherever you turn forwarding on at boot.")
+			fix = onHost(preserveRARoutes, fix.Commands[0]).note("A router ignores advertisements where accept_ra is 1, so the fix first sets it to 2 there, which keeps the host's default route. Set the same wherever you turn forwarding on at boot.")
 		}
 		off := `^\s*` + strings.ReplaceAll(key, ".", "[./]") + `\s*=\s*0`
 		for _, path := range slices.Sorted(maps.Keys(e.Setup.Files)) {
@@ -55,14 +55,14 @@ func (e *exam) checkForwarding() {
 // routedIn names the bridges and instances that depend on the host's forwarding.
 func (e *exam) routedIn(family rules.Family) (names []string) {
 	for _, bridge := range e.usedBridges() {
-		if bridge.gateway(family).IsValid() && (family == rules.IPv4 || e.hasWayOut(family)) {
+		if bridge.gateway(family).IsValid() && (family == rules.IPv4 || e.hasDefaultRoute(family)) {
 			names = append(names, bridge.Name)
 		}
 	}
-	for _, plug := range e.plugs(func(nic facts.NIC) bool {
+	for _, nic := range e.runningNICs(func(nic facts.NIC) bool {
 		return nic.Type == facts.Routed && slices.ContainsFunc(nic.Static, family.Has)
 	}) {
-		names = appendNew(names, plug.instance.Ref.String())
+		names = appendNew(names, nic.instance.Ref.String())
 	}
 	return names
 }

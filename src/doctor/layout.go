@@ -47,21 +47,21 @@ func (b ownBridge) gateway(family rules.Family) netip.Addr {
 	return netip.Addr{}
 }
 
-// plug is a NIC of a running instance.
-type plug struct {
+// runningNIC is a NIC of a running instance.
+type runningNIC struct {
 	facts.NIC
 	instance facts.Instance
 }
 
-func (e *exam) plugs(chosen func(facts.NIC) bool) (plugs []plug) {
+func (e *exam) runningNICs(chosen func(facts.NIC) bool) (nics []runningNIC) {
 	for _, instance := range e.lxd.Instances {
 		for _, nic := range instance.NICs {
 			if instance.Running && chosen(nic) {
-				plugs = append(plugs, plug{nic, instance})
+				nics = append(nics, runningNIC{nic, instance})
 			}
 		}
 	}
-	return plugs
+	return nics
 }
 
 // outwardLinks lists those that have an address, and may have other machines on them.
@@ -82,7 +82,9 @@ func (e *exam) leadsToOthers(link facts.Link) bool {
 	})
 }
 
-func (e *exam) hasWayOut(family rules.Family) bool { return slices.ContainsFunc(e.Primary, family.Has) }
+func (e *exam) hasDefaultRoute(family rules.Family) bool {
+	return slices.ContainsFunc(e.Primary, family.Has)
+}
 
 var fanRange = netip.MustParsePrefix("240.0.0.0/4")
 

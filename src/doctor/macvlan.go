@@ -21,10 +21,10 @@ func (e *exam) checkMacvlan() {
 		}
 		var evidence []string
 		var addresses []netip.Addr
-		for _, plug := range e.plugs(func(nic facts.NIC) bool { return nic.Type == facts.Macvlan && nic.Parent == parent.Name }) {
-			if !slices.ContainsFunc(plug.instance.NICs, func(nic facts.NIC) bool { return nic.Type == facts.Bridged || nic.Type == facts.Routed }) {
-				evidence = append(evidence, fmt.Sprintf("%s has only a macvlan NIC, on %s", plug.instance.Ref, parent.Name))
-				addresses = append(addresses, plug.Addresses...)
+		for _, nic := range e.runningNICs(func(nic facts.NIC) bool { return nic.Type == facts.Macvlan && nic.Parent == parent.Name }) {
+			if !slices.ContainsFunc(nic.instance.NICs, func(nic facts.NIC) bool { return nic.Type == facts.Bridged || nic.Type == facts.Routed }) {
+				evidence = append(evidence, fmt.Sprintf("%s has only a macvlan NIC, on %s", nic.instance.Ref, parent.Name))
+				addresses = append(addresses, nic.Addresses...)
 			}
 		}
 		if len(evidence) > 0 {

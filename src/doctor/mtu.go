@@ -8,11 +8,11 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// checkMTUs finds bridges and NICs that send larger packets than their way out carries.
+// checkMTUs finds bridges and NICs that send larger packets than their uplink carries.
 func (e *exam) checkMTUs() {
 	for _, bridge := range e.Links {
-		plugs := e.plugs(func(nic facts.NIC) bool { return nic.Type == facts.Bridged && nic.Parent == bridge.Name })
-		limit, why, lower := e.mtuLimit(bridge, len(plugs) > 0)
+		nics := e.runningNICs(func(nic facts.NIC) bool { return nic.Type == facts.Bridged && nic.Parent == bridge.Name })
+		limit, why, lower := e.mtuLimit(bridge, len(nics) > 0)
 		if limit == 0 {
 			continue
 		}
@@ -20,10 +20,10 @@ func (e *exam) checkMTUs() {
 		if bridge.MTU > limit {
 			evidence, fix.Commands = append(evidence, fmt.Sprintf("%s has the MTU %d", bridge.Name, bridge.MTU)), []string{lower}
 		}
-		for _, plug := range plugs {
-			if port, _ := e.Link(plug.Port); port.MTU > limit {
-				evidence = append(evidence, fmt.Sprintf("%s of %s has the MTU %d", plug.Name, plug.instance.Ref, port.MTU))
-				fix.Commands = append(fix.Commands, e.lowerMTU(plug, limit)...)
+		for _, nic := range nics {
+			if port, _ := e.Link(nic.Port); port.MTU > limit {
+				evidence = append(evidence, fmt.Sprintf("%s of %s has the MTU %d", nic.Name, nic.instance.Ref, port.MTU))
+				fix.Commands = append(fix.Commands, e.lowerMTU(nic, limit)...)
 			}
 		}
 		if len(fix.Commands) > 0 {
@@ -32,14 +32,14 @@ func (e *exam) checkMTUs() {
 	}
 }
 
-// mtuLimit gives the most that the instances on a bridge should send, why, and the command that holds the bridge to it. It is 0 for other links.
+// mtuLimit gives the most that the instances on a bridge should send, why, and the command that limits the bridge to it. It is 0 for other links.
 func (e *exam) mtuLimit(bridge facts.Link, inUse bool) (limit int, why, lower string) {
 	for _, own := range e.usedBridges() {
 		if own.Name != bridge.Name {
 			continue
 		}
 		limit, why = bridge.MTU, fmt.Sprintf("%s has the MTU %d", bridge.Name, bridge.MTU)
-		if uplink, overhead := e.wayOut(own); uplink.MTU > 0 && uplink.MTU-overhead < limit {
+		if uplink, overhead := e.uplinkOf(own); uplink.MTU > 0 && uplink.MTU-overhead < limit {
 			limit, why = uplink.MTU-overhead, fmt.Sprintf("the uplink %s has the MTU %d", uplink.Name, uplink.MTU)
 			if overhead > 0 {
 				why += fmt.Sprintf(", and the Fan's tunnel takes %d of that", overhead)
@@ -57,7 +57,7 @@ func (e *exam) mtuLimit(bridge facts.Link, inUse bool) (limit int, why, lower st
 	return limit, why, spec.Shell("ip link set %s mtu %s", bridge.Name, limit)
 }
 
-func (e *exam) wayOut(bridge ownBridge) (uplink facts.Link, overhead int) {
+func (e *exam) uplinkOf(bridge ownBridge) (uplink facts.Link, overhead int) {
 	for _, addr := range e.Addresses() {
 		if bridge.Fan.Underlay.Contains(addr) {
 			uplink, _ = e.LinkWith(addr)
@@ -68,16 +68,16 @@ func (e *exam) wayOut(bridge ownBridge) (uplink facts.Link, overhead int) {
 	return uplink, 0
 }
 
-// lowerMTU edits the device that sets an MTU. A NIC that only took its bridge's is mended in place, and takes the new one at its next start.
-func (e *exam) lowerMTU(plug plug, mtu int) []string {
-	ref := plug.instance.Ref
-	inherited, _ := e.lxd.Inherited(plug.instance, plug.Device)
-	own, isOwn := plug.instance.Own[plug.Device]
+// lowerMTU edits the device that sets an MTU. A NIC that only took its bridge's is repaired in place, and takes the new one at its next start.
+func (e *exam) lowerMTU(nic runningNIC, mtu int) []string {
+	ref := nic.instance.Ref
+	inherited, _ := e.lxd.Inherited(nic.instance, nic.Device)
+	own, isOwn := nic.instance.Own[nic.Device]
 	switch {
 	case isOwn && own["mtu"] != "":
-		return []string{ref.LXC("config device set %s %s mtu=%s", plug.Device, mtu)}
+		return []string{ref.LXC("config device set %s %s mtu=%s", nic.Device, mtu)}
 	case !isOwn && inherited["mtu"] != "":
-		return []string{ref.LXC("config device override %s %s mtu=%s", plug.Device, mtu)}
+		return []string{ref.LXC("config device override %s %s mtu=%s", nic.Device, mtu)}
 	}
-	return []string{spec.Shell("ip link set %s mtu %s", plug.Port, mtu), ref.LXC("exec -n %s -- ip link set %s mtu %s", cmp.Or(plug.Name, plug.Device), mtu)}
+	return []string{spec.Shell("ip link set %s mtu %s", nic.Port, mtu), ref.LXC("exec -n %s -- ip link set %s mtu %s", cmp.Or(nic.Name, nic.Device), mtu)}
 }

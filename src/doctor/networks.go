@@ -30,7 +30,7 @@ func (e *exam) checkNetworkCount() {
 			}
 		}
 	}
-	// A controller in a container, there or expected, is one of the ways out.
+	// A controller in a container, there or expected, is one of the workarounds.
 	contained := len(e.Plan.Controllers) > 0 || e.State.Config.ExposesControllers() || e.found(LXDSilent)
 	const spaces = "Where the cloud has spaces, one network can be picked: `juju controller-config juju-ha-space=SPACE` on Juju 3.6, " +
 		"or `juju bind -m controller controller dbcluster=SPACE` on Juju 4. The manual provider has none at bootstrap."

@@ -9,7 +9,7 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// bridge is a hand-made bridge that holds an uplink, and the options that adopt it. Nothing of it is retired.
+// bridge is a hand-made bridge that has an uplink as a port, and the options that adopt it. Nothing of it is retired.
 type bridge struct {
 	*original
 	options spec.Values

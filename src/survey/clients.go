@@ -15,36 +15,36 @@ import (
 	"lxd-hostnet/src/trace"
 )
 
-// route is ports on one of the host's addresses that lead, port for port, to an instance, and the outside clients that get there.
-type route struct {
+// portForward is ports on one of the host's addresses that lead, port for port, to an instance, and the outside clients that get there.
+type portForward struct {
 	spec.Forward
 	clients *netipx.IPSet
 }
 
 const (
-	// mostQuestions bounds the time that one original can take.
-	mostQuestions = 50_000
-	// mostRoutes keeps a wide range that leads to one port from becoming as many lines.
-	mostRoutes = 256
+	// maxQuestions bounds the time that one original can take.
+	maxQuestions = 50_000
+	// maxPortForwards keeps a wide range that leads to one port from becoming as many lines.
+	maxPortForwards = 256
 )
 
-// inquiry asks the firewalls who gets through one entrance, so that a restriction counts wherever it is enforced.
+// inquiry asks the firewalls who gets through one ingress path, so that a restriction counts wherever it is enforced.
 type inquiry struct {
 	*survey
-	entrance
-	of        *original
-	dialled   netip.Addr
-	link      string // the one that has that address
-	questions *int
+	ingressPath
+	of          *original
+	destination netip.Addr
+	link        string // the one that has that address
+	questions   *int
 }
 
-// findRoutes works out what an original does for outside clients.
-func (s *survey) findRoutes(o *original) error {
+// findPortForwards works out what an original does for outside clients.
+func (s *survey) findPortForwards(o *original) error {
 	if unread := s.host.Firewall.Unread; len(unread) > 0 {
 		return fmt.Errorf("the nftables table %s, which may restrict it, can't be read", unread[0])
 	}
 	questions := 0
-	for _, e := range o.entrances {
+	for _, e := range o.ingressPaths {
 		if addr := e.listen.Address; e.listen.Specific() && !addr.IsLoopback() && !slices.Contains(s.host.Addresses(), addr) {
 			return fmt.Errorf("this host does not have the address %s", addr)
 		}
@@ -64,7 +64,7 @@ func (s *survey) outwardAddresses() []netip.Addr {
 }
 
 func (q inquiry) walkPorts() error {
-	if err := q.host.Firewall.Unusable[rules.FamilyOf(q.dialled)]; err != nil {
+	if err := q.host.Firewall.Unusable[rules.FamilyOf(q.destination)]; err != nil {
 		return fmt.Errorf("the rules that may restrict it can't be read: %w", err)
 	}
 	if link, _ := q.host.Link(q.link); link.IsBridge() && len(q.host.Firewall.BridgeTables) > 0 {
@@ -76,10 +76,10 @@ func (q inquiry) walkPorts() error {
 			return err
 		}
 		if found.clients != nil {
-			q.of.routes = append(q.of.routes, found)
+			q.of.portForwards = append(q.of.portForwards, found)
 		}
-		if len(q.of.routes) > mostRoutes {
-			return fmt.Errorf("it would take more than %d forwards", mostRoutes)
+		if len(q.of.portForwards) > maxPortForwards {
+			return fmt.Errorf("it would take more than %d forwards", maxPortForwards)
 		}
 		port += found.Listen.Ports.Len()
 	}
@@ -87,17 +87,17 @@ func (q inquiry) walkPorts() error {
 }
 
 // walkClients covers every address, a span at a time, for as many of the ports from this one as fare alike.
-func (q inquiry) walkClients(port uint16, ports int) (route, error) {
+func (q inquiry) walkClients(port uint16, ports int) (portForward, error) {
 	var admitted, inside netipx.IPSetBuilder
 	var first *verdict
 	var onOwnLink bool
-	everyone := netipx.RangeOfPrefix(netip.PrefixFrom(q.dialled, 0).Masked())
+	everyone := netipx.RangeOfPrefix(netip.PrefixFrom(q.destination, 0).Masked())
 	for client := everyone.From(); client.IsValid(); {
 		firewall, span := q.firewall.Measuring()
 		links := q.linksOf(client, span)
 		v, err := q.judge(firewall, span, client, links, port)
 		if err != nil {
-			return route{}, err
+			return portForward{}, err
 		}
 		ports = min(ports, span.Ports)
 		alike := netipx.IPRangeFrom(client, cmp.Or(span.NextClient.Prev(), everyone.To()))
@@ -112,8 +112,8 @@ func (q inquiry) walkClients(port uint16, ports int) (route, error) {
 		}
 		client = span.NextClient
 	}
-	found := route{Forward: spec.Forward{
-		Listen: spec.Listen{Address: q.dialled, Protocol: q.listen.Protocol, Ports: spec.Ports{First: port, Last: port + uint16(ports-1)}},
+	found := portForward{Forward: spec.Forward{
+		Listen: spec.Listen{Address: q.destination, Protocol: q.listen.Protocol, Ports: spec.Ports{First: port, Last: port + uint16(ports-1)}},
 		Target: q.instance.Ref,
 	}}
 	if !onOwnLink {
@@ -169,7 +169,7 @@ func (q inquiry) linksOf(client netip.Addr, span *trace.Span) []string {
 	return links
 }
 
-// isNeighbour reports whether the client is on the link of the dialled address.
+// isNeighbour reports whether the client is on the link of the original destination.
 func (q inquiry) isNeighbour(client netip.Addr) bool {
 	link, _ := q.host.Link(q.link)
 	return slices.ContainsFunc(link.Addresses, func(own netip.Prefix) bool { return own.Contains(client) })
@@ -199,15 +199,15 @@ func (q inquiry) judge(firewall *trace.Firewall, span *trace.Span, client netip.
 	return v, err
 }
 
-// judgeLinks admits a client only if it gets through whichever way it comes.
+// judgeLinks admits a client only if it gets through on every link that it may arrive on.
 func (q inquiry) judgeLinks(firewall *trace.Firewall, client netip.AddrPort, links []string, port uint16) (v verdict, err error) {
 	for i, link := range links {
-		if *q.questions++; *q.questions > mostQuestions {
+		if *q.questions++; *q.questions > maxQuestions {
 			return v, errors.New("the firewall tells too many of its clients and ports apart")
 		}
-		dialled := netip.AddrPortFrom(q.dialled, port)
+		destination := netip.AddrPortFrom(q.destination, port)
 		v, err = q.follow(firewall, trace.Connection{
-			Protocol: q.listen.Protocol, Client: client, Dialled: dialled, Server: dialled, From: q.side(link, q.host.UplinkOf(link)),
+			Protocol: q.listen.Protocol, Client: client, Dialled: destination, Server: destination, From: q.side(link, q.host.UplinkOf(link)),
 		})
 		if err != nil || !v.admitted {
 			if i > 0 {
@@ -219,14 +219,14 @@ func (q inquiry) judgeLinks(firewall *trace.Firewall, client netip.AddrPort, lin
 	return v, nil
 }
 
-func beyondUs(place *trace.Place) error {
+func cannotEvaluate(place *trace.Place) error {
 	return fmt.Errorf("who gets through depends on %s, which is beyond us", place)
 }
 
 func (q inquiry) follow(firewall *trace.Firewall, c trace.Connection) (v verdict, _ error) {
 	t := firewall.Translate(trace.Prerouting, c)
 	if t.Doubt != nil {
-		return v, beyondUs(t.Doubt)
+		return v, cannotEvaluate(t.Doubt)
 	}
 	switch {
 	case q.of.rule == nil:
@@ -249,12 +249,12 @@ func (q inquiry) follow(firewall *trace.Firewall, c trace.Connection) (v verdict
 	}
 	filtered := firewall.Filter(c)
 	if filtered.Doubt != nil {
-		return v, beyondUs(filtered.Doubt)
+		return v, cannotEvaluate(filtered.Doubt)
 	}
 	v.admitted = !filtered.Dropped
 	return v, nil
 }
 
 func (q inquiry) side(link, port string) trace.Side {
-	return q.host.Side(link, port, rules.FamilyOf(q.dialled))
+	return q.host.Side(link, port, rules.FamilyOf(q.destination))
 }

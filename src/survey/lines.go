@@ -57,7 +57,7 @@ next:
 func (s *survey) writeLines() []line {
 	var lines []line
 	for _, o := range s.going() {
-		for _, r := range o.routes {
+		for _, r := range o.portForwards {
 			lines = append(lines, line{r.Forward, r.clients, []*original{o}})
 		}
 	}
@@ -95,7 +95,7 @@ func (s *survey) widen(lines []line) (widened []line) {
 		})
 		addresses := slices.DeleteFunc(s.outwardAddresses(), func(addr netip.Addr) bool { return !family.Has(addr) })
 		named := slices.ContainsFunc(l.replaces, func(o *original) bool {
-			return slices.ContainsFunc(o.entrances, func(e entrance) bool { return e.listen.Specific() })
+			return slices.ContainsFunc(o.ingressPaths, func(e ingressPath) bool { return e.listen.Specific() })
 		})
 		switch {
 		case named || len(alike) < len(addresses) || len(s.config.ExposeAddress) > 0:

@@ -73,14 +73,14 @@ func (s *survey) findNetworkForwards() {
 func (s *survey) addFromLXD(o *original) {
 	for _, forward := range s.host.LXD.Forwards {
 		if o.is(forward) {
-			o.leave(s.enterByLXD(o, forward))
+			o.leave(s.addLXDIngress(o, forward))
 		}
 	}
 	s.originals = append(s.originals, o)
 }
 
-func (s *survey) enterByLXD(o *original, f facts.LXDForward) (whyNot string) {
-	e := entrance{listen: f.Listen, targetPorts: f.TargetPorts}
+func (s *survey) addLXDIngress(o *original, f facts.LXDForward) (whyNot string) {
+	e := ingressPath{listen: f.Listen, targetPorts: f.TargetPorts}
 	e.instance, _ = s.host.LXD.Find(f.Instance)
 	switch {
 	case f.TargetPorts.IsZero():
@@ -100,7 +100,7 @@ func (s *survey) enterByLXD(o *original, f facts.LXDForward) (whyNot string) {
 			whyNot = "forwards go to an instance's first NIC, and it leads elsewhere"
 		}
 	}
-	o.entrances = append(o.entrances, e)
+	o.ingressPaths = append(o.ingressPaths, e)
 	return whyNot
 }
 

@@ -17,9 +17,9 @@ type original struct {
 	whyNot string
 	notes  []string
 
-	entrances []entrance
-	// routes is what its entrances do for outside clients.
-	routes []route
+	ingressPaths []ingressPath
+	// portForwards is what its ingress paths do for outside clients.
+	portForwards []portForward
 
 	rule *rules.NATRule // nil for what LXD made
 	// is recognises it among LXD's forwards.
@@ -40,8 +40,8 @@ func (o *original) note(text string) {
 	}
 }
 
-// entrance is host ports that an original leads to an instance.
-type entrance struct {
+// ingressPath is host ports that an original leads to an instance.
+type ingressPath struct {
 	listen   spec.Listen
 	instance facts.Instance
 	// target is unset for a socket on the host, and targetPorts where only the firewall knows them.
@@ -50,7 +50,7 @@ type entrance struct {
 }
 
 // targetPort follows one host port. Many may lead to one.
-func (e entrance) targetPort(port uint16) uint16 {
+func (e ingressPath) targetPort(port uint16) uint16 {
 	if e.targetPorts.Len() == 1 {
 		return e.targetPorts.First
 	}

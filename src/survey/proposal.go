@@ -10,7 +10,7 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// Proposal is a config, and the way to it. Its JSON is an interface that scripts depend on.
+// Proposal is a config, and the steps to apply it. Its JSON is an interface that scripts depend on.
 type Proposal struct {
 	// Config is each option that is not at its default, and Changes those that differ from the config in force.
 	Config   spec.Values `json:"config"`
@@ -59,11 +59,11 @@ func (s *survey) proposal(d draft) Proposal {
 		// The last goes first, so that none comes out from behind another.
 		p.Imported, p.Retire = append(p.Imported, s.imported(o, d.lines)), slices.Insert(p.Retire, 0, o.retire...)
 	}
-	hairpins := s.hairpins(d.lines)
-	for _, rule := range hairpins {
+	hairpinMasquerades := s.hairpinMasquerades(d.lines)
+	for _, rule := range hairpinMasquerades {
 		p.Retire = append(p.Retire, rule.Deletion())
 	}
-	p.Retire = append(p.Retire, s.removeEmptied(append(s.goingRules(), hairpins...))...)
+	p.Retire = append(p.Retire, s.removeEmptied(append(s.goingRules(), hairpinMasquerades...))...)
 
 	// An application that is yet to be deployed needs all of the config.
 	application, options := "lxd-hostnet", p.Config
@@ -86,11 +86,11 @@ func (s *survey) imported(o *original, lines []line) Imported {
 		if !slices.Contains(l.replaces, o) {
 			continue
 		}
-		if as = append(as, l.String()); l.From.Restricted() && len(o.routes) > 0 {
+		if as = append(as, l.String()); l.From.Restricted() && len(o.portForwards) > 0 {
 			o.note(fmt.Sprintf("`from` also guards port %s of %s against direct access, and against other DNAT to it.", l.TargetPorts, l.Target))
 		}
 	}
-	if slices.ContainsFunc(o.entrances, func(e entrance) bool { return !e.target.IsValid() && !e.listen.Specific() }) && s.config.ExposeMethod == spec.DNAT {
+	if slices.ContainsFunc(o.ingressPaths, func(e ingressPath) bool { return !e.target.IsValid() && !e.listen.Specific() }) && s.config.ExposeMethod == spec.DNAT {
 		o.note(notOnLoopback)
 	}
 	return Imported{o.name, as, append([]string{}, o.notes...)}

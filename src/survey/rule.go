@@ -28,7 +28,7 @@ func placeOf(r rules.NATRule) trace.Place {
 func (s *survey) findRules() {
 	for _, rule := range s.host.Firewall.Rules.HandmadeNAT("DNAT", "REDIRECT", "NETMAP") {
 		o := &original{name: rule.String(), rule: &rule, retire: []string{rule.Deletion()}}
-		o.leave(s.enterByRule(o))
+		o.leave(s.addRuleIngress(o))
 		s.originals = append(s.originals, o)
 	}
 	for _, place := range s.host.Firewall.NativeDNAT() {
@@ -39,7 +39,7 @@ func (s *survey) findRules() {
 	}
 }
 
-func (s *survey) enterByRule(o *original) (whyNot string) {
+func (s *survey) addRuleIngress(o *original) (whyNot string) {
 	target, ports := o.rule.To()
 	listens := o.rule.Listens()
 	switch {
@@ -54,7 +54,7 @@ func (s *survey) enterByRule(o *original) (whyNot string) {
 	}
 	instance, whyNot := s.owner(target)
 	for _, listen := range listens {
-		o.entrances = append(o.entrances, entrance{listen: listen, instance: instance, target: target})
+		o.ingressPaths = append(o.ingressPaths, ingressPath{listen: listen, instance: instance, target: target})
 	}
 	return whyNot
 }

@@ -44,11 +44,11 @@ func Propose(committed state.State, host facts.Facts, planned plan.Plan, handmad
 	s.findNetworkForwards()
 	s.findBridges()
 	for _, o := range s.going() {
-		if err := s.findRoutes(o); err != nil {
+		if err := s.findPortForwards(o); err != nil {
 			o.leave(err.Error())
 		}
 	}
-	// One that stays keeps its ports, which may hold up another.
+	// One that stays keeps its ports, which may block another.
 	for {
 		going := len(s.going())
 		if d := s.draft(); len(s.going()) == going {
@@ -66,7 +66,7 @@ func (s *survey) going() []*original {
 func (s *survey) draft() draft {
 	going := len(s.going())
 	d := draft{lines: s.writeLines(), config: s.config}
-	s.adoptCompanions(d.lines)
+	s.adoptHairpinDNAT(d.lines)
 	if s.checkOverlaps(d.lines); len(s.going()) < going {
 		return d
 	}

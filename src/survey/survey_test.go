@@ -105,7 +105,7 @@ func TestRulesBecomeLinesOrStayWithAReason(t *testing.T) {
 		"range to one port": {
 			rules: []string{strings.Replace(dnat, "8080", "8080:8081", 1)}, expose: toWeb + "; 0.0.0.0:8081/tcp -> web:80", retire: 1,
 		},
-		"custom chain, with companions": {rules: []string{
+		"custom chain, with hairpin rules": {rules: []string{
 			"nat PREROUTING -s 192.0.2.0/24 -j MINE", strings.Replace(dnat, "PREROUTING", "MINE", 1), strings.Replace(dnat, "PREROUTING", "OUTPUT", 1),
 			"nat POSTROUTING -s 10.20.0.0/24 -d 10.20.0.10/32 -p tcp -m tcp --dport 80 -j MASQUERADE", "nat POSTROUTING -s 10.20.0.0/24 ! -d 10.20.0.0/24 -j MASQUERADE",
 		}, expose: toWeb + " from 192.0.2.0/24", retire: 5},
@@ -179,7 +179,7 @@ func TestOnlyInsidersRulesToTheSamePortAreCopies(t *testing.T) {
 		"a VPN's wider sources": {[]string{with("-i tailscale0 -s 10.20.0.0/16")}, false},
 		"a link that is gone":   {[]string{with("-i wg0")}, false},
 		"to another port":       {[]string{in("OUTPUT", dnat) + "80"}, false},
-		"to the dialled port":   {[]string{strings.TrimSuffix(with("-i lxdbr0"), ":80")}, false},
+		"to the original port":  {[]string{strings.TrimSuffix(with("-i lxdbr0"), ":80")}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := host(append(c.rules, with("-i eno1 -s 203.0.113.5/32"))...)
@@ -259,8 +259,8 @@ func TestLinesAdmitWhomRandomRulesDo(t *testing.T) {
 		firewall := trace.New(h.Firewall.Rules, nil, nil, h.Addresses())
 		for client := addr("192.0.1.255"); client != addr("192.0.2.17"); client = client.Next() {
 			for port := uint16(79); port < 90; port++ {
-				dialled := netip.AddrPortFrom(h.Primary[0], port)
-				c := trace.Connection{Protocol: spec.TCP, Client: netip.AddrPortFrom(client, 50000), Dialled: dialled, Server: dialled, From: trace.Side{Link: "eno1"}}
+				destination := netip.AddrPortFrom(h.Primary[0], port)
+				c := trace.Connection{Protocol: spec.TCP, Client: netip.AddrPortFrom(client, 50000), Dialled: destination, Server: destination, From: trace.Side{Link: "eno1"}}
 				translation := firewall.Translate(trace.Prerouting, c)
 				c.Server, c.To = netip.AddrPortFrom(translation.To, translation.Port), trace.Side{Link: "lxdbr0"}
 				before := translation.Rule != nil && !firewall.Filter(c).Dropped

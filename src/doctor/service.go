@@ -29,8 +29,8 @@ func (e *exam) checkLXD() {
 
 var installLXD = []string{"snap install lxd || apt-get install -y lxd", "lxd init --auto"}
 
-// checkUpkeep finds hostnet's own faults. A stopped service is the cause of any drift.
-func (e *exam) checkUpkeep() {
+// checkService finds hostnet's own faults. A stopped service is the cause of any drift.
+func (e *exam) checkService() {
 	if e.Changing {
 		e.skip("drift and the next boot, since a change is under way")
 		return

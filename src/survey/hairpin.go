@@ -11,17 +11,17 @@ import (
 	"lxd-hostnet/src/trace"
 )
 
-// adoptCompanions gives to the lines the rules that only repeat them for the host or its instances. Other originals without routes stay.
-func (s *survey) adoptCompanions(lines []line) {
+// adoptHairpinDNAT gives to the lines the rules that only repeat them for the host or its instances. Other originals without port forwards stay.
+func (s *survey) adoptHairpinDNAT(lines []line) {
 	for _, o := range s.going() {
-		if len(o.routes) > 0 || len(o.entrances) == 0 {
+		if len(o.portForwards) > 0 || len(o.ingressPaths) == 0 {
 			continue
 		}
 		if o.rule == nil || !s.servesOnlyInsiders(*o.rule, nil) {
 			o.leave("no outside client is known to get through it; if some do, as over a VPN, write an expose line with their addresses")
 			continue
 		}
-		for _, e := range o.entrances {
+		for _, e := range o.ingressPaths {
 			if !adopt(lines, o, e) {
 				o.leave("no outside client gets through it, no line leads to the same place, and a forward would let some, or all instances, in")
 			} else if e.listen.Address.IsLoopback() {
@@ -31,7 +31,7 @@ func (s *survey) adoptCompanions(lines []line) {
 	}
 }
 
-// servesOnlyInsiders reports whether a rule, or each way into its chain, is limited to the host and its instances, which can use every forward.
+// servesOnlyInsiders reports whether a rule, or each jump to its chain, is limited to the host and its instances, which can use every forward.
 func (s *survey) servesOnlyInsiders(rule rules.NATRule, seen []string) bool {
 	if link, _ := rule.Option("-i"); rule.Chain == "OUTPUT" || link == "lo" || s.planned.IsPrivate(link) || s.isInside(prefixOf(rule, "-s")) {
 		return true
@@ -57,8 +57,8 @@ func (s *survey) isInside(sources netip.Prefix) bool {
 
 const notOnLoopback = "Forwards do not listen on loopback: on the host, dial another of its addresses."
 
-// adopt reports whether lines take each port of a rule's entrance to the same port of the same instance.
-func adopt(lines []line, o *original, e entrance) bool {
+// adopt reports whether lines take each port of a rule's ingress path to the same port of the same instance.
+func adopt(lines []line, o *original, e ingressPath) bool {
 	next := int(e.listen.Ports.First)
 	for i, l := range lines { // by first port
 		sameFamily := !l.Listen.Address.IsValid() || o.rule.Table.Family.Has(l.Listen.Address)
@@ -87,8 +87,8 @@ func samePorts(l line, rule rules.NATRule, ports spec.Ports) bool {
 	return true
 }
 
-// hairpins lists the rules that masquerade an instance's neighbours on their way to an imported port, as our own rules will.
-func (s *survey) hairpins(lines []line) (found []rules.NATRule) {
+// hairpinMasquerades lists the rules that masquerade an instance's neighbours when they connect to an imported port, as our own rules will.
+func (s *survey) hairpinMasquerades(lines []line) (found []rules.NATRule) {
 	for _, rule := range s.host.Firewall.Rules.HandmadeNAT("MASQUERADE", "SNAT") {
 		from, to := prefixOf(rule, "-s"), prefixOf(rule, "-d")
 		protocol, _ := rule.Option("-p")
