@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"lxd-hostnet/src/host/service"
+	"lxd-hostnet/src/internal/wait"
 	"lxd-hostnet/src/mapping"
-	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
@@ -105,10 +105,14 @@ func Open(ctx context.Context, c Connection, observe Observer) error {
 func (c Connection) awaitRelay(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	for ; ctx.Err() == nil; news.Sleep(ctx, 50*time.Millisecond) {
-		if latest, err := load(c.path()); err != nil || latest.Relaying {
-			return err
-		}
+	var loadErr error
+	answered := wait.Until(ctx, 50*time.Millisecond, func() bool {
+		latest, err := load(c.path())
+		loadErr = err
+		return err != nil || latest.Relaying
+	})
+	if answered {
+		return loadErr
 	}
 	return fmt.Errorf("%[1]s did not take the connection up (%[2]w); see `journalctl -u %[1]s`", c.unit().Name, ctx.Err())
 }

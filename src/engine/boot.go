@@ -10,7 +10,7 @@ import (
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/netplan"
-	"lxd-hostnet/src/news"
+	"lxd-hostnet/src/internal/wait"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/rules"
 )
@@ -68,8 +68,8 @@ func (e *Engine) Boot(ctx context.Context) error {
 	waiting, cancel := context.WithTimeout(ctx, bridgePatience)
 	defer cancel()
 	// The backup unit does not wait again for what the first has given up on.
-	for waited := filterUnit.Running(ctx); !waited && waiting.Err() == nil && slices.ContainsFunc(last.Memory.Originals.Switches, missing); {
-		news.Sleep(waiting, 50*time.Millisecond)
+	if !filterUnit.Running(ctx) {
+		wait.Until(waiting, 50*time.Millisecond, func() bool { return !slices.ContainsFunc(last.Memory.Originals.Switches, missing) })
 	}
 	_, err = e.Restore(ctx)
 	if daemonWasBroken && !daemonUnit.Broken() {

@@ -17,7 +17,7 @@ import (
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/netplan"
 	"lxd-hostnet/src/host/program"
-	"lxd-hostnet/src/news"
+	"lxd-hostnet/src/internal/wait"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 )
@@ -149,21 +149,28 @@ func restartNetworkd(ctx context.Context, ready func() bool) error {
 func waitUpTo(ctx context.Context, timeout time.Duration, done func() bool) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	for ctx.Err() == nil && !done() {
-		news.Sleep(ctx, 20*time.Millisecond)
-	}
+	wait.Until(ctx, 20*time.Millisecond, done)
 }
 
 func awaitProof(ctx context.Context, proof plan.Prove) error {
-	for proof.To != "" {
-		all, err := link.Layer3()
-		if err == nil {
-			err = proof.Missing(all[proof.To], netplan.Manager(proof.To, all[proof.To].Index))
-		}
-		if err == nil || errors.Is(err, plan.ErrNewLease) || ctx.Err() != nil {
-			return err
-		}
-		news.Sleep(ctx, 50*time.Millisecond)
+	if proof.To == "" {
+		return nil
 	}
-	return nil
+	var missing error
+	decided := wait.Until(ctx, 50*time.Millisecond, func() bool {
+		missing = checkProof(proof)
+		return missing == nil || errors.Is(missing, plan.ErrNewLease) || ctx.Err() != nil
+	})
+	if !decided {
+		return checkProof(proof) // the link may have come up in the last interval
+	}
+	return missing
+}
+
+func checkProof(proof plan.Prove) error {
+	all, err := link.Layer3()
+	if err != nil {
+		return err
+	}
+	return proof.Missing(all[proof.To], netplan.Manager(proof.To, all[proof.To].Index))
 }

@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"lxd-hostnet/src/internal/wait"
 )
 
 // The open change waits for a person while it holds the first of these files. Confirming renames it.
@@ -20,10 +22,13 @@ func (s Store) AwaitConfirmation(ctx context.Context, waiting func()) error {
 	if err := os.WriteFile(filepath.Join(s.path(open), awaitingFile), nil, 0o600); err != nil {
 		return err
 	}
-	for waiting(); ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-		if _, err := os.Stat(filepath.Join(s.path(open), confirmedFile)); err == nil {
-			return nil
-		}
+	waiting()
+	isConfirmed := func() bool {
+		_, err := os.Stat(filepath.Join(s.path(open), confirmedFile))
+		return err == nil
+	}
+	if wait.Until(ctx, 50*time.Millisecond, isConfirmed) {
+		return nil
 	}
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return errors.New("it was interrupted, or the host shut down, before anyone confirmed it")

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"lxd-hostnet/src/host/program"
+	"lxd-hostnet/src/internal/wait"
 )
 
 // Guard is the terms under which another process undoes a change.
@@ -73,22 +74,37 @@ func (s Store) Watch(ctx context.Context, caller int) (Verdict, error) {
 	if err != nil {
 		folder, err = os.Stat(s.path(undoing))
 	}
-	for ; err == nil && ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+	if err != nil {
+		return Settled, nil //nolint:nilerr // the change has ended since its journal was read
+	}
+	verdict := Settled
+	wait.Until(ctx, 50*time.Millisecond, func() bool {
 		isOpen := s.inPhase(folder, open)
 		switch {
 		case !isOpen && !s.inPhase(folder, undoing):
-			return Settled, nil
+			verdict = Settled
 		case isDead(process):
-			return Abandoned, nil
+			verdict = Abandoned
 		case isOpen && time.Now().After(deadline) && os.Rename(s.path(open), s.path(undoing)) == nil, time.Now().After(deadline.Add(undoGrace)):
-			tell(caller, "hostnet: the change was not committed within rollback-timeout, so the guard ends this command and undoes it. `hostnet status` shows the result.\n")
-			if err := process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
-				return Overdue, err
-			}
-			return Overdue, nil
+			verdict = Overdue
+		default:
+			return false
 		}
+		return true
+	})
+	if verdict == Overdue {
+		return Overdue, stopOverdue(process)
 	}
-	return Settled, nil
+	return verdict, nil
+}
+
+// stopOverdue kills the caller, after telling its user why.
+func stopOverdue(caller *os.Process) error {
+	tell(caller.Pid, "hostnet: the change was not committed within rollback-timeout, so the guard ends this command and undoes it. `hostnet status` shows the result.\n")
+	if err := caller.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
+		return err
+	}
+	return nil
 }
 
 // tell writes to another process's standard error, if that can be done at once.

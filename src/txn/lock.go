@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"lxd-hostnet/src/internal/wait"
 )
 
 const (
@@ -71,16 +73,14 @@ func flock(file *os.File) (locked bool, err error) {
 func acquire(ctx context.Context, name string, try func() (func(), error)) (unlock func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, lockPatience)
 	defer cancel()
-	for {
-		if unlock, err = try(); unlock != nil || err != nil {
-			return unlock, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, fmt.Errorf("another hostnet is changing this host and still holds %s: %w", name, ctx.Err())
-		case <-time.After(lockRetry):
-		}
+	answered := wait.Retry(ctx, lockRetry, func() bool {
+		unlock, err = try()
+		return unlock != nil || err != nil
+	})
+	if !answered {
+		return nil, fmt.Errorf("another hostnet is changing this host and still holds %s: %w", name, ctx.Err())
 	}
+	return unlock, err
 }
 
 // tryLock returns no unlock if the lock is taken. The file is deleted on release, so that we leave nothing behind.

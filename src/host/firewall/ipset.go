@@ -2,6 +2,7 @@ package firewall
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -13,6 +14,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"lxd-hostnet/src/internal/wait"
 	"lxd-hostnet/src/rules"
 )
 
@@ -163,12 +165,14 @@ const hashNetRevision = 6
 // DestroySet removes a set, if it exists.
 func DestroySet(name string) error {
 	// nftables lets go of a set a moment after the last rule that named it has gone.
-	const tries, pause = 100, 20 * time.Millisecond
-	err := netlink.IpsetDestroy(name)
-	for try := 0; try < tries && errors.Is(err, nl.IPSetError(nl.IPSET_ERR_BUSY)); try++ {
-		time.Sleep(pause)
+	const retries, pause = 100, 20 * time.Millisecond
+	var err error
+	tries := 0
+	wait.Until(context.Background(), pause, func() bool {
 		err = netlink.IpsetDestroy(name)
-	}
+		tries++
+		return tries > retries || !errors.Is(err, nl.IPSetError(nl.IPSET_ERR_BUSY))
+	})
 	if err != nil && !errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("remove the ipset %s: %w", name, err)
 	}

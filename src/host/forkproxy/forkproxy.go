@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"lxd-hostnet/src/facts"
-	"lxd-hostnet/src/news"
+	"lxd-hostnet/src/internal/wait"
 )
 
 const exitPatience = 2 * time.Second
@@ -57,12 +57,11 @@ func End(ctx context.Context, pid int, device facts.DeviceID) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, exitPatience)
 	defer cancel()
-	for ; !hasExited(pid); news.Sleep(ctx, 10*time.Millisecond) {
-		if ctx.Err() != nil {
-			return fmt.Errorf("it was killed, and still runs: %w", ctx.Err())
-		}
+	exited := wait.Until(ctx, 10*time.Millisecond, func() bool { return hasExited(pid) })
+	if exited || hasExited(pid) {
+		return nil
 	}
-	return nil
+	return fmt.Errorf("it was killed, and still runs: %w", ctx.Err())
 }
 
 // hasExited asks about the last thread, with which the sockets close. What then remains, if anything, is only to be reaped.

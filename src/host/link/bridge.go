@@ -9,6 +9,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"lxd-hostnet/src/internal/wait"
 	"lxd-hostnet/src/spec"
 )
 
@@ -91,12 +92,9 @@ func warm(ctx context.Context, bridge netlink.Link, mtu int) error {
 
 // await gives the kernel a few seconds to make a condition true.
 func await(ctx context.Context, condition func() bool) bool {
-	for deadline := time.Now().Add(4 * time.Second); !condition(); time.Sleep(5 * time.Millisecond) {
-		if ctx.Err() != nil || time.Now().After(deadline) {
-			return false
-		}
-	}
-	return true
+	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
+	defer cancel()
+	return wait.Until(ctx, 5*time.Millisecond, condition) || condition()
 }
 
 func (b Bridge) attach(ctx context.Context, nic string) error {

@@ -10,6 +10,7 @@ import (
 	client "github.com/canonical/lxd/client"
 	"github.com/canonical/lxd/shared/api"
 
+	"lxd-hostnet/src/internal/wait"
 	"lxd-hostnet/src/spec"
 )
 
@@ -36,48 +37,65 @@ func tasksOn(server client.InstanceServer, instances ...spec.Ref) (tasks []api.O
 // yieldToRestarts comes before a write that touches these instances. LXD turns one away during a start or stop, but lets it
 // take over the lock of a restart or restore, which then fails and leaves the instance stopped.
 // After a wait, the error is the one that has retryStale read again.
-func yieldToRestarts(server client.InstanceServer, instances ...spec.Ref) (stale error) {
+func yieldToRestarts(server client.InstanceServer, instances ...spec.Ref) (err error) {
 	const longest = 8 * time.Second
-	for start := time.Now(); ; time.Sleep(200 * time.Millisecond) {
+	start := time.Now()
+	wait.Until(context.Background(), 200*time.Millisecond, func() bool {
 		tasks, _ := tasksOn(server, instances...) // one silent cluster member fails the list, and must not stop all edits
 		at := slices.IndexFunc(tasks, func(o api.Operation) bool {
 			return o.Description == restarting || o.Description == restoring
 		})
 		if at < 0 {
-			return stale
+			return true
 		}
 		name := instanceNames(tasks[at])[0]
 		if time.Since(start) > longest {
-			return fmt.Errorf("LXD is restarting %s; try again when it has", name)
+			err = fmt.Errorf("LXD is restarting %s; try again when it has", name)
+			return true
 		}
-		stale = api.StatusErrorf(http.StatusPreconditionFailed, "%s keeps restarting", name)
-	}
+		err = api.StatusErrorf(http.StatusPreconditionFailed, "%s keeps restarting", name)
+		return false
+	})
+	return err
 }
 
 // awaitRest waits while LXD starts, stops or changes an instance: an edit would make that fail.
 // Its devices start after the instance does, so one that looks dead just then is also waited for.
 func (dial Dialer) awaitRest(ctx context.Context, ref spec.Ref, looksDead bool) (waited bool, err error) {
-	const justStarted, longest = 3 * time.Second, 10 * time.Second
-	err = dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
+	const longest = 10 * time.Second
+	err = dial.talk(ctx, func(_ context.Context, server client.InstanceServer) (err error) {
 		server = server.UseProject(ref.Project)
-		for start := time.Now(); time.Since(start) < longest; time.Sleep(100 * time.Millisecond) {
-			tasks, err := tasksOn(server, ref)
-			if err != nil {
-				return err
-			}
-			instance, _, err := server.GetInstance(ref.Name)
-			if err != nil {
-				return err
-			}
-			if len(tasks) == 0 && (!looksDead || time.Since(instance.LastUsedAt).Abs() > justStarted) {
-				return nil
-			}
-			waited = true
+		// Cancellation arrives as the failure of a request.
+		polling, cancel := context.WithTimeout(context.WithoutCancel(ctx), longest)
+		defer cancel()
+		answered := wait.Until(polling, 100*time.Millisecond, func() bool {
+			var busy bool
+			busy, err = isBusy(server, ref, looksDead)
+			waited = waited || busy
+			return !busy
+		})
+		if !answered {
+			return fmt.Errorf("LXD is busy with the instance %s", ref)
 		}
-		return fmt.Errorf("LXD is busy with the instance %s", ref)
+		return err
 	})
 	if isGone(err) {
 		return true, nil
 	}
 	return waited, err
+}
+
+// isBusy is false with any error.
+func isBusy(server client.InstanceServer, ref spec.Ref, looksDead bool) (bool, error) {
+	const justStarted = 3 * time.Second
+	tasks, err := tasksOn(server, ref)
+	if err != nil {
+		return false, err
+	}
+	instance, _, err := server.GetInstance(ref.Name)
+	if err != nil {
+		return false, err
+	}
+	devicesMayBeStarting := looksDead && time.Since(instance.LastUsedAt).Abs() <= justStarted
+	return len(tasks) > 0 || devicesMayBeStarting, nil
 }

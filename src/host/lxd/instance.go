@@ -18,6 +18,7 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/internal/lineage"
+	"lxd-hostnet/src/internal/wait"
 	"lxd-hostnet/src/mapping"
 	"lxd-hostnet/src/spec"
 )
@@ -156,8 +157,10 @@ func (dial Dialer) Mappings(ctx context.Context) (map[spec.Ref]string, error) {
 func (dial Dialer) Revive(ctx context.Context, ref spec.Ref, device string) error {
 	const notices, shutdownSeconds = 3 * time.Second, 120
 	var down bool
-	for start := time.Now(); ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
-		err := dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
+	var err error
+	start := time.Now()
+	answered := wait.Until(ctx, 200*time.Millisecond, func() bool {
+		err = dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
 			instance, _, err := server.UseProject(ref.Project).GetInstanceFull(ref.Name)
 			if down = false; err == nil && instance.State != nil && instance.StatusCode == api.Running {
 				for _, link := range instance.State.Network {
@@ -166,12 +169,10 @@ func (dial Dialer) Revive(ctx context.Context, ref spec.Ref, device string) erro
 			}
 			return err
 		})
-		if err != nil || !down {
-			return err
-		}
-		if time.Since(start) > notices {
-			break
-		}
+		return err != nil || !down || time.Since(start) > notices
+	})
+	if answered && (err != nil || !down) {
+		return err
 	}
 	server, err := dial(ctx)
 	if err != nil {

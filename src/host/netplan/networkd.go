@@ -13,6 +13,7 @@ import (
 
 	"lxd-hostnet/src/host/file"
 	"lxd-hostnet/src/host/program"
+	"lxd-hostnet/src/internal/wait"
 )
 
 const (
@@ -103,17 +104,22 @@ func keepDropIns() []string {
 }
 
 func awaitSuccessor(ctx context.Context, old int) error {
-	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+	// The timeout ends the polling only, and cuts no run of systemctl short.
+	polling, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	started := wait.Until(polling, 20*time.Millisecond, func() bool {
 		if old != 0 && syscall.Kill(old, 0) == nil {
-			continue
+			return false
 		}
 		// systemd restarts it by itself. This waits for that, or does it where it is told not to.
 		if _, err := systemctl(ctx, "start"); err != nil {
-			continue
+			return false
 		}
-		if pid, err := signalNetworkd(ctx, 0); err == nil && pid != 0 && pid != old {
-			return nil
-		}
+		pid, err := signalNetworkd(ctx, 0)
+		return err == nil && pid != 0 && pid != old
+	})
+	if started {
+		return nil
 	}
 	return fmt.Errorf("%s did not start again", networkd)
 }

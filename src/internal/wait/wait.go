@@ -1,0 +1,27 @@
+// Package wait polls for a condition that announces no event.
+package wait
+
+import (
+	"context"
+	"time"
+)
+
+// Until calls done at once, and again after each interval, and reports whether done returned true before ctx ended.
+// It never calls done once ctx has ended. A caller that wants a last check makes that itself.
+func Until(ctx context.Context, interval time.Duration, done func() bool) bool {
+	return ctx.Err() == nil && Retry(ctx, interval, done)
+}
+
+// Retry is Until, but makes the first call even if ctx has ended.
+func Retry(ctx context.Context, interval time.Duration, done func() bool) bool {
+	for !done() {
+		select {
+		case <-ctx.Done():
+		case <-time.After(interval):
+		}
+		if ctx.Err() != nil {
+			return false
+		}
+	}
+	return true
+}
