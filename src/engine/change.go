@@ -117,7 +117,7 @@ func (c *change) takeBaseline(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, baselinePatience)
 	defer cancel()
-	if c.baseline, _ = txn.Probe(ctx, probes); !slices.ContainsFunc(c.baseline, proof.Vouches) && c.Witnesses.Person == nil {
+	if c.baseline, _ = c.safeguards().Probe(ctx, probes); !slices.ContainsFunc(c.baseline, proof.Vouches) && c.Witnesses.Person == nil {
 		return &spec.Error{
 			Cause: "no gateway, DNS server or controller answers now, so nothing could show that the host is still on the network afterwards",
 			Fix:   "run `hostnet apply --confirm`, and confirm from a new login",
@@ -140,7 +140,7 @@ func (c *change) run(ctx context.Context, step plan.Step) error {
 	for i, probe := range c.baseline {
 		probes[i] = proof.After(probe)
 	}
-	if _, silent := txn.Probe(ctx, probes); len(silent) > 0 {
+	if _, silent := c.safeguards().Probe(ctx, probes); len(silent) > 0 {
 		return fmt.Errorf("%s answered before the change, and not after it", plan.Brief(silent))
 	}
 	if !proof.Final {
@@ -167,7 +167,7 @@ func (c *change) arm(ctx context.Context) error {
 	if err := c.Store.Extend(c.journal); err != nil {
 		return err
 	}
-	return txn.StartGuard(ctx, *c.journal.Guard)
+	return c.safeguards().StartGuard(ctx, *c.journal.Guard)
 }
 
 func (c *change) confirm(ctx context.Context) error {

@@ -33,6 +33,8 @@ type Engine struct {
 	Witnesses Witnesses
 	// Permit, if set, is asked before links are changed. Its error ends the apply, with nothing changed. A removal does not ask.
 	Permit func(plan.Outcome) error
+	// Safeguards, if set, replaces those of the machine that this process runs on.
+	Safeguards Safeguards
 
 	lastProbe time.Time
 	backoff   backoff

@@ -48,7 +48,7 @@ func (e *Engine) undo(ctx context.Context, why state.Undone, asks asksLXD) error
 		return err
 	}
 	e.withdrawIntent(ctx)
-	boot, err := bootID()
+	boot, err := e.safeguards().BootID()
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,38 @@
+package engine
+
+import (
+	"context"
+
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/txn"
+)
+
+// Safeguards is what keeps a change to links from cutting the host off.
+type Safeguards interface {
+	// Probe asks each target until it answers or the context ends.
+	Probe(context.Context, []plan.Probe) (passed, failed []plan.Probe)
+	// StartGuard returns once another process is ready to undo the open change.
+	StartGuard(context.Context, txn.Guard) error
+	// BootID tells an undo whether the host has rebooted since the change.
+	BootID() (string, error)
+}
+
+func (e *Engine) safeguards() Safeguards {
+	if e.Safeguards == nil {
+		return machineSafeguards{}
+	}
+	return e.Safeguards
+}
+
+// machineSafeguards uses the network, systemd and the kernel.
+type machineSafeguards struct{}
+
+func (machineSafeguards) Probe(ctx context.Context, probes []plan.Probe) (passed, failed []plan.Probe) {
+	return txn.Probe(ctx, probes)
+}
+
+func (machineSafeguards) StartGuard(ctx context.Context, guard txn.Guard) error {
+	return txn.StartGuard(ctx, guard)
+}
+
+func (machineSafeguards) BootID() (string, error) { return bootID() }
