@@ -43,21 +43,21 @@ var actions = map[string]action{
 
 func (c *charm) runAction(ctx context.Context) error {
 	var p params
-	if err := c.juju.ActionParams(ctx, &p); err != nil {
+	if err := c.tools.ActionParams(ctx, &p); err != nil {
 		return err
 	}
 	run, known := actions[c.juju.Name]
 	switch {
 	case !known:
-		return c.juju.FailAction(ctx, "no such action: "+c.juju.Name)
+		return c.tools.FailAction(ctx, "no such action: "+c.juju.Name)
 	case c.inContainer() && c.juju.Name != "forget-peer": // such a unit may be the leader
-		return c.juju.FailAction(ctx, inContainerNote)
+		return c.tools.FailAction(ctx, inContainerNote)
 	}
 	found, failure := run(c, ctx, p)
-	if err := c.juju.SetResults(ctx, found); err != nil || failure == nil {
+	if err := c.tools.SetResults(ctx, found); err != nil || failure == nil {
 		return err
 	}
-	return c.juju.FailAction(ctx, failure.Error())
+	return c.tools.FailAction(ctx, failure.Error())
 }
 
 func (c *charm) exposeController(ctx context.Context, p params) (results, error) {
@@ -93,7 +93,7 @@ func (c *charm) override(ctx context.Context, p params, exposed bool) (report.Ap
 		return report.Applied{}, err
 	}
 	_, _ = c.reconcile(ctx, state.Routine) // for the unit's status and ports; the status says what it finds
-	return report.NewApplied(outcome, engine.Service(ctx)), nil
+	return report.NewApplied(outcome, c.machine.service(ctx)), nil
 }
 
 func (c *charm) mustAct(ctx context.Context) error {
@@ -113,7 +113,7 @@ func (c *charm) moveInstances(ctx context.Context, p params) (results, error) {
 	if err != nil && !errors.Is(err, errNoTurn) {
 		return nil, err
 	}
-	moved := report.NewApplied(outcome, engine.Service(ctx))
+	moved := report.NewApplied(outcome, c.machine.service(ctx))
 	// This asks for a turn to remove a network that they have left, or applies a config that they were in the way of.
 	switch applied, err := c.reconcile(ctx, state.Routine); {
 	case err == nil:
@@ -149,7 +149,7 @@ func (c *charm) showNetwork(ctx context.Context, _ params) (results, error) {
 	if err != nil {
 		return nil, err
 	}
-	return statusResults(report.NewStatus(outcome, engine.Service(ctx))), nil
+	return statusResults(report.NewStatus(outcome, c.machine.service(ctx))), nil
 }
 
 func (c *charm) retry(ctx context.Context, p params) (results, error) {

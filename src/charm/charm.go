@@ -15,11 +15,13 @@ import (
 )
 
 type charm struct {
-	juju   *juju.Context
-	engine *engine.Engine
-	unit   state.Unit
-	steps  []string
-	peers  *peers // nil until it is read
+	juju    *juju.Context
+	tools   hookTools
+	machine machine
+	engine  *engine.Engine
+	unit    state.Unit
+	steps   []string
+	peers   *peers // nil until it is read
 	// collectors is the cos-agent relations, once the unit has joined.
 	collectors []juju.Relation
 	// aptFailure is why packages could not be installed. One hook tries only once.
@@ -29,7 +31,11 @@ type charm struct {
 // Dispatch runs one hook or action. It fails only when Juju's own tools do:
 // a failed hook would hold up every other, the one that brings the fix included.
 func Dispatch(ctx context.Context, unit *juju.Context, e *engine.Engine) error {
-	c := &charm{juju: unit, engine: e, unit: state.Unit{Name: unit.Unit, Dir: unit.CharmDir}}
+	return dispatch(ctx, unit, agentTools{unit}, localMachine{}, e)
+}
+
+func dispatch(ctx context.Context, unit *juju.Context, tools hookTools, host machine, e *engine.Engine) error {
+	c := &charm{juju: unit, tools: tools, machine: host, engine: e, unit: state.Unit{Name: unit.Unit, Dir: unit.CharmDir}}
 	e.Permit = denyTurn
 	e.Progress = func(step plan.Step, undoing bool) {
 		// Hook tools may stall while the network is down, so the log is kept for afterwards.
@@ -57,7 +63,7 @@ func Dispatch(ctx context.Context, unit *juju.Context, e *engine.Engine) error {
 
 // log never fails: a change must go on, or be undone, whether or not the controller hears of it.
 func (c *charm) log(ctx context.Context, level slog.Level, message string) {
-	_ = c.juju.Log(ctx, level, message)
+	_ = c.tools.Log(ctx, level, message)
 }
 
 // inContainer reports whether the unit is in a container that Juju made, whose network is its host's business.
@@ -67,7 +73,7 @@ const inContainerNote = "nothing to do inside a container; the unit on its host 
 
 // config reads Juju's config.
 func (c *charm) config(ctx context.Context) (spec.Values, error) {
-	config, err := c.juju.Config(ctx)
+	config, err := c.tools.Config(ctx)
 	values := spec.Values{}
 	for name, value := range config {
 		values[spec.Name(name)] = value
@@ -90,7 +96,7 @@ func (c *charm) join(ctx context.Context) (acting state.Unit, err error) {
 		return acting, err
 	}
 	joined, err := c.engine.Amend(ctx, func(s state.State) state.State {
-		return s.Join(c.unit, engine.Installed()).WithScraped(c.unit, len(c.collectors) > 0)
+		return s.Join(c.unit, c.machine.installed()).WithScraped(c.unit, len(c.collectors) > 0)
 	})
 	if err != nil {
 		return acting, err

@@ -14,7 +14,7 @@ const collectorEndpoint = "cos-agent"
 
 // readCollectors leaves out a relation that is being broken, which some releases of Juju still list.
 func (c *charm) readCollectors(ctx context.Context) ([]juju.Relation, error) {
-	relations, err := c.juju.Relations(ctx, collectorEndpoint)
+	relations, err := c.tools.Relations(ctx, collectorEndpoint)
 	return slices.DeleteFunc(relations, func(r juju.Relation) bool {
 		return c.juju.Name == collectorEndpoint+"-relation-broken" && string(r) == c.juju.RelationID
 	}), err
@@ -46,7 +46,7 @@ func (c *charm) offerMetrics(ctx context.Context) error {
 	}
 	offer := metrics.Offer(metrics.Topology{Model: c.juju.ModelName, ModelUUID: c.juju.ModelUUID, Application: c.juju.Application()}, current.MetricsPort())
 	for _, relation := range c.collectors {
-		err = errors.Join(err, relation.SetUnitBag(ctx, juju.Bag{"config": offer}))
+		err = errors.Join(err, c.tools.relation(relation).SetUnitBag(ctx, juju.Bag{"config": offer}))
 	}
 	return err
 }

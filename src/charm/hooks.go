@@ -9,10 +9,8 @@ import (
 	"strings"
 
 	"lxd-hostnet/src/facts"
-	"lxd-hostnet/src/plan"
-
-	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/juju"
+	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/report"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
@@ -46,12 +44,12 @@ func (c *charm) runHook(ctx context.Context) error {
 
 // install applies no config, since config-changed always follows.
 func (c *charm) install(ctx context.Context) error {
-	if err := c.juju.SetVersion(ctx, version.Version); err != nil || c.inContainer() {
+	if err := c.tools.SetVersion(ctx, version.Version); err != nil || c.inContainer() {
 		return err
 	}
 	acting, err := c.join(ctx)
 	if err == nil && acting == c.unit {
-		err = engine.Install(ctx)
+		err = c.machine.install(ctx)
 	}
 	if err != nil {
 		return c.block(ctx, err)
@@ -114,8 +112,8 @@ func (c *charm) apply(ctx context.Context, options *spec.Spec, insistence state.
 	if err != nil || options == nil {
 		return plan.Outcome{}, err
 	}
-	if engine.Service(ctx) != facts.ServiceRunning {
-		if err := engine.Install(ctx); err != nil {
+	if c.machine.service(ctx) != facts.ServiceRunning {
+		if err := c.machine.install(ctx); err != nil {
 			return plan.Outcome{}, err
 		}
 	}
@@ -175,7 +173,7 @@ func (c *charm) setStatus(ctx context.Context, status juju.Status, message strin
 	if len(message) > most {
 		message = strings.ToValidUTF8(message[:most], "") + "… (see juju debug-log)"
 	}
-	return c.juju.SetStatus(ctx, status, message)
+	return c.tools.SetStatus(ctx, status, message)
 }
 
 // warnings is what every status ends with.
@@ -209,14 +207,11 @@ func (c *charm) remove(ctx context.Context) {
 }
 
 func (c *charm) vacate(ctx context.Context, servicesStay bool) error {
-	vacate := func() error {
-		_, err := engine.Vacate(ctx, servicesStay)
-		return err
-	}
+	vacate := func() error { return c.machine.vacate(ctx, servicesStay) }
 	if servicesStay {
 		return vacate()
 	}
-	for _, warning := range engine.SavedCopies() {
+	for _, warning := range c.machine.savedCopies() {
 		c.log(ctx, slog.LevelWarn, warning)
 	}
 	return c.engine.WhileRemoved(ctx, vacate)

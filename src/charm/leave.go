@@ -13,16 +13,16 @@ import (
 
 // announceLeaving tells the other units what Juju 4.0 does not. It never fails, or the unit could not be removed.
 func (c *charm) announceLeaving(ctx context.Context) {
-	relations, err := c.juju.Relations(ctx, peersEndpoint)
+	relations, err := c.tools.Relations(ctx, peersEndpoint)
 	if err == nil && len(relations) > 0 {
-		err = c.writeLastWord(ctx, relations[0])
+		err = c.writeLastWord(ctx, c.tools.relation(relations[0]))
 	}
 	if err != nil {
 		c.log(ctx, slog.LevelWarn, fmt.Sprintf("the other units were not told that this one is leaving: %v; if they still list it, `%s`", err, peer.ForgetCommand(c.unit.Name)))
 	}
 }
 
-func (c *charm) writeLastWord(ctx context.Context, relation juju.Relation) error {
+func (c *charm) writeLastWord(ctx context.Context, relation relationTools) error {
 	bag, err := relation.UnitBag(ctx, c.unit.Name)
 	if err != nil {
 		return err
@@ -61,7 +61,7 @@ func (c *charm) forgetPeer(ctx context.Context, p params) (results, error) {
 	if p.Undo {
 		ledger, summary = c.peers.Ledger.Recall(unit), unit+" is no longer forgotten"
 	}
-	if err := c.peers.readUnits(ctx, c.juju, ledger.Encode()); err != nil {
+	if err := c.peers.readUnits(ctx, c.tools, ledger.Encode()); err != nil {
 		return nil, err
 	}
 	_, err = c.reconcile(ctx, state.Routine) // the status says what else it finds

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"lxd-hostnet/src/host/program"
 	"lxd-hostnet/src/internal/apt"
 	"lxd-hostnet/src/juju"
 	"lxd-hostnet/src/plan"
@@ -27,12 +26,12 @@ const (
 func (c *charm) applyWithPackages(ctx context.Context, edit state.Edit) (plan.Outcome, error) {
 	for {
 		outcome, err := c.engine.Apply(ctx, edit)
-		missing := notInstalled(outcome.Plan.Packages)
+		missing := c.notInstalled(outcome.Plan.Packages)
 		if len(missing) == 0 || c.aptFailure != nil {
 			return outcome, err
 		}
 		if slices.Contains(missing, apt.IPTables) && !slices.Contains(missing, apt.NFTables) {
-			missing = notInstalled(append(missing, apt.NFTables)) // to read LXD's rules, and other firewalls'
+			missing = c.notInstalled(append(missing, apt.NFTables)) // to read LXD's rules, and other firewalls'
 		}
 		if c.aptFailure = c.installPackages(ctx, missing); c.aptFailure != nil {
 			c.log(ctx, slog.LevelError, c.aptFailure.Error())
@@ -41,28 +40,27 @@ func (c *charm) applyWithPackages(ctx context.Context, edit state.Edit) (plan.Ou
 	}
 }
 
-func notInstalled(packages []apt.Package) []apt.Package {
+func (c *charm) notInstalled(packages []apt.Package) []apt.Package {
 	return slices.DeleteFunc(slices.Clone(packages), func(p apt.Package) bool {
-		_, err := program.Find(p.Program())
-		return err == nil
+		return c.machine.hasProgram(p.Program())
 	})
 }
 
 func (c *charm) installPackages(ctx context.Context, packages []apt.Package) error {
 	names := spec.Join(packages, " and ")
-	_ = c.juju.SetStatus(ctx, juju.Maintenance, "installing "+names) // only news
-	err := runAll(ctx, downloadTimeout, apt.Download(packages))
+	_ = c.tools.SetStatus(ctx, juju.Maintenance, "installing "+names) // only news
+	err := c.runAll(ctx, downloadTimeout, apt.Download(packages))
 	if err != nil {
 		// An update fails if any one archive does, and the download may work all the same.
-		updateErr := runAll(ctx, downloadTimeout, apt.Update())
-		if err = runAll(ctx, downloadTimeout, apt.Download(packages)); err != nil {
+		updateErr := c.runAll(ctx, downloadTimeout, apt.Update())
+		if err = c.runAll(ctx, downloadTimeout, apt.Download(packages)); err != nil {
 			err = errors.Join(err, updateErr)
 		}
 	}
 	if err == nil {
-		err = runAll(ctx, dpkgTimeout, apt.Install(packages)...)
+		err = c.runAll(ctx, dpkgTimeout, apt.Install(packages)...)
 	}
-	if err == nil && len(notInstalled(packages)) > 0 {
+	if err == nil && len(c.notInstalled(packages)) > 0 {
 		err = errors.New("apt-get has them as installed, but a program is missing; reinstall them")
 	}
 	if err != nil {
@@ -72,9 +70,9 @@ func (c *charm) installPackages(ctx context.Context, packages []apt.Package) err
 	return nil
 }
 
-func runAll(ctx context.Context, timeout time.Duration, commands ...[]string) error {
+func (c *charm) runAll(ctx context.Context, timeout time.Duration, commands ...[]string) error {
 	for _, command := range commands {
-		if _, err := program.RunWithin(ctx, timeout, nil, command[0], command[1:]...); err != nil {
+		if err := c.machine.run(ctx, timeout, command); err != nil {
 			return err
 		}
 	}

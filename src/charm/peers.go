@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"net/netip"
 
-	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/juju"
 	"lxd-hostnet/src/peer"
 	"lxd-hostnet/src/spec"
@@ -21,7 +20,7 @@ const (
 // peers is the peer relation during one hook. The view's ledger is the one that Juju has stored, until the leader follows its own decision.
 type peers struct {
 	peer.View
-	relation juju.Relation // empty until Juju has created it
+	relation relationTools // nil until Juju has created it
 	leads    bool
 	orders   peer.Orders
 	// ownText and ledgerText are what the bags will hold after the hook.
@@ -34,10 +33,10 @@ func (c *charm) readPeers(ctx context.Context, options *spec.Spec) error {
 		return nil
 	}
 	p := &peers{View: peer.View{Self: c.unit.Name}}
-	relations, err := c.juju.Relations(ctx, peersEndpoint)
+	relations, err := c.tools.Relations(ctx, peersEndpoint)
 	if err == nil && len(relations) > 0 {
-		p.relation = relations[0]
-		err = p.read(ctx, c.juju)
+		p.relation = c.tools.relation(relations[0])
+		err = p.read(ctx, c.tools, c.juju.Application())
 	}
 	if err != nil {
 		return err
@@ -46,30 +45,31 @@ func (c *charm) readPeers(ctx context.Context, options *spec.Spec) error {
 	return nil
 }
 
-func (p *peers) read(ctx context.Context, unit *juju.Context) (err error) {
+func (p *peers) read(ctx context.Context, tools hookTools, application string) (err error) {
 	// Asked first, so that no other leader can have written since the ledger was read.
-	if p.leads, err = unit.IsLeader(ctx); err != nil {
+	if p.leads, err = tools.IsLeader(ctx); err != nil {
 		return err
 	}
-	shared, err := p.relation.AppBag(ctx, unit.Application())
+	shared, err := p.relation.AppBag(ctx, application)
 	if err != nil {
 		return err
 	}
 	p.ledgerText = shared[bagKey]
-	err = p.readUnits(ctx, unit, p.ledgerText)
+	err = p.readUnits(ctx, tools, p.ledgerText)
 	p.leads = p.leads && !p.Frozen
 	return err
 }
 
 // readUnits builds the view under a ledger, which says whom to pass over.
-func (p *peers) readUnits(ctx context.Context, unit *juju.Context, ledger string) error {
+func (p *peers) readUnits(ctx context.Context, tools hookTools, ledger string) error {
+	self := p.Self
 	others, err := p.relation.Units(ctx)
 	if err != nil {
 		return err
 	}
-	p.View, err = peer.Read(unit.Unit, others, ledger, func(name string) (string, error) {
-		if name != unit.Unit {
-			return p.readOther(ctx, unit, name)
+	p.View, err = peer.Read(self, others, ledger, func(name string) (string, error) {
+		if name != self {
+			return p.readOther(ctx, tools, name)
 		}
 		bag, err := p.relation.UnitBag(ctx, name)
 		p.ownText = bag[bagKey]
@@ -79,12 +79,12 @@ func (p *peers) readUnits(ctx context.Context, unit *juju.Context, ledger string
 }
 
 // readOther blames the unit only if the controller answers. Otherwise every peer would be dropped, and with it perhaps the route to the controller.
-func (p *peers) readOther(ctx context.Context, unit *juju.Context, name string) (string, error) {
+func (p *peers) readOther(ctx context.Context, tools hookTools, name string) (string, error) {
 	bag, err := p.relation.UnitBag(ctx, name)
 	if err == nil {
 		return bag[bagKey], nil
 	}
-	if _, unanswered := unit.BindAddresses(ctx, peersEndpoint); unanswered != nil {
+	if _, unanswered := tools.BindAddresses(ctx, peersEndpoint); unanswered != nil {
 		return "", err
 	}
 	if bag, err = p.relation.UnitBag(ctx, name); err != nil {
@@ -109,7 +109,7 @@ func (c *charm) departed(unit string) bool {
 // The leader's own data wakes no hook, so it decides last.
 func (c *charm) publish(ctx context.Context) error {
 	p := c.peers
-	if p.relation == "" {
+	if p.relation == nil {
 		return nil
 	}
 	if text := p.Own.Encode(); text != p.ownText {
@@ -126,7 +126,7 @@ func (c *charm) publish(ctx context.Context) error {
 		return nil
 	}
 	// A change may outlast the leadership.
-	if leads, err := c.juju.IsLeader(ctx); err != nil || !leads {
+	if leads, err := c.tools.IsLeader(ctx); err != nil || !leads {
 		return err
 	}
 	p.ledgerText = text
@@ -142,14 +142,14 @@ func (c *charm) abstain(ctx context.Context) error {
 // storeMesh finds this host's address, and tells the engine and the daemon of the other hosts.
 func (c *charm) storeMesh(ctx context.Context) (state.State, error) {
 	p := c.peers
-	if p.relation == "" {
+	if p.relation == nil {
 		return c.engine.State()
 	}
-	host, err := engine.Network(ctx)
+	host, err := c.machine.network(ctx)
 	if err != nil {
 		return state.State{}, err
 	}
-	bound, err := c.juju.BindAddresses(ctx, peersEndpoint)
+	bound, err := c.tools.BindAddresses(ctx, peersEndpoint)
 	if err != nil {
 		c.log(ctx, slog.LevelWarn, err.Error())
 		bound = []netip.Addr{p.Own.Address}

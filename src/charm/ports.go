@@ -13,7 +13,7 @@ import (
 // syncPorts tells Juju our host ports, for the cloud's firewall. Juju refuses a range that overlaps another
 // unit's, or one that we close in this same hook. That stops no forward, and the next hook tries again.
 func (c *charm) syncPorts(ctx context.Context, p plan.Plan) error {
-	opened, err := c.juju.OpenedPorts(ctx)
+	opened, err := c.tools.OpenedPorts(ctx)
 	if err != nil {
 		return err
 	}
@@ -32,8 +32,8 @@ func (c *charm) syncPorts(ctx context.Context, p plan.Plan) error {
 			}
 		}
 	}
-	change(opened, wanted, c.juju.ClosePort)
-	change(wanted, opened, c.juju.OpenPort)
+	change(opened, wanted, c.tools.ClosePort)
+	change(wanted, opened, c.tools.OpenPort)
 	return nil
 }
 

@@ -79,7 +79,7 @@ func (c *charm) followOwnDecision(ctx context.Context, failure error) bool {
 	// A unit's first hook sees no other, whether or not there is one. More always follow it.
 	firstHook := p.ownText == "" && c.juju.Kind == juju.Hook
 	_, rolledBack := errors.AsType[*engine.RolledBack](failure)
-	if !p.leads || p.relation == "" || firstHook || rolledBack {
+	if !p.leads || p.relation == nil || firstHook || rolledBack {
 		return false
 	}
 	decided := p.View
@@ -89,7 +89,7 @@ func (c *charm) followOwnDecision(ctx context.Context, failure error) bool {
 	if !newTurn && !newSubnet {
 		return false
 	}
-	if leads, err := c.juju.IsLeader(ctx); err != nil || !leads {
+	if leads, err := c.tools.IsLeader(ctx); err != nil || !leads {
 		return false
 	}
 	p.View = decided
