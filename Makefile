@@ -33,12 +33,16 @@ GO      := .cache/go/bin/go
 BUILD   := $(GO) build
 AS_ROOT := scripts/as-root
 
-.PHONY: build lab test test-long test-faults test-chaos test-vm test-juju bench demo charm dist lint clean toolchain released lab-tools
+.PHONY: build lab unit test test-long test-faults test-chaos test-vm test-juju bench demo charm dist lint clean toolchain released lab-tools
 
 build: toolchain
 	$(BUILD) -ldflags '-s -w -X lxd-hostnet/src/version.Version=$(VERSION)' -o bin/hostnet ./src/cmd/hostnet
 
 lab: build lab-tools
+
+# The tests under src/ need no root, no lab and no Debian package. A test that does belongs under tests/.
+unit: toolchain
+	$(GO) test -count=1 -vet=off -cover -timeout 5m $(TEST_FLAGS) ./src/...
 
 test: lab-tools
 	@scripts/setup promtool

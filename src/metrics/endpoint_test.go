@@ -16,7 +16,6 @@ import (
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
-	"lxd-hostnet/tests/promtool"
 )
 
 // holdPort takes a free port on loopback.
@@ -79,7 +78,6 @@ func TestPageShowsTheLastGoodLookAndKeepsNamesAsText(t *testing.T) {
 			assert.Contains(t, page, "# TYPE "+name+" ", a.name)
 		}
 	}
-	assert.Empty(t, promtool.Run(t, page, "check", "metrics"))
 }
 
 func TestEndpointFollowsItsPortAndWaitsForOneThatIsTaken(t *testing.T) {

@@ -4,15 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"lxd-hostnet/tests/promtool"
 )
 
 var (
@@ -31,47 +28,6 @@ func TestOfferHasTheFiveKeysAndNoNull(t *testing.T) {
 	assert.JSONEq(t, `[{"job_name":"net_0","metrics_path":"/metrics","static_configs":[{"targets":["localhost:9100"]}]}]`, string(parts["metrics_scrape_jobs"]))
 	assert.Equal(t, "{}[][]", string(parts["log_alert_rules"])+string(parts["dashboards"])+string(parts["log_slots"]))
 	assert.Len(t, parts, 5)
-}
-
-// Each story has a value a minute: all is well for 30 minutes, wrong for 30, and well again.
-func TestEachAlertFiresForItsOwnApplicationAndClears(t *testing.T) {
-	const high, low = "0x29 1x29 0x60", "1x29 0x29 1x60"
-	stories := map[string]struct{ series, values string }{
-		"HostnetDown":           {"up{", low},
-		"HostnetStalled":        {"hostnet_reconcile_success_timestamp_seconds{", "0+60x29 1740x29 3600+60x60"},
-		"HostnetBlocked":        {`hostnet_health{health="blocked",`, high},
-		"HostnetWaitingForLXD":  {`hostnet_health{health="waiting",`, high},
-		"HostnetDrift":          {"hostnet_drift_changes{", high},
-		"HostnetKeepsRepairing": {"hostnet_drift_repairs_total{", "0x29 1+1x29 30x60"},
-		"HostnetRolledBack":     {"hostnet_rollbacks_total{", "0x39 1x80"},
-		"HostnetForwardDown":    {`hostnet_forward_up{listen="8080/tcp",target="web",`, low},
-	}
-	require.Len(t, stories, len(alerts))
-	var tests []object
-	for name, story := range stories {
-		series := func(application string) object {
-			return object{"values": story.values, "series": fmt.Sprintf(`%sjuju_model="prod",juju_model_uuid=%q,juju_application=%q,juju_unit="%[3]s/0"}`,
-				story.series, topology.ModelUUID, application)}
-		}
-		const firing = `count by (alertname, juju_charm, juju_unit) (ALERTS{alertstate="firing"})`
-		at := func(minute string, samples ...object) object {
-			return object{"expr": firing, "eval_time": minute, "exp_samples": samples}
-		}
-		tests = append(tests, object{
-			"name": name, "interval": "1m", "input_series": []object{series("net"), series("another")},
-			"promql_expr_test": []object{
-				at("29m"), at("59m", object{"labels": labelled("alertname", name, "juju_charm", "lxd-hostnet", "juju_unit", "net/0"), "value": 1}), at("90m"),
-			},
-		})
-	}
-	dir := t.TempDir()
-	rules, suite := filepath.Join(dir, "rules.yaml"), filepath.Join(dir, "tests.yaml")
-	text, err := json.Marshal(object{"rule_files": []string{rules}, "evaluation_interval": "1m", "tests": tests})
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(rules, offered(t)["metrics_alert_rules"], 0o600))
-	require.NoError(t, os.WriteFile(suite, text, 0o600))
-	assert.Contains(t, promtool.Run(t, "", "check", "rules", "--lint-fatal", rules), fmt.Sprint(len(alerts), " rules found"))
-	assert.Contains(t, promtool.Run(t, "", "test", "rules", suite), "SUCCESS")
 }
 
 func TestManualListsEveryMetricAndAlert(t *testing.T) {
