@@ -38,3 +38,49 @@ func TestActionsFileDeclaresExactlyTheActionsAndTheirParameters(t *testing.T) {
 	}
 	assert.Equal(t, read, offered)
 }
+
+func TestExposingTheControllerOpensItsPortsUntilItIsUnexposed(t *testing.T) {
+	u := deployed(t, map[string]string{})
+	require.Empty(t, u.action("expose-controller", params{Allow: "192.0.2.0/24"}))
+	assert.Equal(t, "198.51.100.10:17070", u.results["controller-1.api"])
+	assert.Subset(t, u.ports, tcp(17070))
+
+	require.Empty(t, u.action("unexpose-controller", params{}))
+	assert.Empty(t, u.ports)
+}
+
+func TestBlockedUnitExposesNothing(t *testing.T) {
+	u := deployed(t, map[string]string{})
+	u.config["firewall-allowlist"] = "not an address"
+	assert.Contains(t, u.action("expose-controller", params{}), "nothing was exposed")
+	assert.Empty(t, u.host.tables)
+}
+
+func TestPlanShowsChangesAndMakesNone(t *testing.T) {
+	u := deployed(t, map[string]string{})
+	require.Empty(t, u.action("plan", params{Config: "expose=80->juju"}))
+	assert.NotEqual(t, "0", u.results["changes"])
+	assert.Empty(t, u.host.tables)
+	assert.Contains(t, u.action("plan", params{Config: "mode=macvlan bridge-nic=eno9"}), "would be refused")
+}
+
+func TestReportsNameTheForwardedInstance(t *testing.T) {
+	u := deployed(t, forwarding())
+	for _, name := range []string{"show-network", "graph", "move-instances", "retry"} {
+		require.Empty(t, u.action(name, params{}), name)
+		assert.Contains(t, u.results["json"], "juju", name)
+	}
+}
+
+func TestBadInputFailsTheActionAndNotTheHook(t *testing.T) {
+	u := deployed(t, forwarding())
+	for name, p := range map[string]params{
+		"bogus":             {},
+		"expose-controller": {Allow: "bogus"},
+		"graph":             {Format: "bogus"},
+		"move-instances":    {Instances: "bogus"},
+		"plan":              {Config: "mode=bogus"},
+	} {
+		assert.Contains(t, u.action(name, p), "bogus", name)
+	}
+}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,6 +30,7 @@ type contents struct {
 	tables  map[rules.TableID]*rules.Table
 	sets    map[string]rules.Set
 	mapping string
+	macvlan string // the parent of the host's macvlan link
 }
 
 func blank() contents {
@@ -40,6 +40,7 @@ func blank() contents {
 // fakeHost is a machine in memory, with one instance: the controller "juju".
 type fakeHost struct {
 	contents
+	fakeUplink
 	engine    *engine.Engine
 	bootID    string
 	listeners []facts.Listener
@@ -52,11 +53,8 @@ type fakeHost struct {
 }
 
 func newHost(t *testing.T) *fakeHost {
-	// An undo compares the journal's boot with the kernel's.
-	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	require.NoError(t, err)
-	h, dir := &fakeHost{contents: blank(), bootID: strings.TrimSpace(string(bootID))}, t.TempDir()
-	h.engine = &engine.Engine{Host: h, Store: txn.Store{Dir: filepath.Join(dir, "state"), LockPath: filepath.Join(dir, "lock")}}
+	h, dir := &fakeHost{contents: blank(), bootID: "first boot"}, t.TempDir()
+	h.engine = &engine.Engine{Host: h, Safeguards: h, Store: txn.Store{Dir: filepath.Join(dir, "state"), LockPath: filepath.Join(dir, "lock")}}
 	return h
 }
 
@@ -73,6 +71,7 @@ func (h *fakeHost) Observe(_ context.Context, need facts.Need) (facts.Facts, err
 	}
 	f.Families, f.Forwarding = []rules.Family{rules.IPv4}, map[rules.Family]bool{rules.IPv4: true}
 	f.Links = []facts.Link{{Name: "lxdbr0", Kind: facts.Bridge, Addresses: []netip.Prefix{netip.MustParsePrefix("10.20.0.1/24")}}}
+	h.observeUplink(&f, need)
 	f.Firewall = facts.Firewall{Rules: rules.Dump{}, Sets: slices.Collect(maps.Values(h.sets))}
 	for id, table := range h.tables {
 		chains, policies := maps.Clone(table.Chains), map[string]string{}
@@ -117,7 +116,9 @@ func (h *fakeHost) run(step plan.Step) {
 		}
 	case plan.SetInstanceKey:
 		h.setKey(step)
-	case plan.ForgetFlows:
+	case plan.SetMacvlan:
+		h.macvlan = step.Parent
+	case plan.ForgetFlows, plan.Prove:
 	default:
 		panic(fmt.Sprintf("the fake host can't run a %T", step))
 	}
@@ -154,7 +155,7 @@ func (h *fakeHost) snapshot() string {
 			return strings.Compare(a.From, b.From)
 		}))
 	}
-	return fmt.Sprint(tables, h.sets, h.mapping)
+	return fmt.Sprint(tables, h.sets, h.mapping, h.macvlan)
 }
 
 func (h *fakeHost) state(t *testing.T) state.State {

@@ -62,7 +62,7 @@ func (s *story) during(change, edit state.Edit) (err error) {
 		s.intercept = nil
 		ctx, cancel := context.WithTimeout(s.t.Context(), 300*time.Millisecond)
 		defer cancel()
-		_, err = (&engine.Engine{Host: s.fakeHost, Store: s.engine.Store}).Apply(ctx, edit)
+		_, err = (&engine.Engine{Host: s.fakeHost, Safeguards: s.fakeHost, Store: s.engine.Store}).Apply(ctx, edit)
 		return errBroken
 	}
 	_, failure := s.engine.Apply(s.t.Context(), change)

@@ -1,0 +1,154 @@
+package engine_test
+
+import (
+	"context"
+	"net/netip"
+	"os"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// toMacvlan changes links, and unlike a bridge names no file of the real machine's.
+var toMacvlan = setting("mode=macvlan bridge-nic=eno1 profile= expose= firewall-allowlist=")
+
+func withUplink(t *testing.T) (h *fakeHost, assertUndone func(reason string, hold bool)) {
+	h, assertUndone = configured(t)
+	h.hasUplink = true
+	h.engine.Witnesses.Services = []netip.AddrPort{controller}
+	return h, assertUndone
+}
+
+func TestLinksChangeOnlyUnderOneGuard(t *testing.T) {
+	h, _ := withUplink(t)
+	assert.Empty(t, h.guards, "rules alone need no guard")
+	h.intercept = func(step plan.Step, run func()) error {
+		if step.Risk() == plan.Uplink {
+			assert.Len(t, h.guards, 1, step)
+		}
+		run()
+		return nil
+	}
+	_, err := h.engine.Apply(t.Context(), toMacvlan)
+	require.NoError(t, err)
+	assert.Equal(t, "eno1", h.macvlan)
+	assert.Equal(t, "eno1", h.state(t).Memory.Macvlan)
+	assert.False(t, h.engine.Store.Changing())
+	require.Len(t, h.guards, 1)
+	assert.Equal(t, os.Getpid(), h.guards[0].Caller)
+}
+
+func TestTargetThatFallsSilentRollsTheChangeBack(t *testing.T) {
+	for _, target := range []netip.Addr{gateway, controller.Addr()} {
+		h, assertUndone := withUplink(t)
+		h.cutOff = []netip.Addr{target}
+		_, err := h.engine.Apply(t.Context(), toMacvlan)
+		assert.ErrorAs(t, err, new(*engine.RolledBack))
+		assert.ErrorContains(t, err, target.String())
+		assertUndone("answered before the change, and not after it", true)
+	}
+}
+
+func TestTargetThatWasSilentBeforeDoesNotCount(t *testing.T) {
+	h, _ := withUplink(t)
+	h.silent = []netip.Addr{controller.Addr()}
+	_, err := h.engine.Apply(t.Context(), toMacvlan)
+	require.NoError(t, err)
+	assert.Equal(t, "eno1", h.macvlan)
+}
+
+func TestChangeThatNothingCouldVerifyIsRefused(t *testing.T) {
+	h, _ := withUplink(t)
+	before := h.snapshot()
+	h.silent = []netip.Addr{gateway, controller.Addr()}
+	_, err := h.engine.Apply(t.Context(), toMacvlan)
+	assert.True(t, engine.IsRefusal(err))
+	assert.ErrorContains(t, err, "--confirm")
+	assert.Equal(t, before, h.snapshot())
+	assert.Empty(t, h.guards)
+}
+
+func TestNoStepRunsIfTheGuardDoesNotStart(t *testing.T) {
+	h, assertUndone := withUplink(t)
+	h.guardFailure = errBroken
+	o, err := h.engine.Apply(t.Context(), toMacvlan)
+	assert.ErrorIs(t, err, errBroken)
+	assert.Empty(t, o.Done)
+	assertUndone("broken", true)
+}
+
+func TestPermitIsAskedForLinksButNotForRulesOrRemoval(t *testing.T) {
+	h, _ := withUplink(t)
+	deny := func(plan.Outcome) error { return errBroken }
+	h.engine.Permit = deny
+	_, err := h.engine.Apply(t.Context(), setting("firewall-allowlist=192.0.2.0/24"))
+	require.NoError(t, err)
+	_, err = h.engine.Apply(t.Context(), toMacvlan)
+	assert.ErrorIs(t, err, errBroken)
+	assert.Empty(t, h.macvlan)
+
+	h.engine.Permit = nil
+	_, err = h.engine.Apply(t.Context(), toMacvlan)
+	require.NoError(t, err)
+	h.engine.Permit = deny
+	_, err = h.engine.Remove(t.Context(), state.Reset)
+	require.NoError(t, err)
+	assert.Equal(t, blank(), h.contents)
+}
+
+func TestConfirmationStandsInForProbes(t *testing.T) {
+	h, _ := withUplink(t)
+	h.silent = []netip.Addr{gateway, controller.Addr()}
+	asked := 0
+	h.engine.Witnesses.Person = func(time.Duration) {
+		asked++
+		assert.Equal(t, "eno1", h.macvlan, "there is nothing to confirm yet")
+		waiting, err := h.engine.Store.Confirm()
+		require.NoError(t, err)
+		assert.True(t, waiting)
+	}
+	_, err := h.engine.Apply(t.Context(), toMacvlan)
+	require.NoError(t, err)
+	assert.Equal(t, 1, asked)
+	assert.Equal(t, spec.Macvlan, h.state(t).Config.Spec.EffectiveMode())
+}
+
+func TestUnconfirmedChangeIsUndoneAheadOfTheGuard(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, assertUndone := withUplink(t)
+		h.engine.Witnesses.Person = func(time.Duration) {}
+		_, err := h.engine.Apply(t.Context(), toMacvlan)
+		assert.ErrorAs(t, err, new(*engine.RolledBack))
+		assertUndone("nobody ran `hostnet confirm` in time", true)
+		require.Len(t, h.guards, 1)
+		assert.Equal(t, 5*time.Second, time.Until(h.guards[0].Deadline), "on the test's own clock")
+	})
+}
+
+func TestInterruptWhileAwaitingConfirmationRollsBack(t *testing.T) {
+	h, assertUndone := withUplink(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	h.engine.Witnesses.Person = func(time.Duration) { cancel() }
+	_, err := h.engine.Apply(ctx, newConfig)
+	assert.ErrorAs(t, err, new(*engine.RolledBack))
+	assertUndone("before anyone confirmed it", true)
+}
+
+func TestLinkChangeThatARebootCaughtIsNotResumed(t *testing.T) {
+	h, assertUndone := withUplink(t)
+	h.at(0, func() error { panic("power cut") })
+	require.PanicsWithValue(t, "power cut", func() { _, _ = h.engine.Apply(t.Context(), toMacvlan) })
+	h.contents, h.bootID = blank(), "second boot"
+	_, err := h.engine.Reconcile(t.Context())
+	require.NoError(t, err)
+	assertUndone("the host rebooted before the change was committed", true)
+}

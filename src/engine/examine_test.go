@@ -1,0 +1,40 @@
+package engine_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/explain"
+	"lxd-hostnet/src/facts"
+)
+
+func TestExamineShowsDriftAndRepairsNone(t *testing.T) {
+	h, _ := configured(t)
+	delete(h.tables, filterTable)
+	drifted := h.snapshot()
+	o, err := h.engine.Examine(t.Context(), facts.Need{})
+	require.NoError(t, err)
+	assert.NotEmpty(t, o.Plan.Steps)
+	assert.Equal(t, drifted, h.snapshot())
+}
+
+func TestGraphNamesTheInstances(t *testing.T) {
+	h, _ := configured(t)
+	network, err := h.engine.Graph(t.Context())
+	require.NoError(t, err)
+	assert.Contains(t, network.String(), "juju")
+}
+
+func TestExplainDoesNotAnswerDuringAChange(t *testing.T) {
+	_, err := newOpenChange(t, nil).engine.Explain(t.Context(), explain.Question{})
+	assert.ErrorContains(t, err, "a change is under way")
+}
+
+func TestImportNeedsLXD(t *testing.T) {
+	h := newHost(t)
+	h.silence = errBroken
+	_, err := h.engine.Import(t.Context())
+	assert.ErrorIs(t, err, errBroken)
+}

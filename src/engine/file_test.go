@@ -1,0 +1,71 @@
+package engine
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/netplan"
+	"lxd-hostnet/src/plan"
+)
+
+func content(text string) *facts.Content { return &facts.Content{Data: []byte(text), Mode: 0o600} }
+
+func fileWith(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "50.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+func textOf(t *testing.T, path string) string {
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(data)
+}
+
+func TestWriteIsRepeatableButYieldsToAnEdit(t *testing.T) {
+	path := fileWith(t, "old")
+	step := plan.WriteFile{Path: path, Content: content("new"), Over: &plan.Expected{Content: content("old")}}
+	for range 2 {
+		require.NoError(t, writeFile(step))
+		assert.Equal(t, "new", textOf(t, path))
+	}
+	require.NoError(t, os.WriteFile(path, []byte("theirs"), 0o600))
+	assert.ErrorIs(t, writeFile(step), errEdited)
+	assert.Equal(t, "theirs", textOf(t, path))
+
+	require.NoError(t, writeFile(plan.WriteFile{Path: path}))
+	assert.NoFileExists(t, path)
+}
+
+func TestSymlinkReturnsOnlyIfItsTargetIsUnchanged(t *testing.T) {
+	for targetText, wantLink := range map[string]string{"old": "target", "edited": ""} {
+		path := fileWith(t, "ours")
+		require.NoError(t, os.WriteFile(filepath.Join(filepath.Dir(path), "target"), []byte(targetText), 0o600))
+		original := content("old")
+		original.Link = "target"
+		require.NoError(t, writeFile(plan.WriteFile{Path: path, Content: original}))
+		link, _ := os.Readlink(path)
+		assert.Equal(t, wantLink, link)
+		assert.Equal(t, "old", textOf(t, path))
+	}
+}
+
+func TestRestoredFileGetsItsFolderBack(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "gone", "90.conf")
+	require.NoError(t, restoreFile(plan.RestoreFile{Path: path, Content: content("ours")}))
+	assert.Equal(t, "ours", textOf(t, path))
+}
+
+func TestOfflineBridgingWritesOnlyToTheOtherFolder(t *testing.T) {
+	const original = "network: {version: 2, ethernets: {eno1: {dhcp4: true}}}\n"
+	path, to := fileWith(t, original), t.TempDir()
+	_, _, err := BridgeOffline(filepath.Dir(path), to, netplan.Request{NIC: "eno1", MAC: "00:00:5e:00:53:01", Bridge: "br0"})
+	require.NoError(t, err)
+	assert.Equal(t, original, textOf(t, path))
+	assert.Contains(t, textOf(t, filepath.Join(to, "50.yaml")), "br0")
+}

@@ -1,0 +1,50 @@
+package engine_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+func TestServicesGoOnlyWhileNoConfigNeedsThem(t *testing.T) {
+	h, _ := configured(t)
+	vacated := false
+	vacate := func() error { vacated = true; return nil }
+	assert.ErrorContains(t, h.engine.WhileRemoved(t.Context(), vacate), "the services stay")
+	assert.False(t, vacated)
+
+	_, err := h.engine.Remove(t.Context(), state.Reset)
+	require.NoError(t, err)
+	require.NoError(t, h.engine.WhileRemoved(t.Context(), vacate))
+	assert.True(t, vacated)
+}
+
+func TestPackageStaysWhileInstancesMayUseOurNetwork(t *testing.T) {
+	h, _ := withUplink(t)
+	_, err := h.engine.Apply(t.Context(), toMacvlan)
+	require.NoError(t, err)
+	left, err := h.engine.PreparePackageRemoval(t.Context())
+	require.NoError(t, err)
+	assert.Empty(t, left)
+
+	h.instances = []facts.Instance{{Ref: spec.Ref{Project: spec.DefaultProject, Name: "web"}, NICs: []facts.NIC{{Type: facts.Macvlan, Parent: "eno1"}}}}
+	_, err = h.engine.PreparePackageRemoval(t.Context())
+	assert.ErrorContains(t, err, "still used by web, so the package stays")
+}
+
+func TestPackageLeavesTheServicesToTheCharm(t *testing.T) {
+	h, _ := configured(t)
+	_, err := h.engine.Amend(t.Context(), func(s state.State) state.State {
+		return s.Join(state.Unit{Name: "net/0", Dir: t.TempDir()}, true)
+	})
+	require.NoError(t, err)
+	left, err := h.engine.PreparePackageRemoval(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, "the Juju unit net/0 runs them", left)
+	assert.False(t, h.state(t).Charm.FoundService)
+}

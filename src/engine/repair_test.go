@@ -1,0 +1,70 @@
+package engine_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/rules"
+)
+
+var filterTable = rules.TableID{Family: rules.IPv4, Name: rules.Mangle}
+
+func TestEnforceRepairsTheFilterWhileAnotherHoldsTheLock(t *testing.T) {
+	h, _ := configured(t)
+	before, repairs := h.snapshot(), h.state(t).Memory.Repairs
+	unlock, err := h.engine.Store.Lock(t.Context())
+	require.NoError(t, err)
+	delete(h.tables, filterTable)
+	require.NoError(t, h.engine.Enforce(t.Context()))
+	assert.Equal(t, before, h.snapshot())
+
+	unlock()
+	require.NoError(t, h.engine.Enforce(t.Context()))
+	assert.Equal(t, repairs+1, h.state(t).Memory.Repairs, "the next holder of the lock counts the repair")
+}
+
+func TestEnforceDuringAChangeLoadsThatChangesFilter(t *testing.T) {
+	h, _ := configured(t)
+	enforced := false
+	h.intercept = func(step plan.Step, run func()) error {
+		run()
+		if plan.InLXD(step) {
+			h.intercept = nil
+			loaded := h.snapshot()
+			delete(h.tables, filterTable)
+			require.NoError(t, h.engine.Enforce(t.Context()))
+			assert.Equal(t, loaded, h.snapshot())
+			enforced = true
+		}
+		return nil
+	}
+	_, err := h.engine.Apply(t.Context(), newConfig)
+	require.NoError(t, err)
+	assert.True(t, enforced)
+}
+
+func TestTableThatKeepsFailingIsTriedLessOften(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, _ := configured(t)
+		before := h.snapshot()
+		delete(h.tables, filterTable)
+		attempts := 0
+		h.intercept = func(plan.Step, func()) error { attempts++; return errBroken }
+		for range 5 {
+			_, err := h.engine.Reconcile(t.Context())
+			assert.ErrorIs(t, err, errBroken)
+		}
+		assert.Equal(t, 3, attempts)
+
+		h.intercept = nil
+		time.Sleep(time.Second) // on the test's own clock
+		_, err := h.engine.Reconcile(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, before, h.snapshot())
+	})
+}

@@ -1,0 +1,142 @@
+package engine_test
+
+import (
+	"context"
+	"io/fs"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/txn"
+)
+
+// openChange is a host whose journal undoes a link and a file.
+type openChange struct {
+	*fakeHost
+	link, file plan.Step
+	ran        []plan.Step
+	failing    bool
+}
+
+func newOpenChange(t *testing.T, guard *txn.Guard) *openChange {
+	// The store deletes the spare copies beside a journal's files, so this one is in the test's folder.
+	file := plan.WriteFile{Path: filepath.Join(t.TempDir(), "50.yaml"), Content: &facts.Content{Data: []byte("old")}}
+	c := &openChange{fakeHost: newHost(t), link: plan.SetMacvlan{}, file: file}
+	c.intercept = func(step plan.Step, _ func()) error {
+		c.ran = append(c.ran, step)
+		if c.failing {
+			return errBroken
+		}
+		return nil
+	}
+	journal := txn.Journal{BootID: c.bootID, Config: state.New().Config, Guard: guard}
+	journal.Undo = append(journal.Undo, c.link, c.file)
+	require.NoError(t, c.engine.Store.Begin(journal))
+	return c
+}
+
+// startCaller starts a process for the guard to watch.
+func startCaller(t *testing.T) *exec.Cmd {
+	caller := exec.CommandContext(t.Context(), "sleep", "60")
+	require.NoError(t, caller.Start())
+	t.Cleanup(func() { _ = caller.Wait() })
+	return caller
+}
+
+func (c *openChange) guard(t *testing.T, caller int) {
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	require.NoError(t, c.engine.Guard(ctx, caller))
+}
+
+func TestGuardUndoesTheChangeOfACallerThatDied(t *testing.T) {
+	caller := startCaller(t)
+	c := newOpenChange(t, &txn.Guard{Caller: caller.Process.Pid, Deadline: time.Now().Add(time.Hour)})
+	require.NoError(t, caller.Process.Kill())
+	c.guard(t, caller.Process.Pid)
+	assert.Equal(t, []plan.Step{c.link, c.file}, c.ran)
+	assert.Equal(t, "the change was interrupted", c.state(t).Undone.Reason)
+	assert.False(t, c.engine.Store.Changing())
+}
+
+func TestGuardKillsAnOverdueCallerAndUndoesItsChange(t *testing.T) {
+	caller := startCaller(t)
+	c := newOpenChange(t, &txn.Guard{Caller: caller.Process.Pid, Deadline: time.Now().Add(-time.Second)})
+	c.guard(t, caller.Process.Pid)
+	require.Error(t, caller.Wait())
+	assert.Equal(t, syscall.SIGKILL, caller.ProcessState.Sys().(syscall.WaitStatus).Signal())
+	assert.Equal(t, []plan.Step{c.link, c.file}, c.ran)
+	assert.Contains(t, c.state(t).Undone.Reason, "rollback-timeout")
+}
+
+func TestGuardLeavesACommittedChangeAlone(t *testing.T) {
+	caller := startCaller(t)
+	c := newOpenChange(t, &txn.Guard{Caller: caller.Process.Pid, Deadline: time.Now().Add(-time.Second)})
+	require.NoError(t, c.engine.Store.Commit(state.New()))
+	c.guard(t, caller.Process.Pid)
+	assert.Empty(t, c.ran)
+	assert.Nil(t, c.state(t).Undone)
+}
+
+func TestUndoAfterARebootRunsOnlyWhatOutlivedIt(t *testing.T) {
+	c := newOpenChange(t, nil)
+	c.bootID = "second boot"
+	_, err := c.engine.Restore(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []plan.Step{c.file}, c.ran)
+	assert.False(t, c.engine.Store.Changing())
+}
+
+func TestUndoOfAFileStaysUntilItWorks(t *testing.T) {
+	c := newOpenChange(t, nil)
+	c.failing = true
+	_, err := c.engine.Apply(t.Context(), newConfig)
+	assert.ErrorContains(t, err, "could not undo")
+	assert.True(t, c.state(t).Undone.Unfinished)
+	assert.True(t, c.state(t).Config.Idle(), "no change may start on top of it")
+
+	c.failing, c.ran = false, nil
+	_, err = c.engine.Reconcile(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []plan.Step{c.file}, c.ran)
+	assert.False(t, c.engine.Store.Changing())
+}
+
+func TestDamagedJournalIsGivenUpWithAdvice(t *testing.T) {
+	c := newOpenChange(t, nil)
+	require.NoError(t, filepath.WalkDir(filepath.Dir(c.engine.Store.Dir), func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		return os.WriteFile(path, []byte("{"), 0o600)
+	}))
+	_, err := c.engine.Reconcile(t.Context())
+	require.NoError(t, err)
+	assert.Empty(t, c.ran)
+	assert.Contains(t, c.state(t).Undone.Reason, "its journal is damaged")
+	assert.False(t, c.engine.Store.Changing())
+}
+
+func TestProgressTellsAnUndoFromAChange(t *testing.T) {
+	h, _ := withUplink(t)
+	h.cutOff = []netip.Addr{gateway}
+	undoing := map[plan.Step]bool{}
+	h.engine.Progress = func(step plan.Step, isUndo bool) {
+		if _, is := step.(plan.SetMacvlan); is {
+			undoing[step] = isUndo
+		}
+	}
+	_, err := h.engine.Apply(t.Context(), toMacvlan)
+	require.Error(t, err)
+	assert.Equal(t, map[plan.Step]bool{plan.SetMacvlan{Parent: "eno1"}: false, plan.SetMacvlan{}: true}, undoing)
+}
