@@ -50,12 +50,21 @@ func (e *Engine) restoreFiles(ctx context.Context) error {
 }
 
 // Boot loads the filter before LXD starts, without calling it.
-func (e *Engine) Boot(ctx context.Context) error {
+func (e *Engine) Boot(ctx context.Context) error { return e.boot(ctx, daemonUnit, filterUnit) }
+
+// bootUnit is what a boot needs of a systemd unit.
+type bootUnit interface {
+	Broken() bool
+	Running(context.Context) bool
+	Queue(context.Context) error
+}
+
+func (e *Engine) boot(ctx context.Context, daemon, filter bootUnit) error {
 	last, err := e.State()
 	if err != nil {
 		return err
 	}
-	daemonWasBroken := daemonUnit.Broken()
+	daemonWasBroken := daemon.Broken()
 	// A failure here must not keep the bridge unfiltered, and the second attempt reports it.
 	if o, _ := e.Restore(ctx); o.State.Lost != "" {
 		return e.closeSavedCopies(ctx, o.Facts.Firewall.Rules)
@@ -68,12 +77,12 @@ func (e *Engine) Boot(ctx context.Context) error {
 	waiting, cancel := context.WithTimeout(ctx, bridgePatience)
 	defer cancel()
 	// The backup unit does not wait again for what the first has given up on.
-	if !filterUnit.Running(ctx) {
+	if !filter.Running(ctx) {
 		wait.Until(waiting, 50*time.Millisecond, func() bool { return !slices.ContainsFunc(last.Memory.Originals.Switches, missing) })
 	}
 	_, err = e.Restore(ctx)
-	if daemonWasBroken && !daemonUnit.Broken() {
-		err = errors.Join(err, daemonUnit.Queue(ctx)) // this boot was planned without it
+	if daemonWasBroken && !daemon.Broken() {
+		err = errors.Join(err, daemon.Queue(ctx)) // this boot was planned without it
 	}
 	return err
 }

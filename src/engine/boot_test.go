@@ -1,8 +1,8 @@
 package engine_test
 
 import (
+	"context"
 	"maps"
-	"os"
 	"slices"
 	"testing"
 
@@ -23,11 +23,38 @@ func TestFilesReturnBeforeTheNetworkStartsAndTheJournalStays(t *testing.T) {
 
 func TestRulesWithNoStateBehindThemKeepOnlyTheFilter(t *testing.T) {
 	h, _ := configured(t)
-	require.NoError(t, os.RemoveAll(h.engine.Store.Dir))
-	h.engine.Store.Dir = t.TempDir() + "/state" // with no backup either
+	h.engine.Store.Dir = t.TempDir() + "/state"
 	h.bootID = "second boot"
-	o, _ := h.engine.Restore(t.Context())
-	require.NotEmpty(t, o.State.Lost)
-	require.NoError(t, engine.CloseSavedCopies(h.engine, t.Context(), o.Facts.Firewall.Rules))
+	require.NoError(t, engine.Boot(h.engine, t.Context(), &fakeUnit{}, &fakeUnit{}))
 	assert.Equal(t, []rules.TableID{filterTable}, slices.Collect(maps.Keys(h.tables)))
+}
+
+type fakeUnit struct{ broken, queued bool }
+
+func (u *fakeUnit) Broken() bool { return u.broken }
+
+func (*fakeUnit) Running(context.Context) bool { return false }
+
+func (u *fakeUnit) Queue(context.Context) error {
+	u.queued = true
+	return nil
+}
+
+func TestBootLoadsTheFilterAndStartsOnlyADaemonThatItRepaired(t *testing.T) {
+	for _, wasBroken := range []bool{false, true} {
+		h, _ := configured(t)
+		h.contents, h.bootID = blank(), "second boot"
+		daemon := &fakeUnit{broken: wasBroken}
+		h.at(0, func() error { daemon.broken = false; return nil })
+		require.NoError(t, engine.Boot(h.engine, t.Context(), daemon, &fakeUnit{}))
+		assert.Contains(t, h.tables, filterTable)
+		assert.Equal(t, wasBroken, daemon.queued)
+	}
+}
+
+func TestBootLoadsTheFilterThoughItsFirstAttemptFails(t *testing.T) {
+	h, _ := configured(t)
+	h.contents, h.bootID, h.blind = blank(), "second boot", true
+	require.NoError(t, engine.Boot(h.engine, t.Context(), &fakeUnit{}, &fakeUnit{}))
+	assert.Contains(t, h.tables, filterTable)
 }

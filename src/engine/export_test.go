@@ -1,7 +1,9 @@
 package engine
 
-// The parts of a boot that go through the Host alone. The rest calls systemd and the kernel.
+// The parts of a boot that reach neither systemd nor the kernel by themselves.
 var (
-	RestoreFiles     = (*Engine).restoreFiles
-	CloseSavedCopies = (*Engine).closeSavedCopies
+	RestoreFiles = (*Engine).restoreFiles
+	Boot         = (*Engine).boot
 )
+
+var ErrSlowLXD = errSlowLXD

@@ -31,7 +31,7 @@ func observeMesh(ctx context.Context, paths []facts.Path) (*facts.Mesh, error) {
 	probing.SetLimit(256)
 	for _, path := range paths {
 		probing.Go(func() error {
-			if direct, known := probePath(ctx, path); known {
+			if direct, known := probePath(ctx, path, probe.PingFrom); known {
 				mutex.Lock()
 				defer mutex.Unlock()
 				mesh.Direct[path.Peer] = direct
@@ -42,13 +42,16 @@ func observeMesh(ctx context.Context, paths []facts.Path) (*facts.Mesh, error) {
 	return mesh, probing.Wait()
 }
 
+// pinger pings once, out of link unless that is empty.
+type pinger func(ctx context.Context, source netip.Addr, link string, target netip.Addr) error
+
 // probePath pings the peer from our subnet. Silence means a link that drops
 // foreign sources only if the peer answers through the tunnel: it may not be set up yet.
-func probePath(ctx context.Context, path facts.Path) (direct, known bool) {
+func probePath(ctx context.Context, path facts.Path, ping pinger) (direct, known bool) {
 	answers := func(link string) bool {
 		ctx, cancel := context.WithTimeout(ctx, pathPatience)
 		defer cancel()
-		return probe.PingFrom(ctx, path.From, link, path.Peer) == nil
+		return ping(ctx, path.From, link, path.Peer) == nil
 	}
 	if answers(path.Link) {
 		return true, true

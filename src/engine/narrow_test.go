@@ -131,3 +131,42 @@ func TestNoEditPassesForDoneWhileTheStateIsLost(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, clients[:1], s.admitted(ctl, 17070, false))
 }
+
+const twoClients, oneClient = "expose=8080 -> web:80 firewall-allowlist=192.0.2.1,192.0.2.2", "firewall-allowlist=192.0.2.1"
+
+func TestNarrowingDoesNotWaitForASlowLXD(t *testing.T) {
+	s := twoInstances(t, setting(twoClients))
+	s.silence = engine.ErrSlowLXD
+	_, err := s.engine.Apply(t.Context(), setting(oneClient))
+	require.NoError(t, err)
+	assert.NotNil(t, s.engine.Store.Narrowing())
+	s.silence = nil
+	assert.Equal(t, clients[:1], s.admitted(web, 80, true))
+}
+
+func TestNarrowingThatCannotBeLoadedIsNotStored(t *testing.T) {
+	s := twoInstances(t, setting(twoClients))
+	s.silence = engine.ErrSlowLXD
+	s.at(0, func() error { return errBroken })
+	_, err := s.engine.Apply(t.Context(), setting(oneClient))
+	assert.ErrorIs(t, err, errBroken)
+	assert.Nil(t, s.engine.Store.Narrowing())
+}
+
+func TestChangeCommitsWithTheNarrowingThatOvertookIt(t *testing.T) {
+	s := twoInstances(t, setting(twoClients))
+	s.intercept = func(step plan.Step, run func()) error {
+		run()
+		if !plan.InLXD(step) {
+			return nil
+		}
+		s.intercept = nil
+		_, err := (&engine.Engine{Host: s.fakeHost, Safeguards: s.fakeHost, Store: s.engine.Store}).Apply(t.Context(), setting(oneClient))
+		assert.NoError(t, err)
+		return nil
+	}
+	_, err := s.engine.Apply(t.Context(), setting("expose-controller=true"))
+	require.NoError(t, err)
+	assert.Equal(t, clients[:1], s.admitted(web, 80, true))
+	assert.Equal(t, clients[:1], s.admitted(ctl, 17070, true))
+}

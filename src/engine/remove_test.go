@@ -35,6 +35,10 @@ func TestPackageStaysWhileInstancesMayUseOurNetwork(t *testing.T) {
 	h.instances = []facts.Instance{{Ref: spec.Ref{Project: spec.DefaultProject, Name: "web"}, NICs: []facts.NIC{{Type: facts.Macvlan, Parent: "eno1"}}}}
 	_, err = h.engine.PreparePackageRemoval(t.Context())
 	assert.ErrorContains(t, err, "still used by web, so the package stays")
+
+	_, err = h.engine.Remove(t.Context(), state.Reset)
+	assert.NoError(t, err)
+	assert.Equal(t, "eno1", h.macvlan, "a reset leaves a network that is in use")
 }
 
 func TestPackageLeavesTheServicesToTheCharm(t *testing.T) {

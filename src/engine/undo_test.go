@@ -2,9 +2,7 @@ package engine_test
 
 import (
 	"context"
-	"io/fs"
 	"net/netip"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
@@ -114,12 +112,7 @@ func TestUndoOfAFileStaysUntilItWorks(t *testing.T) {
 
 func TestDamagedJournalIsGivenUpWithAdvice(t *testing.T) {
 	c := newOpenChange(t, nil)
-	require.NoError(t, filepath.WalkDir(filepath.Dir(c.engine.Store.Dir), func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		return os.WriteFile(path, []byte("{"), 0o600)
-	}))
+	c.overwriteStore(t, "{")
 	_, err := c.engine.Reconcile(t.Context())
 	require.NoError(t, err)
 	assert.Empty(t, c.ran)
