@@ -152,3 +152,20 @@ func TestLinkChangeThatARebootCaughtIsNotResumed(t *testing.T) {
 	require.NoError(t, err)
 	assertUndone("the host rebooted before the change was committed", true)
 }
+
+func TestChangeWhoseUplinkVanishesRollsBack(t *testing.T) {
+	h, assertUndone := withUplink(t)
+	h.at(0, func() error { h.hasUplink = false; return nil })
+	_, err := h.engine.Apply(t.Context(), toMacvlan)
+	assert.ErrorAs(t, err, new(*engine.RolledBack))
+	assertUndone("this host has no such NIC", true)
+}
+
+func TestNobodyIsAskedToConfirmWithoutAGuard(t *testing.T) {
+	h, assertUndone := withUplink(t)
+	h.guardFailure = errBroken
+	h.engine.Witnesses.Person = func(time.Duration) { t.Error("asked to confirm") }
+	_, err := h.engine.Apply(t.Context(), newConfig)
+	assert.ErrorIs(t, err, errBroken)
+	assertUndone("broken", true)
+}

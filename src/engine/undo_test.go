@@ -7,11 +7,13 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/state"
@@ -132,4 +134,21 @@ func TestProgressTellsAnUndoFromAChange(t *testing.T) {
 	_, err := h.engine.Apply(t.Context(), toMacvlan)
 	require.Error(t, err)
 	assert.Equal(t, map[plan.Step]bool{plan.SetMacvlan{Parent: "eno1"}: false, plan.SetMacvlan{}: true}, undoing)
+}
+
+func TestUndoDoesNotWaitOnAStuckFirewallLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, assertUndone := withUplink(t)
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		h.engine.Witnesses.Person = func(time.Duration) {
+			unlock, err := h.engine.Store.LockFirewall(ctx)
+			require.NoError(t, err)
+			t.Cleanup(unlock)
+			cancel()
+		}
+		_, err := h.engine.Apply(ctx, newConfig)
+		assert.ErrorAs(t, err, new(*engine.RolledBack))
+		assertUndone("interrupted", true)
+	})
 }
