@@ -46,7 +46,7 @@ func (e *exam) checkControllers() {
 
 // checkWayIn passes over an exposed controller: if its forward is withdrawn, that is the finding.
 func (e *exam) checkWayIn(instance facts.Instance, controller plan.Controller) {
-	if controller.Exposed || len(e.doors(instance, spec.ControllerAPIPort)) > 0 {
+	if controller.Exposed || len(e.ingressPaths(instance, spec.ControllerAPIPort)) > 0 {
 		return
 	}
 	nic, behind := firstAddressed(instance), "behind NAT"
@@ -85,7 +85,7 @@ func (e *exam) maySetAllowlist() bool {
 }
 
 func (e *exam) hasAllowlist() bool {
-	return !e.options.Allowlist.Admits(trace.Stranger(rules.IPv4)) && !e.options.Allowlist.Admits(trace.Stranger(rules.IPv6))
+	return !plan.AdmitsEveryone(e.options.Allowlist, rules.IPv4) && !plan.AdmitsEveryone(e.options.Allowlist, rules.IPv6)
 }
 
 // canFilter reports whether every instance's traffic passes the host's filter, without which an allowlist is refused.
@@ -94,10 +94,7 @@ func (e *exam) canFilter() bool {
 }
 
 func (e *exam) bypassesFilter(instance facts.Instance) bool {
-	return slices.ContainsFunc(instance.NICs, func(nic facts.NIC) bool {
-		parent, _ := e.Link(nic.Parent)
-		return nic.Type != facts.Routed && nic.Type != facts.P2P && (nic.Type != facts.Bridged || parent.Kind == facts.OVSBridge)
-	})
+	return slices.ContainsFunc(instance.NICs, func(nic facts.NIC) bool { return !e.Plan.CanFilter(nic) })
 }
 
 // ownNetworks is the best guess at who should be admitted.
@@ -128,8 +125,8 @@ func (e *exam) checkOpenness(instance facts.Instance) {
 		var evidence []string
 		var fix Fix
 		for _, port := range s.ports {
-			for _, d := range e.doors(instance, port) {
-				// With an allowlist in the config, a foreign door is open only through drift.
+			for _, d := range e.ingressPaths(instance, port) {
+				// With an allowlist in the config, a foreign path is open only through drift.
 				if !d.open || d.forward == nil && e.hasAllowlist() && e.found(Drift, ServiceStopped) {
 					continue
 				}
@@ -149,10 +146,10 @@ func (e *exam) checkOpenness(instance facts.Instance) {
 	}
 }
 
-// shut narrows one door.
-func (e *exam) shut(instance facts.Instance, port uint16, d door) Fix {
+// shut narrows one path.
+func (e *exam) shut(instance facts.Instance, port uint16, d ingressPath) Fix {
 	opensIt := func(line spec.Forward) bool {
-		return line.Target.EqualFold(instance.Ref) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(port) && line.From.Or(e.options.Allowlist).Admits(trace.Stranger(d.family))
+		return line.Target.EqualFold(instance.Ref) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(port) && plan.AdmitsEveryone(e.Plan.SourcesOf(line), d.family)
 	}
 	switch {
 	case d.forward != nil && d.forward.Option != spec.Expose:

@@ -8,6 +8,7 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 	"lxd-hostnet/src/trace"
@@ -32,6 +33,8 @@ type exam struct {
 	lxd      facts.LXD // empty if there is none
 	options  spec.Spec
 	firewall *trace.Firewall
+	// strangers is, for each family, a client that no list of the config names.
+	strangers map[rules.Family]netip.Addr
 }
 
 // Diagnose judges a host.
@@ -41,6 +44,7 @@ func Diagnose(host Host) Diagnosis {
 		e.lxd = *host.LXD
 	}
 	e.firewall = trace.New(host.Firewall.Rules, host.Firewall.Native, host.Firewall.Sets, host.Addresses()).WithLinks(e.Plan.SortLinks(host.Network))
+	e.strangers = map[rules.Family]netip.Addr{rules.IPv4: e.Plan.Stranger(rules.IPv4), rules.IPv6: e.Plan.Stranger(rules.IPv6)}
 	// A cause is looked for before its symptoms, whose checks ask what was found.
 	checks := []func(){
 		e.checkPackages, e.checkLXD, e.checkConntrack, e.checkForwarding, e.checkService, e.checkMasquerades, e.checkBackends, e.checkDrops,

@@ -166,10 +166,8 @@ func (w *walk) ourRefusal() (reason, fix string) {
 	}
 	client, port := w.conn.Client.Addr(), w.conn.Server.Port()
 	target, _, _ := w.plan.OwnerOf(w.conn.Server.Addr())
-	for _, f := range w.plan.Forwards {
-		if f.From.Restricted() && f.Target.EqualFold(target.Ref) && f.Listen.Protocol == w.conn.Protocol && f.TargetPorts.Contains(port) {
-			return notAdmitted(client, f)
-		}
+	if line, restricts := w.plan.RestrictingLine(w.conn.Protocol, w.conn.Server); restricts {
+		return notAdmitted(client, line)
 	}
 	if kept := w.plan.KeptSources(target.Ref, w.conn.Protocol, port); !kept.Admits(client) {
 		sources := append(slices.Clone(kept.Prefixes()), spec.Single(client))

@@ -15,7 +15,6 @@ import (
 // builder holds the input of Of, and the IDs of the nodes so far.
 type builder struct {
 	Graph
-	config    spec.Spec
 	host      facts.Facts
 	lxd       facts.LXD
 	planned   plan.Plan
@@ -25,8 +24,8 @@ type builder struct {
 }
 
 // Of maps a host, whose plan for its committed config is planned.
-func Of(name string, config spec.Spec, host facts.Facts, planned plan.Plan) Graph {
-	b := builder{Graph: Graph{Edges: []Edge{}}, config: config, host: host, planned: planned, links: map[string]string{}, instances: map[spec.Ref]string{}}
+func Of(name string, _ spec.Spec, host facts.Facts, planned plan.Plan) Graph {
+	b := builder{Graph: Graph{Edges: []Edge{}}, host: host, planned: planned, links: map[string]string{}, instances: map[spec.Ref]string{}}
 	details := []string{planned.Attachment.String()}
 	switch {
 	case host.LXD != nil:
@@ -145,7 +144,7 @@ func (b *builder) addOwnForwards() {
 			continue
 		}
 		node := Node{Name: forward.Entry(), Details: []string{"from anywhere"}, Idle: len(forward.Translations) == 0}
-		if sources := forward.From.Or(b.config.Allowlist); sources.Restricted() {
+		if sources := b.planned.SourcesOf(forward.Forward); sources.Restricted() {
 			node.Details[0] = "from " + cmp.Or(plan.Brief(sources.Prefixes()), "no outside source")
 		}
 		if forward.Withdrawn {

@@ -5,6 +5,7 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/policy"
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
@@ -18,6 +19,34 @@ func (p Plan) access() *policy.Policy {
 
 // Admits reports whether a client may use a forward.
 func (p Plan) Admits(f Forward, client netip.Addr) bool { return p.access().Admits(f.Forward, client) }
+
+// SourcesOf is who, from outside, may use a line of the config.
+func (p Plan) SourcesOf(line spec.Forward) spec.Sources { return p.access().SourcesOf(line) }
+
+// RestrictingLine finds a line whose own sources govern direct access to an instance's port.
+func (p Plan) RestrictingLine(protocol spec.Protocol, server netip.AddrPort) (Forward, bool) {
+	at := p.access().RestrictingLine(protocol, server)
+	if at < 0 {
+		return Forward{}, false
+	}
+	return p.Forwards[at], true
+}
+
+// HoldsOnlyInsiders reports whether every client of a network always passes.
+func (p Plan) HoldsOnlyInsiders(clients netip.Prefix) bool {
+	return p.access().HoldsOnlyInsiders(clients)
+}
+
+// CanFilter reports whether outside traffic to a NIC passes through our filter.
+func (p Plan) CanFilter(nic facts.NIC) bool { return p.topology().CanFilter(nic) }
+
+// Stranger picks an address on the internet that only the lists which admit everyone admit.
+func (p Plan) Stranger(family rules.Family) netip.Addr { return p.access().Stranger(family) }
+
+// AdmitsEveryone reports whether sources hold all of the internet, in one family.
+func AdmitsEveryone(sources spec.Sources, family rules.Family) bool {
+	return policy.AdmitsEveryone(sources, family)
+}
 
 // Cuts returns the open connections that pass under the committed plan and not under this one.
 func (p Plan) Cuts(committed Plan, flows []facts.Flow) []facts.Flow {

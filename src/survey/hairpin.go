@@ -41,18 +41,10 @@ func (s *survey) servesOnlyInsiders(rule rules.NATRule, seen []string) bool {
 		!slices.ContainsFunc(jumps, func(jump rules.NATRule) bool { return !s.servesOnlyInsiders(jump, append(seen, rule.Chain)) })
 }
 
-// isInside reports whether only the host or its instances have these addresses.
+// isInside reports whether all these addresses always pass.
 func (s *survey) isInside(sources netip.Prefix) bool {
-	inside := slices.Clone(loopbacks)
-	for _, link := range s.host.Links {
-		for _, own := range link.Addresses {
-			if !s.planned.IsPrivate(link.Name) {
-				own = spec.Single(own.Addr())
-			}
-			inside = append(inside, own)
-		}
-	}
-	return slices.ContainsFunc(inside, func(p netip.Prefix) bool { return p.Contains(sources.Addr()) && p.Bits() <= sources.Bits() })
+	isLoopback := slices.ContainsFunc(loopbacks, func(p netip.Prefix) bool { return p.Contains(sources.Addr()) && p.Bits() <= sources.Bits() })
+	return isLoopback || s.planned.HoldsOnlyInsiders(sources)
 }
 
 const notOnLoopback = "Forwards do not listen on loopback: on the host, dial another of its addresses."

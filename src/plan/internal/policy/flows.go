@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/draft"
 	"lxd-hostnet/src/plan/internal/expose"
 	"lxd-hostnet/src/plan/internal/mode"
@@ -117,7 +118,9 @@ func (p *Policy) networkFlows() []RequiredFlow {
 	}
 	for _, bridge := range p.Required.ServedBridges {
 		own := p.topo.IPv4Of(bridge)
-		add(draft.Obstructed, "DHCP from the instances on "+bridge, spec.UDP, own.Next(), own, spec.DHCPPort, on(bridge), host, anyone)
+		if servesDHCP := !slices.ContainsFunc(p.topo.Networks, func(n facts.LXDNetwork) bool { return n.Name == bridge && n.NoDHCP }); servesDHCP {
+			add(draft.Obstructed, "DHCP from the instances on "+bridge, spec.UDP, own.Next(), own, spec.DHCPPort, on(bridge), host, anyone)
+		}
 		add(draft.Warning, "DNS from the instances on "+bridge, spec.UDP, own.Next(), own, spec.DNSPort, on(bridge), host, anyone)
 	}
 	for _, caller := range p.Required.APICallers {

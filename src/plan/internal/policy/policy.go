@@ -41,6 +41,7 @@ type Policy struct {
 	request *draft.Request
 	topo    *topology.Topology
 	network mode.Network
+	inside  []netip.Prefix
 }
 
 // Decide gathers what the earlier stages have found.
@@ -62,6 +63,7 @@ func Decide(request *draft.Request, topo *topology.Topology, network mode.Networ
 			p.Spares = append(p.Spares, controller.Ports.Spare)
 		}
 	}
+	p.inside = p.insideNetworks()
 	p.OnUnknownAddresses = p.onUnknownAddresses(names)
 	p.Proxies = p.decideProxies(exposed)
 	p.InspectedBridges = p.inspectedBridges()
@@ -71,7 +73,7 @@ func Decide(request *draft.Request, topo *topology.Topology, network mode.Networ
 
 // AllowlistOnly is the policy of a host for which nothing is planned.
 func AllowlistOnly(allowlist spec.Sources, topo *topology.Topology) *Policy {
-	return &Policy{Allowlist: allowlist, Restricts: allowlist.Restricted(), topo: topo}
+	return &Policy{Allowlist: allowlist, Restricts: allowlist.Restricted(), topo: topo, inside: privateNetworks(topo)}
 }
 
 // inspectedBridges serves the filter, and each forward, whose replies would otherwise leave untranslated.

@@ -11,18 +11,20 @@ import (
 	"lxd-hostnet/src/state"
 )
 
-// IsInside reports whether a client always passes: the host, an instance, or another host of ours.
-func (p *Policy) IsInside(client netip.Addr) bool {
-	_, instance := p.topo.Owners[client]
-	return instance || p.topo.IsLocal(client) || slices.ContainsFunc(p.Trusted, func(n netip.Prefix) bool { return n.Contains(client) })
-}
-
 // SourcesOf is who, from outside, may use a line of the config.
 func (p *Policy) SourcesOf(line spec.Forward) spec.Sources { return line.From.Or(p.Allowlist) }
 
 // Admits reports whether a client may use a line of the config.
 func (p *Policy) Admits(line spec.Forward, client netip.Addr) bool {
 	return p.IsInside(client) || p.SourcesOf(line).Admits(client)
+}
+
+// RestrictingLine finds, among the Forwards, one whose own sources govern direct access to a port. It is -1 if none does.
+func (p *Policy) RestrictingLine(protocol spec.Protocol, server netip.AddrPort) int {
+	owner, known := p.topo.Owners[server.Addr()]
+	return slices.IndexFunc(p.Forwards, func(f expose.Forward) bool {
+		return known && f.From.Restricted() && f.Instance.Ref == owner && f.Listen.Protocol == protocol && f.TargetPorts.Contains(server.Port())
+	})
 }
 
 // Judge gives the policy's verdicts on many flows, without a pass over all forwards for each.

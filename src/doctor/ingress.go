@@ -15,8 +15,8 @@ import (
 	"lxd-hostnet/src/trace"
 )
 
-// door is a way from other machines to one port of an instance.
-type door struct {
+// ingressPath leads from other machines to one port of an instance.
+type ingressPath struct {
 	what string
 	// open means that it admits anyone on the internet who gets as far as the host.
 	open   bool
@@ -28,34 +28,34 @@ type door struct {
 }
 
 // endsOnHost is true for a userspace proxy device, for which no line's sources hold.
-func (d door) endsOnHost() bool { return d.way.From.Link != "" && d.way.To.Link == "" }
+func (d ingressPath) endsOnHost() bool { return d.way.From.Link != "" && d.way.To.Link == "" }
 
-func (e *exam) doors(instance facts.Instance, port uint16) []door {
+func (e *exam) ingressPaths(instance facts.Instance, port uint16) []ingressPath {
 	if len(instance.NICs) == 0 {
 		return nil
 	}
-	return slices.Concat(e.ownDoors(instance, port), e.lxdDoors(instance, port), e.handMadeDoors(instance, port), e.directDoors(instance, port))
+	return slices.Concat(e.ownPaths(instance, port), e.lxdPaths(instance, port), e.handMadePaths(instance, port), e.directPaths(instance, port))
 }
 
-// ownDoors goes by the config: rules that differ from it are drift.
-func (e *exam) ownDoors(instance facts.Instance, port uint16) (doors []door) {
+// ownPaths goes by the config: rules that differ from it are drift.
+func (e *exam) ownPaths(instance facts.Instance, port uint16) (paths []ingressPath) {
 	for _, forward := range e.Plan.Forwards {
 		if !forward.Target.EqualFold(instance.Ref) || forward.Listen.Protocol != spec.TCP || !forward.TargetPorts.Contains(port) {
 			continue
 		}
 		for _, t := range forward.Translations {
 			family := rules.FamilyOf(t.Target)
-			doors = append(doors, door{
+			paths = append(paths, ingressPath{
 				what: "hostnet forwards " + forward.Entry(), family: family, forward: &forward,
-				open: forward.From.Or(e.options.Allowlist).Admits(trace.Stranger(family)) && e.admitsInside(instance, trace.Stranger(family), t.Target, port),
+				open: plan.AdmitsEveryone(e.Plan.SourcesOf(forward.Forward), family) && e.admitsInside(instance, e.strangers[family], t.Target, port),
 			})
 		}
 	}
-	return doors
+	return paths
 }
 
-// lxdDoors lists proxy devices and network forwards.
-func (e *exam) lxdDoors(instance facts.Instance, port uint16) (doors []door) {
+// lxdPaths lists proxy devices and network forwards.
+func (e *exam) lxdPaths(instance facts.Instance, port uint16) (paths []ingressPath) {
 	for _, forward := range e.lxd.Forwards {
 		holder := slices.IndexFunc(instance.NICs, func(nic facts.NIC) bool { return slices.Contains(nic.Addresses, forward.Target) })
 		nic, leadsThere := firstAddressed(instance), forward.Instance == instance.Ref || holder >= 0
@@ -78,21 +78,21 @@ func (e *exam) lxdDoors(instance facts.Instance, port uint16) (doors []door) {
 			if e.Plan.IsPrivate(e.LinkToward(host)) || !forward.Userspace && at < 0 {
 				continue
 			}
-			for _, c := range e.arrivalsAt(trace.Stranger(family), host, forward.Listen.Ports.First+port-forward.TargetPorts.First) {
+			for _, c := range e.arrivalsAt(e.strangers[family], host, forward.Listen.Ports.First+port-forward.TargetPorts.First) {
 				open := e.passes(c)
 				if !forward.Userspace {
 					c = routedTo(c, nic, netip.AddrPortFrom(nic.Addresses[at], port))
 					open = e.delivers(c, instance)
 				}
-				doors = append(doors, door{what: fmt.Sprintf("%s listens on %s", forward.Holder, forward.Listen), open: open, family: family, way: c})
+				paths = append(paths, ingressPath{what: fmt.Sprintf("%s listens on %s", forward.Holder, forward.Listen), open: open, family: family, way: c})
 			}
 		}
 	}
-	return doors
+	return paths
 }
 
-// handMadeDoors tries the addresses and ports that each DNAT rule to the instance names.
-func (e *exam) handMadeDoors(instance facts.Instance, port uint16) (doors []door) {
+// handMadePaths tries the addresses and ports that each DNAT rule to the instance names.
+func (e *exam) handMadePaths(instance facts.Instance, port uint16) (paths []ingressPath) {
 	for _, nic := range instance.NICs {
 		for _, line := range e.Setup.FirewallText {
 			named, ports := mentions(line)
@@ -104,13 +104,13 @@ func (e *exam) handMadeDoors(instance facts.Instance, port uint16) (doors []door
 			for _, c := range e.arrivals(family, named, append(ports, port)) {
 				if t := e.firewall.Translate(trace.Prerouting, c); t.Rule != nil && netip.AddrPortFrom(t.To, t.Port) == target && !rules.Host.Owns(t.Rule.Chain) {
 					c = routedTo(c, nic, target)
-					open := c.Client.Addr() == trace.Stranger(family) && t.Doubt == nil && e.delivers(c, instance)
-					doors = appendNew(doors, door{what: fmt.Sprintf("%s forwards the port %d", t.Rule, c.Dialled.Port()), open: open, family: family, way: c})
+					open := c.Client.Addr() == e.strangers[family] && t.Doubt == nil && e.delivers(c, instance)
+					paths = appendNew(paths, ingressPath{what: fmt.Sprintf("%s forwards the port %d", t.Rule, c.Dialled.Port()), open: open, family: family, way: c})
 				}
 			}
 		}
 	}
-	return doors
+	return paths
 }
 
 // mentions picks the addresses and the port numbers out of a DNAT rule, in either firewall's spelling.
@@ -133,7 +133,7 @@ func mentions(rule string) (addresses []netip.Addr, ports []uint16) {
 
 // arrivals lists the connections that a rule could be about, given what it names.
 func (e *exam) arrivals(family rules.Family, named []netip.Addr, ports []uint16) (all []trace.Connection) {
-	for _, client := range append([]netip.Addr{trace.Stranger(family)}, named...) {
+	for _, client := range append([]netip.Addr{e.strangers[family]}, named...) {
 		for _, host := range append(e.outwardAddresses(), named...) {
 			for _, port := range ports {
 				if family.Has(client) && family.Has(host) && client != host && !e.Plan.IsPrivate(e.LinkToward(client)) && !e.Plan.IsPrivate(e.LinkToward(host)) {
@@ -145,14 +145,14 @@ func (e *exam) arrivals(family rules.Family, named []netip.Addr, ports []uint16)
 	return all
 }
 
-// directDoors lists the instance's own addresses that no NAT hides.
-func (e *exam) directDoors(instance facts.Instance, port uint16) (doors []door) {
+// directPaths lists the instance's own addresses that no NAT hides.
+func (e *exam) directPaths(instance facts.Instance, port uint16) (paths []ingressPath) {
 	for _, nic := range instance.NICs {
 		for _, addr := range nic.Addresses {
 			family := rules.FamilyOf(addr)
-			direct := door{what: fmt.Sprintf("it has the public address %s on %s", addr, cmp.Or(nic.Parent, nic.Device)), family: family}
-			direct.inside = connection(spec.TCP, trace.Stranger(family), addr, port, cmp.Or(nic.Name, nic.Device), "")
-			c := e.arrival(trace.Stranger(family), addr, port)
+			direct := ingressPath{what: fmt.Sprintf("it has the public address %s on %s", addr, cmp.Or(nic.Parent, nic.Device)), family: family}
+			direct.inside = connection(spec.TCP, e.strangers[family], addr, port, cmp.Or(nic.Name, nic.Device), "")
+			c := e.arrival(e.strangers[family], addr, port)
 			switch own := e.Plan.IsPrivate(nic.Parent); {
 			case own && slices.ContainsFunc(e.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == nic.Parent && slices.Contains(n.NAT, family) }):
 				if e.Plan.Attachment.Mode != spec.Routed {
@@ -163,15 +163,15 @@ func (e *exam) directDoors(instance facts.Instance, port uint16) (doors []door) 
 				direct.open = e.delivers(direct.way, instance)
 			case nic.Type == facts.Bridged && (e.BridgeNetfilter || e.Switches[facts.FilterSwitches(nic.Parent)[slices.Index(rules.Families, family)]]):
 				c.From, c.To, c.Bridged = trace.Side{Link: nic.Parent, Port: cmp.Or(e.UplinkOf(nic.Parent), "uplink")}, trace.Side{Link: nic.Parent, Port: nic.Port}, true
-				direct.open = e.passes(c) && e.admitsInside(instance, trace.Stranger(family), addr, port)
+				direct.open = e.passes(c) && e.admitsInside(instance, e.strangers[family], addr, port)
 			default:
-				direct.open = e.admitsInside(instance, trace.Stranger(family), addr, port)
+				direct.open = e.admitsInside(instance, e.strangers[family], addr, port)
 			}
 			direct.open = direct.open && isPublic(addr)
-			doors = append(doors, direct)
+			paths = append(paths, direct)
 		}
 	}
-	return doors
+	return paths
 }
 
 func (e *exam) outwardAddresses() (addresses []netip.Addr) {

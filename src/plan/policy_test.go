@@ -1,0 +1,155 @@
+package plan
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/trace"
+)
+
+func (d dice) sources() string {
+	return oneOf(d, "any", "none", "192.0.2.1", "192.0.2.0/24", "203.0.113.0/24", "192.0.2.1,2001:db8:113::/64", "0.0.0.0/0")
+}
+
+// accessConfig has lines that share targets and ports often. It gives a line that may not parse.
+func (d dice) accessConfig() string {
+	var lines []string
+	for _, listen := range []string{"8080", "8081-8082", "2200", "", ""} {
+		target := oneOf(d, "web", "web", "db", "away", "juju1") + oneOf(d, ":80", ":22")
+		if listen == "8081-8082" {
+			target = oneOf(d, "web", "db") + ":80-81"
+		}
+		if listen == "" || d.flip() {
+			target += " from " + d.sources()
+		}
+		if d.flip() {
+			lines = append(lines, listen+" -> "+target)
+		}
+	}
+	return oneOf(d, "", modes["routed"], modes["fan"], "mode=routed routed-tunnel=none peers=198.51.100.11=10.20.1.0/24 ") +
+		oneOf(d, "", "firewall-allowlist="+d.sources()+" ", office) + oneOf(d, "", exposing) + "expose=" + strings.Join(lines, "; ")
+}
+
+// accessHost has an instance on a shared bridge, one that was renamed, or a port that is taken.
+func (d dice) accessHost(t *testing.T) *transcript {
+	r := newTranscript(t, instance("web", "10.20.0.10", "fd42::10"), juju())
+	r.Links[0].Addresses = append(r.Links[0].Addresses, network("2001:db8::10/64"))
+	r.Links = append(r.Links, facts.Link{Name: "br0", Kind: facts.Bridge, Addresses: []netip.Prefix{network("192.168.1.2/24")}})
+	db := oneOf(d, instance("db", "10.20.0.12"), attachedTo("br0", facts.Bridged, instance("db", "192.168.1.20")))
+	if d.IntN(3) == 0 {
+		db.RestrictedAs, db.Ref.Name = []spec.Ref{db.Ref}, "renamed"
+	}
+	r.launch(db)
+	if d.IntN(3) == 0 {
+		serve(&r.Facts, "other", "2200")
+	}
+	return r
+}
+
+// arrival is the link by which a client's packets come in.
+func arrival(r *transcript, client netip.Addr) trace.Side {
+	if owner, nic, is := r.last.OwnerOf(client); is && owner.Running {
+		return trace.Side{Link: nic.Parent, Port: nic.Port}
+	}
+	for _, peer := range r.last.Peers {
+		if peer.Tunneled && peer.Subnet.Contains(client) {
+			return trace.Side{Link: spec.TunnelLink}
+		}
+	}
+	return trace.Side{Link: r.LinkToward(client)}
+}
+
+func TestPolicyAgreesWithTheRulesThatItIsRenderedAs(t *testing.T) {
+	clients := []string{"192.0.2.1", "192.0.2.2", "203.0.113.7", "11.22.33.44", "198.51.100.11", "10.20.1.5", "10.20.0.11", "10.20.0.99", "240.11.0.5", "2001:db8:113::7", "2001:db8:9::1"}
+	servers := []string{hostAddress, "10.20.0.10", "10.20.0.11", "10.20.0.12", "10.20.0.77", "192.168.1.20", "2001:db8::10", "fd42::10"}
+	verdicts := map[bool]int{}
+	rapid.Check(t, func(rt *rapid.T) {
+		d := dice{rand.New(rand.NewPCG(rapid.Uint64().Draw(rt, "seed"), 0))}
+		r, line := d.accessHost(t), d.accessConfig()
+		r.apply(line)
+		firewall, judge := trace.New(r.Firewall.Rules, nil, r.Firewall.Sets, r.Addresses()), r.last.access().Judge()
+		for range 300 {
+			client, dialled := addr(oneOf(d, clients...)), netip.AddrPortFrom(addr(oneOf(d, servers...)), oneOf[uint16](d, 22, 80, 81, 2200, 2222, 8080, 8082, 17070))
+			_, _, isInstance := r.last.OwnerOf(dialled.Addr())
+			toHost := r.last.topology().IsLocal(dialled.Addr())
+			if client.Is4() != dialled.Addr().Is4() || !toHost && !isInstance && !r.last.IsPrivate(r.LinkToward(dialled.Addr())) {
+				continue
+			}
+			c := trace.Connection{Protocol: spec.TCP, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: dialled, Server: dialled, From: arrival(r, client)}
+			flow := facts.Flow{Protocol: c.Protocol, Client: c.Client, Dialled: dialled, Server: dialled}
+			if toHost {
+				if flow.Server = forwardedTo(r.last, dialled); !flow.Server.IsValid() {
+					continue
+				}
+				if nat := firewall.Translate(trace.Prerouting, c); nat.Rule != nil {
+					c.Server = netip.AddrPortFrom(nat.To, nat.Port)
+				}
+			}
+			c.To = trace.Side{Link: r.LinkToward(flow.Server.Addr())}
+			verdict := firewall.Filter(c)
+			passes := c.Server == flow.Server && !verdict.Dropped
+			about := fmt.Sprintf("%s: %s to %s", line, client, dialled)
+			require.Nil(rt, verdict.Doubt, about)
+			require.Equal(rt, passes, judge.Admits(flow), about)
+			verdicts[passes]++
+		}
+	})
+	assert.Greater(t, min(verdicts[true], verdicts[false]), 500, "both verdicts are common")
+}
+
+// forwardedTo is where the config sends a port of the host, if anywhere.
+func forwardedTo(p Plan, dialled netip.AddrPort) netip.AddrPort {
+	for _, t := range p.Memory.Translations {
+		if t.Listen.Covers(dialled.Addr()) && t.Listen.Ports.Contains(dialled.Port()) {
+			return netip.AddrPortFrom(t.Target, t.TargetPorts.First+dialled.Port()-t.Listen.Ports.First)
+		}
+	}
+	return netip.AddrPort{}
+}
+
+func TestNewAllowlistCutsNoInstanceOfAnotherHost(t *testing.T) {
+	for mode, client := range map[string]string{"routed": "10.20.1.5", "fan": "240.11.0.5"} {
+		r := newTranscript(t, web())
+		r.apply(modes[mode])
+		flows := []facts.Flow{flow("tcp " + client + " 10.20.0.10:22"), flow("tcp 192.0.2.1 10.20.0.10:22")}
+		assert.Equal(t, flows[1:], next(r.last, modes[mode]+office, r.observe()).Cuts(r.last, flows), mode)
+	}
+}
+
+func TestDropOfDHCPObstructsOnlyABridgeThatServesIt(t *testing.T) {
+	for _, servesDHCP := range []bool{true, false} {
+		h := host(web())
+		h.LXD.Networks[0].NoDHCP = !servesDHCP
+		h.Firewall.Rules.Read(rules.IPv4, "*filter\n:INPUT ACCEPT\n[0:0] -A INPUT -p udp -m udp --dport 67 -j DROP\n")
+		assert.Equal(t, servesDHCP, build(toWeb, h).Blocked())
+	}
+}
+
+func TestOpenMeansAllOfTheInternet(t *testing.T) {
+	for list, open := range map[string]bool{"": true, "any": true, "0.0.0.0/0": true, "0.0.0.0/1,128.0.0.0/1": true, "11.0.0.0/8": false, "0.0.0.0/1": false, "::/0": false, "none": false} {
+		p := build("firewall-allowlist="+list, host())
+		sources := p.SourcesOf(spec.Forward{})
+		assert.Equal(t, open, AdmitsEveryone(sources, rules.IPv4), list)
+		assert.Equal(t, open, sources.Admits(p.Stranger(rules.IPv4)), list)
+	}
+}
+
+func TestRewordedProblemIsNoNewRefusal(t *testing.T) {
+	h := host(web())
+	serve(&h, "nginx", "8080")
+	wanted, committed := build(toWeb, h), build(toWeb, h)
+	require.EqualValues(t, "port-in-use", wanted.Problems[0].Code)
+	committed.Problems[0].Cause = "in other words"
+	assert.Empty(t, wanted.Refusals(committed))
+	assert.Len(t, wanted.Refusals(Plan{}), 1)
+}
