@@ -276,3 +276,13 @@ func TestForeignTextStaysOnItsLine(t *testing.T) {
 	diagnosis.Unchecked, diagnosis.Reason = []string{text}, text
 	require.Equal(t, 7, strings.Count(diagnosis.String()+diagnosis.Headline(), spec.Printable(text)))
 }
+
+func TestControllerIsOpenOnlyToAListThatHoldsTheInternet(t *testing.T) {
+	sample := netip.PrefixFrom(trace.Stranger(rules.IPv4), 8).Masked().String()
+	for allowlist, open := range map[string]bool{sample: false, "0.0.0.0/1,128.0.0.0/1": true} {
+		host := healthy()
+		host.LXD.Instances[0].Controller = true
+		host.configure(t, spec.Values{spec.ExposeController: "true", spec.FirewallAllowlist: allowlist})
+		require.Equal(t, open, len(host.fixes(ControllerOpen)) > 0, allowlist)
+	}
+}
