@@ -25,14 +25,14 @@ func (d dice) sources() string {
 func (d dice) accessConfig() string {
 	var lines []string
 	for _, listen := range []string{"8080", "8081-8082", "2200", "", ""} {
-		target := oneOf(d, "web", "web", "db", "away", "juju1") + oneOf(d, ":80", ":22")
+		target := oneOf(d, "web", "web", "db", "away", "juju1") + oneOf(d, ":80", ":80", ":22")
 		if listen == "8081-8082" {
 			target = oneOf(d, "web", "db") + ":80-81"
 		}
-		if listen == "" || d.flip() {
+		if listen == "" || d.IntN(4) > 0 {
 			target += " from " + d.sources()
 		}
-		if d.flip() {
+		if d.IntN(4) > 0 {
 			lines = append(lines, listen+" -> "+target)
 		}
 	}
@@ -78,7 +78,7 @@ func TestPolicyAgreesWithTheRulesThatItIsRenderedAs(t *testing.T) {
 		r, line := d.accessHost(t), d.accessConfig()
 		r.apply(line)
 		firewall, judge := trace.New(r.Firewall.Rules, nil, r.Firewall.Sets, r.Addresses()), r.last.access().Judge()
-		for range 300 {
+		for range 1500 {
 			client, dialled := addr(oneOf(d, clients...)), netip.AddrPortFrom(addr(oneOf(d, servers...)), oneOf[uint16](d, 22, 80, 81, 2200, 2222, 8080, 8082, 17070))
 			_, _, isInstance := r.last.OwnerOf(dialled.Addr())
 			toHost := r.last.topology().IsLocal(dialled.Addr())
