@@ -85,7 +85,7 @@ func (e *exam) maySetAllowlist() bool {
 }
 
 func (e *exam) hasAllowlist() bool {
-	return !plan.AdmitsEveryone(e.options.Allowlist, rules.IPv4) && !plan.AdmitsEveryone(e.options.Allowlist, rules.IPv6)
+	return !plan.IsOpen(e.options.Allowlist, rules.IPv4) && !plan.IsOpen(e.options.Allowlist, rules.IPv6)
 }
 
 // canFilter reports whether every instance's traffic passes the host's filter, without which an allowlist is refused.
@@ -149,7 +149,7 @@ func (e *exam) checkOpenness(instance facts.Instance) {
 // shut narrows one path.
 func (e *exam) shut(instance facts.Instance, port uint16, d ingressPath) Fix {
 	opensIt := func(line spec.Forward) bool {
-		return line.Target.EqualFold(instance.Ref) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(port) && plan.AdmitsEveryone(e.Plan.SourcesOf(line), d.family)
+		return line.Target.EqualFold(instance.Ref) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(port) && plan.IsOpen(e.Plan.SourcesOf(line), d.family)
 	}
 	switch {
 	case d.forward != nil && d.forward.Option != spec.Expose:

@@ -33,7 +33,7 @@ type exam struct {
 	lxd      facts.LXD // empty if there is none
 	options  spec.Spec
 	firewall *trace.Firewall
-	// strangers is, for each family, a client that no list of the config names.
+	// strangers is, for each family, a client that only the open lists of the config admit.
 	strangers map[rules.Family]netip.Addr
 }
 

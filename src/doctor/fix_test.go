@@ -277,9 +277,9 @@ func TestForeignTextStaysOnItsLine(t *testing.T) {
 	require.Equal(t, 7, strings.Count(diagnosis.String()+diagnosis.Headline(), spec.Printable(text)))
 }
 
-func TestControllerIsOpenOnlyToAListThatHoldsTheInternet(t *testing.T) {
+func TestControllerIsOpenOnlyToAListThatHoldsMuchOfTheInternet(t *testing.T) {
 	sample := netip.PrefixFrom(trace.Stranger(rules.IPv4), 8).Masked().String()
-	for allowlist, open := range map[string]bool{sample: false, "0.0.0.0/1,128.0.0.0/1": true} {
+	for allowlist, open := range map[string]bool{sample: false, "128.0.0.0/1": true} {
 		host := healthy()
 		host.LXD.Instances[0].Controller = true
 		host.configure(t, spec.Values{spec.ExposeController: "true", spec.FirewallAllowlist: allowlist})

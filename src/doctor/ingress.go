@@ -47,7 +47,7 @@ func (e *exam) ownPaths(instance facts.Instance, port uint16) (paths []ingressPa
 			family := rules.FamilyOf(t.Target)
 			paths = append(paths, ingressPath{
 				what: "hostnet forwards " + forward.Entry(), family: family, forward: &forward,
-				open: plan.AdmitsEveryone(e.Plan.SourcesOf(forward.Forward), family) && e.admitsInside(instance, e.strangers[family], t.Target, port),
+				open: plan.IsOpen(e.Plan.SourcesOf(forward.Forward), family) && e.admitsInside(instance, e.strangers[family], t.Target, port),
 			})
 		}
 	}

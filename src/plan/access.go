@@ -40,12 +40,12 @@ func (p Plan) HoldsOnlyInsiders(clients netip.Prefix) bool {
 // CanFilter reports whether outside traffic to a NIC passes through our filter.
 func (p Plan) CanFilter(nic facts.NIC) bool { return p.topology().CanFilter(nic) }
 
-// Stranger picks an address on the internet that only the lists which admit everyone admit.
+// Stranger picks an address on the internet that the open lists admit and the others don't.
 func (p Plan) Stranger(family rules.Family) netip.Addr { return p.access().Stranger(family) }
 
-// AdmitsEveryone reports whether sources hold all of the internet, in one family.
-func AdmitsEveryone(sources spec.Sources, family rules.Family) bool {
-	return policy.AdmitsEveryone(sources, family)
+// IsOpen reports whether sources hold far more of the internet, in one family, than one organisation has.
+func IsOpen(sources spec.Sources, family rules.Family) bool {
+	return policy.IsOpen(sources, family)
 }
 
 // Cuts returns the open connections that pass under the committed plan and not under this one.

@@ -135,11 +135,14 @@ func TestDropOfDHCPObstructsOnlyABridgeThatServesIt(t *testing.T) {
 	}
 }
 
-func TestOpenMeansAllOfTheInternet(t *testing.T) {
-	for list, open := range map[string]bool{"": true, "any": true, "0.0.0.0/0": true, "0.0.0.0/1,128.0.0.0/1": true, "11.0.0.0/8": false, "0.0.0.0/1": false, "::/0": false, "none": false} {
+func TestListIsOpenByItsBreadthAndNotByOneAddress(t *testing.T) {
+	for list, open := range map[string]bool{
+		"": true, "any": true, "0.0.0.0/0": true, "0.0.0.0/1": true, "128.0.0.0/1": true,
+		"11.0.0.0/8": false, "10.0.0.0/8,11.0.0.0/8,192.0.2.0/24": false, "::/0": false, "none": false,
+	} {
 		p := build("firewall-allowlist="+list, host())
 		sources := p.SourcesOf(spec.Forward{})
-		assert.Equal(t, open, AdmitsEveryone(sources, rules.IPv4), list)
+		assert.Equal(t, open, IsOpen(sources, rules.IPv4), list)
 		assert.Equal(t, open, sources.Admits(p.Stranger(rules.IPv4)), list)
 	}
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"math"
 	"net/netip"
 
 	"go4.org/netipx"
@@ -39,25 +40,48 @@ func setOf(prefixes, except []netip.Prefix) *netipx.IPSet {
 	return set
 }
 
-// AdmitsEveryone reports whether sources hold all of the internet, in one family.
-func AdmitsEveryone(sources spec.Sources, family rules.Family) bool {
-	return !sources.Restricted() || len(setOf(internet[family].Prefixes(), sources.Prefixes()).Ranges()) == 0
+// widestOwned is the length of the largest block that one organisation has.
+var widestOwned = map[rules.Family]int{rules.IPv4: 8, rules.IPv6: 12}
+
+// IsOpen reports whether sources hold far more of the internet, in one family, than one organisation has.
+func IsOpen(sources spec.Sources, family rules.Family) bool {
+	if !sources.Restricted() {
+		return true
+	}
+	blocks := 0.0
+	for _, prefix := range intersection(internet[family], setOf(sources.Prefixes(), nil)).Prefixes() {
+		blocks += math.Exp2(float64(widestOwned[family] - prefix.Bits()))
+	}
+	// The rest of a list, beside one such block, doesn't make it open.
+	return blocks >= 2
 }
 
-// Stranger picks an address on the internet that only the lists which admit everyone admit, to try other people's rules with.
+func intersection(a, b *netipx.IPSet) *netipx.IPSet {
+	var builder netipx.IPSetBuilder
+	builder.AddSet(a)
+	builder.Intersect(b)
+	both, _ := builder.IPSet() // sets are valid
+	return both
+}
+
+// Stranger picks an address on the internet that the open lists admit and the others don't, to try other people's rules with.
 func (p *Policy) Stranger(family rules.Family) netip.Addr {
 	lists := []spec.Sources{p.Allowlist}
 	for _, grant := range p.Grants {
 		lists = append(lists, grant.Sources)
 	}
-	var listed []netip.Prefix
+	candidates := internet[family]
+	var chosen []netip.Prefix
 	for _, sources := range lists {
-		if !AdmitsEveryone(sources, family) {
-			listed = append(listed, sources.Prefixes()...)
+		if !IsOpen(sources, family) {
+			chosen = append(chosen, sources.Prefixes()...)
+		} else if shared := intersection(candidates, setOf(sources.Prefixes(), nil)); len(shared.Ranges()) > 0 {
+			candidates = shared
 		}
 	}
-	usual, unlisted := trace.Stranger(family), setOf(internet[family].Prefixes(), listed)
-	if ranges := unlisted.Ranges(); len(ranges) > 0 && !unlisted.Contains(usual) {
+	candidates = setOf(candidates.Prefixes(), chosen)
+	usual := trace.Stranger(family)
+	if ranges := candidates.Ranges(); len(ranges) > 0 && !candidates.Contains(usual) {
 		return ranges[0].From()
 	}
 	return usual
