@@ -73,7 +73,9 @@ test-vm: lab-tools
 bench: lab-tools
 	$(AS_ROOT) $(GO) test -count=1 -timeout $(TEST_TIMEOUT) -run '^$$' -bench '$(BENCH)' -benchtime 1x ./tests/bench $(TEST_FLAGS)
 
-demo: lab charm
+demo: lab
+	@mkdir -p dist/demo
+	$(GO) run ./tools/packcharm -version $(VERSION) -arch "$$(dpkg --print-architecture)" -o dist/demo/lxd-hostnet.charm
 	$(AS_ROOT) $(GO) run ./tests/demo
 
 charm: toolchain

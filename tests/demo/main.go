@@ -19,7 +19,7 @@ import (
 const (
 	labName     = "demo"
 	hostnetPath = "bin/hostnet"
-	charmPath   = "dist/lxd-hostnet.charm"
+	charmPath   = "dist/demo/lxd-hostnet.charm"
 	patience    = 10 * time.Minute
 )
 
