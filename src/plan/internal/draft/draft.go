@@ -20,9 +20,10 @@ type Change struct {
 }
 
 // Add appends a step. Its undo runs before that of the earlier ones.
-func (c *Change) Add(do step.Step, undo ...step.Step) { c.append(Change{[]step.Step{do}, undo}) }
+func (c *Change) Add(do step.Step, undo ...step.Step) { c.Append(Change{[]step.Step{do}, undo}) }
 
-func (c *Change) append(later Change) {
+// Append is Add for several steps.
+func (c *Change) Append(later Change) {
 	c.Steps = append(c.Steps, later.Steps...)
 	c.Undo = slices.Insert(c.Undo, 0, later.Undo...)
 }
@@ -73,7 +74,7 @@ func (d *Draft) Result() Result { return d.result }
 func (d *Draft) Add(do step.Step, undo ...step.Step) { d.result.Add(do, undo...) }
 
 // AddChange plans several steps.
-func (d *Draft) AddChange(change Change) { d.result.append(change) }
+func (d *Draft) AddChange(change Change) { d.result.Append(change) }
 
 // AddFinalUndo has a step run at the very end of an undo.
 func (d *Draft) AddFinalUndo(undo step.Step) { d.result.Undo = append(d.result.Undo, undo) }

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/step"
 	"lxd-hostnet/src/spec"
 )
 
@@ -28,8 +30,15 @@ func (o Overlay) Exists() bool { return o.Port != 0 }
 type tunnel interface {
 	overlay(peers []netip.Prefix) Overlay
 	// entries is what one peer needs in the kernel, beside the route to its subnet.
-	entries(peer netip.Addr) []facts.MeshEntry
+	entries(peer Peer) []facts.MeshEntry
+	// link is the step that has its link send from local or, if that is unset, deletes it.
+	link(host *facts.Facts, local netip.Addr) step.Step
+	// change brings its link to that, and returns those of the loaded entries that outlive the change.
+	change(host *facts.Facts, local netip.Addr, guarded bool, loaded []facts.MeshEntry) (draft.Change, []facts.MeshEntry)
 }
+
+// tunnelKinds lists every one, so that those of an earlier config are filtered and removed too.
+var tunnelKinds = []tunnel{vxlan{}}
 
 // directRoutes says when a peer is reached without the tunnel.
 type directRoutes int
@@ -76,7 +85,9 @@ func (s *stage) tunnels() []Overlay {
 	if s.tunnel != nil {
 		tunnels = append(tunnels, s.Overlay)
 	} else if s.RoutesFrozen && s.request.PreviousMemory.Routed {
-		tunnels = append(tunnels, vxlan{}.overlay(s.Trusted)) // that of an earlier config may still be up
+		for _, kind := range tunnelKinds {
+			tunnels = append(tunnels, kind.overlay(s.Trusted)) // that of an earlier config may still be up
+		}
 	}
 	if network, exists := findFan(s.topo); exists && !network.IPIP && network.Fan.Underlay.IsValid() {
 		tunnels = append(tunnels, fanOverlay(s.fanSenders(network.Fan.Underlay)))

@@ -114,17 +114,25 @@ func (s *stage) planRoutes() (toProbe []facts.Path) {
 
 func (s *stage) planTunnelAndRoutes() draft.Outcome {
 	host, guarded := &s.topo.Host, s.Links.Routes != Leave
-	var vxlanFrom netip.Addr // unset, it has the link deleted
-	if s.tunnel == (vxlan{}) {
-		vxlanFrom = s.Address
+	var change draft.Change
+	var links []any
+	loaded := host.Mesh.Entries
+	for _, kind := range tunnelKinds {
+		var local netip.Addr // unset, it has the link deleted
+		if kind == s.tunnel {
+			local = s.Address
+		}
+		var ofLink draft.Change
+		ofLink, loaded = kind.change(host, local, guarded, loaded)
+		change.Append(ofLink)
+		links = append(links, kind.link(host, local))
 	}
-	change, loaded := vxlan{}.change(host, vxlanFrom, guarded)
 	wanted := s.meshEntries()
 	add, remove := without(wanted, loaded), without(loaded, wanted)
 	if len(add)+len(remove) > 0 {
 		change.Add(step.RoutePeers{Add: add, Remove: remove, Guarded: guarded}, step.RoutePeers{Add: remove, Remove: add})
 	}
-	return s.draft.Ensure(draft.PeerRoutes.Only(), draft.Ordinary, []any{vxlan{}.link(host, vxlanFrom), wanted}, change)
+	return s.draft.Ensure(draft.PeerRoutes.Only(), draft.Ordinary, append(links, wanted), change)
 }
 
 func without(entries, others []facts.MeshEntry) []facts.MeshEntry {
@@ -145,7 +153,7 @@ func (s *stage) meshEntries() []facts.MeshEntry {
 		route := facts.MeshEntry{Kind: facts.SubnetRoute, Peer: peer.Address, To: peer.Subnet, Link: peer.Link, Source: s.Address}
 		if peer.Tunneled {
 			route.Link = s.tunnel.overlay(nil).Link
-			entries = append(entries, s.tunnel.entries(peer.Address)...)
+			entries = append(entries, s.tunnel.entries(peer)...)
 		}
 		// With no tunnel, a peer beyond a router is reached by that router's static routes.
 		if peer.Subnet.IsValid() && route.Link != "" {

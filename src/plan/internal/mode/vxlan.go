@@ -18,30 +18,32 @@ func (vxlan) overlay(peers []netip.Prefix) Overlay {
 	return Overlay{Link: spec.TunnelLink, Port: spec.TunnelPort, Overhead: spec.VXLANOverhead, Senders: peers}
 }
 
-func (vxlan) entries(peer netip.Addr) []facts.MeshEntry {
+func (vxlan) entries(peer Peer) []facts.MeshEntry {
 	var entries []facts.MeshEntry
 	for _, kind := range []facts.EntryKind{facts.TunnelEndpoint, facts.TunnelNeighbour, facts.HostRoute} {
-		entries = append(entries, facts.MeshEntry{Kind: kind, Peer: peer, Link: spec.TunnelLink})
+		entries = append(entries, facts.MeshEntry{Kind: kind, Peer: peer.Address, Link: spec.TunnelLink})
 	}
 	return entries
 }
 
-// change makes the link send from local, or deletes it if that is unset. It returns the entries that are still loaded afterwards.
-func (v vxlan) change(host *facts.Facts, local netip.Addr, guarded bool) (change draft.Change, loaded []facts.MeshEntry) {
-	have, want := host.Mesh, v.link(host, local)
+func (v vxlan) change(host *facts.Facts, local netip.Addr, guarded bool, loaded []facts.MeshEntry) (draft.Change, []facts.MeshEntry) {
+	var change draft.Change
+	have, want := host.Mesh, v.setTunnel(host, local)
 	switch {
 	case local != have.Tunnel || !local.IsValid() && have.TunnelExists:
 		want.Guarded = guarded
 		change.Add(want, step.SetTunnel{Local: have.Tunnel, MTU: v.mtu(host, have.Tunnel)}, step.RoutePeers{Add: have.Entries})
 		goesWithLink := func(entry facts.MeshEntry) bool { return entry.Link == spec.TunnelLink }
-		return change, slices.DeleteFunc(slices.Clone(have.Entries), goesWithLink)
+		return change, slices.DeleteFunc(slices.Clone(loaded), goesWithLink)
 	case local.IsValid() && want.MTU != have.TunnelMTU:
 		change.Add(step.SetTunnelMTU{MTU: want.MTU}, step.SetTunnelMTU{MTU: have.TunnelMTU})
 	}
-	return change, have.Entries
+	return change, loaded
 }
 
-func (v vxlan) link(host *facts.Facts, local netip.Addr) step.SetTunnel {
+func (v vxlan) link(host *facts.Facts, local netip.Addr) step.Step { return v.setTunnel(host, local) }
+
+func (v vxlan) setTunnel(host *facts.Facts, local netip.Addr) step.SetTunnel {
 	if !local.IsValid() {
 		return step.SetTunnel{}
 	}
