@@ -30,8 +30,14 @@ func (s Store) AwaitConfirmation(ctx context.Context, waiting func()) error {
 	if wait.Until(ctx, 50*time.Millisecond, isConfirmed) {
 		return nil
 	}
+	// Either this removal or Confirm's rename gets the file, so both sides agree on the result.
+	// If the removal fails, the undo is about to take the whole folder.
+	_ = os.Remove(filepath.Join(s.path(open), awaitingFile))
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return errors.New("it was interrupted, or the host shut down, before anyone confirmed it")
+	}
+	if isConfirmed() {
+		return nil
 	}
 	return errors.New("nobody ran `hostnet confirm` in time")
 }
