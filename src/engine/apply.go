@@ -9,7 +9,6 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
-	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/state"
 )
 
@@ -78,7 +77,7 @@ func (e *Engine) reconciling(ctx context.Context, asks asksLXD) lockedWork {
 		if err := e.observe(ctx, &o, facts.Need{LXD: asks(o.State)}); err != nil {
 			return o, errors.Join(err, unfinished)
 		}
-		if e.wasJustReset(o) {
+		if beingResetByFirstRelease(e.Store, o) {
 			o.Committed, o.State = state.New(), state.New()
 			o.Replan()
 		}
@@ -89,14 +88,6 @@ func (e *Engine) reconciling(ctx context.Context, asks asksLXD) lockedWork {
 		err = e.repair(ctx, repairer{Engine: e, outcome: &o, backsOff: true})
 		return o, errors.Join(err, unfinished)
 	}
-}
-
-// wasJustReset sees a reset by 0.1.0 that has yet to stop our daemon: the state's folder has gone, and so have
-// the rules that it had in this boot. The backup, of which 0.1.0 knows nothing, must not bring them back.
-func (e *Engine) wasJustReset(o plan.Outcome) bool {
-	memory := o.Committed.Memory
-	hadRules := memory.BootID == o.Facts.BootID && len(memory.Translations)+len(o.Plan.Filter) > 0
-	return hadRules && e.Store.OnlyBackup() && !o.Facts.Firewall.Rules.Has(rules.Host)
 }
 
 // lockedWork hears if a change whose process died could not be undone.

@@ -110,12 +110,6 @@ func observeUnits() (observed facts.Units) {
 	return observed
 }
 
-// resetByFirstRelease reports whether the state's backup is only what 0.1.0 left when it reset the host.
-// It knows of no backup, and removes the state's whole folder, and removes or replaces the binary.
-func resetByFirstRelease(store txn.Store) bool {
-	return store.OnlyBackup() && backupBinary.Whole() && !backupBinary.AsLongAs(installedBinary)
-}
-
 // restoreServices puts back the units and binaries of those names.
 func restoreServices(ctx context.Context, names []string) error {
 	for _, binary := range binaries {
