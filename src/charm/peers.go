@@ -93,7 +93,7 @@ func (p *peers) readOther(ctx context.Context, tools hookTools, name string) (st
 	return bag[bagKey], nil
 }
 
-// departed reports whether this hook proves a unit gone. Juju runs update-status only when no relation hook
+// departed reports whether this hook shows that a unit is gone. Juju runs update-status only when no relation hook
 // is due, so by then every unit has been seen to join. goal-state can't tell: it hides a subordinate's peers.
 func (c *charm) departed(unit string) bool {
 	switch {

@@ -31,10 +31,10 @@ const (
 	persistentDir = "/var/lib/hostnet-connect"
 )
 
-// Via is the way that a connection takes to a remote's instances.
+// Via is the path that a connection takes to a remote's instances.
 type Via string
 
-// The ways.
+// The paths.
 const (
 	ViaForwards Via = "" // the ports that the host forwards
 	ViaLXD      Via = "lxd"

@@ -48,11 +48,11 @@ func (c Connection) table(family rules.Family, bridges []string) *rules.Table {
 	return table
 }
 
-// relayTable sends what the routing catches to the relay's doors.
-func (c Connection) relayTable(family rules.Family, routing routing, ports map[door]int) *rules.Table {
+// relayTable sends what the routing catches to the relay's listeners.
+func (c Connection) relayTable(family rules.Family, routing routing, ports map[listenPoint]int) *rules.Table {
 	owner := rules.Client(c.ID)
 	table, catch, relay := rules.NewTable(natOf(family), owner), owner.Chain("CATCH"), owner.Chain("RELAY")
-	own := ports[door{family: family}]
+	own := ports[listenPoint{family: family}]
 	if own == 0 {
 		return table
 	}
@@ -67,10 +67,10 @@ func (c Connection) relayTable(family rules.Family, routing routing, ports map[d
 	add(routing.caught, relay)
 	table.Hook("OUTPUT", catch)
 	guests := owner.Chain("GUESTS")
-	for _, d := range slices.SortedFunc(maps.Keys(ports), func(a, b door) int { return cmp.Compare(a.bridge, b.bridge) }) {
-		if d.family == family && d.bridge != "" {
-			table.Add(guests, "-i", d.bridge, "-j", catch)
-			table.Add(relay, "-i", d.bridge, "-p tcp -j REDIRECT --to-ports", strconv.Itoa(ports[d]))
+	for _, point := range slices.SortedFunc(maps.Keys(ports), func(a, b listenPoint) int { return cmp.Compare(a.bridge, b.bridge) }) {
+		if point.family == family && point.bridge != "" {
+			table.Add(guests, "-i", point.bridge, "-j", catch)
+			table.Add(relay, "-i", point.bridge, "-p tcp -j REDIRECT --to-ports", strconv.Itoa(ports[point]))
 		}
 	}
 	table.Add(relay, "-p tcp -j REDIRECT --to-ports", strconv.Itoa(own))
@@ -101,8 +101,8 @@ func (c *Connection) load(ctx context.Context) error {
 	})
 }
 
-// loadTables loads each family's table. If that changes anything, it clears the attempts that went astray.
-func (c *Connection) loadTables(ctx context.Context, table func(rules.Family) *rules.Table, astray func(facts.Flow) bool) error {
+// loadTables loads each family's table. If that changes anything, it clears the attempts that were misdirected.
+func (c *Connection) loadTables(ctx context.Context, table func(rules.Family) *rules.Table, misdirected func(facts.Flow) bool) error {
 	changed := false
 	for _, family := range link.Families() {
 		want := table(family)
@@ -125,7 +125,7 @@ func (c *Connection) loadTables(ctx context.Context, table func(rules.Family) *r
 		return nil
 	}
 	// Juju may be dialling already, and its retransmissions would follow the first packet into the void.
-	return firewall.Forget(func(flow facts.Flow) bool { return !flow.Open && astray(flow) })
+	return firewall.Forget(func(flow facts.Flow) bool { return !flow.Open && misdirected(flow) })
 }
 
 // unload removes an owner's chains, and then those of the tables that nobody uses.

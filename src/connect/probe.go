@@ -15,7 +15,7 @@ import (
 
 const probeTimeout = 2 * time.Second
 
-// probe tries each controller's API port once, as Juju would, and says which gave no way in.
+// probe tries each controller's API port once, as Juju would, and says which were unreachable.
 func probe(ctx context.Context, redirects []mapping.Redirect) error {
 	troubles := make([]error, len(redirects))
 	var probes sync.WaitGroup

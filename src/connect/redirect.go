@@ -38,23 +38,23 @@ func ParseMaps(ctx context.Context, arguments []string) ([]mapping.Redirect, err
 
 func parseMap(ctx context.Context, argument string) (redirect mapping.Redirect, cause string) {
 	from, to, _ := strings.Cut(strings.Join(strings.Fields(argument), ""), "=")
-	dialled, fromErr := netip.ParseAddrPort(from)
+	destination, fromErr := netip.ParseAddrPort(from)
 	host, portText, toErr := net.SplitHostPort(to)
 	port, portErr := strconv.ParseUint(portText, 10, 16)
-	if errors.Join(fromErr, toErr, portErr) != nil || dialled.Port() == 0 || port == 0 {
+	if errors.Join(fromErr, toErr, portErr) != nil || destination.Port() == 0 || port == 0 {
 		return redirect, "not ADDRESS:PORT=HOST:PORT"
 	}
 	hosts, err := resolve(ctx, host)
-	at := slices.IndexFunc(hosts, rules.FamilyOf(dialled.Addr()).Has)
+	at := slices.IndexFunc(hosts, rules.FamilyOf(destination.Addr()).Has)
 	switch {
 	case err != nil:
 		return redirect, err.Error()
-	case !mapping.Dialable(dialled.Addr()) || len(hosts) == 0:
+	case !mapping.Dialable(destination.Addr()) || len(hosts) == 0:
 		return redirect, "both addresses must be ones that another machine can have"
 	case at < 0:
 		return redirect, "the two sides are of different IP versions"
 	}
-	return mapping.Redirect{From: dialled, To: netip.AddrPortFrom(hosts[at], uint16(port))}, ""
+	return mapping.Redirect{From: destination, To: netip.AddrPortFrom(hosts[at], uint16(port))}, ""
 }
 
 func resolve(ctx context.Context, host string) ([]netip.Addr, error) {

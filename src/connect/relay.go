@@ -26,10 +26,10 @@ const drainTime = 3 * time.Second
 // relay takes the connections that the rules redirect, and carries each into its instance through the LXD API.
 type relay struct {
 	router
-	doors   map[door]*net.TCPListener
-	ctx     context.Context // ends what is being carried
-	cancel  context.CancelFunc
-	working sync.WaitGroup
+	listeners map[listenPoint]*net.TCPListener
+	ctx       context.Context // ends what is being carried
+	cancel    context.CancelFunc
+	working   sync.WaitGroup
 
 	book     sync.Mutex
 	tunnels  map[spec.Ref]*tunnel.Tunnel
@@ -37,48 +37,48 @@ type relay struct {
 }
 
 func newRelay(ctx context.Context, remote lxd.Remote) *relay {
-	r := &relay{router: router{remote: remote}, doors: map[door]*net.TCPListener{}, tunnels: map[spec.Ref]*tunnel.Tunnel{}, failures: map[spec.Ref]error{}}
+	r := &relay{router: router{remote: remote}, listeners: map[listenPoint]*net.TCPListener{}, tunnels: map[spec.Ref]*tunnel.Tunnel{}, failures: map[spec.Ref]error{}}
 	r.ctx, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	return r
 }
 
-// listen opens the doors that the routing needs, closes the others, and returns their ports.
-func (r *relay) listen(routing routing, bridges []string) (map[door]int, error) {
-	ports := map[door]int{}
+// listen opens the listeners that the routing needs, closes the others, and returns their ports.
+func (r *relay) listen(routing routing, bridges []string) (map[listenPoint]int, error) {
+	ports := map[listenPoint]int{}
 	for _, family := range link.Families() {
 		if !slices.ContainsFunc(routing.caught, func(p netip.Prefix) bool { return family.Has(p.Addr()) }) {
 			continue
 		}
-		wanted := []door{{family: family}}
+		wanted := []listenPoint{{family: family}}
 		for _, bridge := range bridges {
 			if found, err := net.InterfaceByName(bridge); err == nil {
-				wanted = append(wanted, door{family, bridge, found.Index})
+				wanted = append(wanted, listenPoint{family, bridge, found.Index})
 			}
 		}
-		for _, d := range wanted {
-			if r.doors[d] == nil {
-				listener, err := d.listen(r.ctx)
+		for _, point := range wanted {
+			if r.listeners[point] == nil {
+				listener, err := point.listen(r.ctx)
 				if err != nil && family == rules.IPv6 {
 					break // IPv6 may be switched off by sysctl
 				} else if err != nil {
 					return nil, err
 				}
-				r.doors[d] = listener
-				r.working.Go(func() { r.accept(d, listener) })
+				r.listeners[point] = listener
+				r.working.Go(func() { r.accept(point, listener) })
 			}
-			ports[d] = r.doors[d].Addr().(*net.TCPAddr).Port
+			ports[point] = r.listeners[point].Addr().(*net.TCPAddr).Port
 		}
 	}
-	for d, listener := range r.doors {
-		if ports[d] == 0 {
+	for point, listener := range r.listeners {
+		if ports[point] == 0 {
 			_ = listener.Close()
-			delete(r.doors, d)
+			delete(r.listeners, point)
 		}
 	}
 	return ports, nil
 }
 
-func (r *relay) accept(d door, listener *net.TCPListener) {
+func (r *relay) accept(point listenPoint, listener *net.TCPListener) {
 	for {
 		caller, err := listener.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
@@ -91,7 +91,7 @@ func (r *relay) accept(d door, listener *net.TCPListener) {
 			defer caller.Close()
 			// Unless all is carried, the caller gets a reset, even if we are killed.
 			_ = caller.SetLinger(0)
-			if to, err := d.dialled(caller); err == nil && r.current().catches(to.Addr()) && r.carry(caller, to) == nil {
+			if to, err := point.originalDestination(caller); err == nil && r.current().catches(to.Addr()) && r.carry(caller, to) == nil {
 				_ = caller.SetLinger(-1)
 			}
 		})
@@ -193,7 +193,7 @@ func (r *relay) prune() {
 
 // drain takes no more connections, and gives the open ones a moment to finish.
 func (r *relay) drain() {
-	for _, listener := range r.doors {
+	for _, listener := range r.listeners {
 		_ = listener.Close()
 	}
 	defer time.AfterFunc(drainTime, r.cancel).Stop()

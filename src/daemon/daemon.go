@@ -26,8 +26,8 @@ const (
 	quietInterval = time.Second
 	// stuckInterval is for damage that sends no event, such as to a set, while a reconcile is held up.
 	stuckInterval = 2 * time.Second
-	// giveWay follows such a reconcile, so that a command that waits for the lock gets it.
-	giveWay = 200 * time.Millisecond
+	// yieldDelay follows such a reconcile, so that a command that waits for the lock gets it.
+	yieldDelay = 200 * time.Millisecond
 	// pollInterval is for the state file.
 	pollInterval = time.Second
 )
@@ -63,7 +63,7 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 		started := time.Now()
 		d.reconcile(ctx)
 		if time.Since(started) > stuckInterval {
-			news.Sleep(ctx, giveWay)
+			news.Sleep(ctx, yieldDelay)
 		}
 		if interval >= quietInterval {
 			debug.FreeOSMemory() // nearly all that a reconcile allocates is garbage until the next

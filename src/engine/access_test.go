@@ -51,9 +51,9 @@ func (h *fakeHost) accesses(t testingT) (open []access) {
 	host, err := h.Observe(t.Context(), facts.Need{})
 	require.NoError(t, err)
 	firewall := trace.New(host.Firewall.Rules, nil, host.Firewall.Sets, []netip.Addr{hostAddress})
-	try := func(client netip.Addr, dialled netip.AddrPort) {
-		c := trace.Connection{Protocol: spec.TCP, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: dialled, Server: dialled, From: trace.Side{Link: "eno1"}}
-		if dialled.Addr() == hostAddress {
+	try := func(client netip.Addr, destination netip.AddrPort) {
+		c := trace.Connection{Protocol: spec.TCP, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: destination, Server: destination, From: trace.Side{Link: "eno1"}}
+		if destination.Addr() == hostAddress {
 			translation := firewall.Translate(trace.Prerouting, c)
 			if translation.Rule == nil {
 				return

@@ -15,8 +15,8 @@ import (
 	"lxd-hostnet/src/rules"
 )
 
-// bridgePatience is how long a boot waits for a bridge that must be filtered before LXD may start.
-const bridgePatience = 20 * time.Second
+// bridgeTimeout is how long a boot waits for a bridge that must be filtered before LXD may start.
+const bridgeTimeout = 20 * time.Second
 
 // PrepareNetwork runs before the network starts. It puts back the files of a change that a reboot
 // caught uncommitted, and leaves the rest of its undo to Boot, when services answer.
@@ -74,7 +74,7 @@ func (e *Engine) boot(ctx context.Context, daemon, filter bootUnit) error {
 		_, err := os.Stat(string(name))
 		return err != nil && name != facts.FilterTagged
 	}
-	waiting, cancel := context.WithTimeout(ctx, bridgePatience)
+	waiting, cancel := context.WithTimeout(ctx, bridgeTimeout)
 	defer cancel()
 	// The backup unit does not wait again for what the first has given up on.
 	if !filter.Running(ctx) {

@@ -15,10 +15,10 @@ import (
 	"lxd-hostnet/src/txn"
 )
 
-// baselinePatience is how long a probe has to answer before a change, to count after it.
-const baselinePatience = 1500 * time.Millisecond
+// baselineTimeout is how long a probe has to answer before a change, to count after it.
+const baselineTimeout = 1500 * time.Millisecond
 
-// Witnesses is who else must vouch for a change to links, beside the gateways and DNS servers.
+// Witnesses is who else must verify a change to links, beside the gateways and DNS servers.
 type Witnesses struct {
 	// Services must answer afterwards if they did before: the Juju controller, for one.
 	Services []netip.AddrPort
@@ -108,16 +108,18 @@ func (c *change) takeBaseline(ctx context.Context) error {
 	if at < 0 {
 		return nil
 	}
-	proof := p.Steps[at].(plan.Prove)
-	probes := slices.Clone(proof.Probes)
+	verify := p.Steps[at].(plan.Prove)
+	probes := slices.Clone(verify.Probes)
 	for _, service := range c.Witnesses.Services {
 		if p.IsOutside(service.Addr()) {
 			probes = append(probes, plan.Probe{Kind: plan.TCPProbe, Target: service})
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, baselinePatience)
+	ctx, cancel := context.WithTimeout(ctx, baselineTimeout)
 	defer cancel()
-	if c.baseline, _ = c.safeguards().Probe(ctx, probes); !slices.ContainsFunc(c.baseline, proof.Vouches) && c.Witnesses.Person == nil {
+	c.baseline, _ = c.safeguards().Probe(ctx, probes)
+	verifiable := slices.ContainsFunc(c.baseline, verify.Vouches) || c.Witnesses.Person != nil
+	if !verifiable {
 		return &spec.Error{
 			Cause: "no gateway, DNS server or controller answers now, so nothing could show that the host is still on the network afterwards",
 			Fix:   "run `hostnet apply --confirm`, and confirm from a new login",
@@ -132,21 +134,21 @@ func (c *change) run(ctx context.Context, step plan.Step) error {
 	if err := c.Engine.run(ctx, step, false); err != nil {
 		return err
 	}
-	proof, isProof := step.(plan.Prove)
-	if !isProof {
+	verify, isVerify := step.(plan.Prove)
+	if !isVerify {
 		return nil
 	}
 	probes := make([]plan.Probe, len(c.baseline))
 	for i, probe := range c.baseline {
-		probes[i] = proof.After(probe)
+		probes[i] = verify.After(probe)
 	}
 	if _, silent := c.safeguards().Probe(ctx, probes); len(silent) > 0 {
 		return fmt.Errorf("%s answered before the change, and not after it", plan.Brief(silent))
 	}
-	if !proof.Final {
+	if !verify.Final {
 		return nil
 	}
-	return c.confirm(ctx) // here, while a reboot would still forget the trial files
+	return c.confirm(ctx) // here, while a reboot would still discard the trial files
 }
 
 func (c *change) bounded(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -17,8 +17,8 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// repairPatience is how long a running daemon gets to mend drift before that is a finding.
-const repairPatience = time.Second
+// repairTimeout is how long a running daemon gets to repair drift before that is a finding.
+const repairTimeout = time.Second
 
 // Doctor finds what is wrong with any host. It changes nothing, and sends no packet. File is the options that a plain apply would start from, if any.
 func (e *Engine) Doctor(ctx context.Context, file spec.Values) (doctor.Diagnosis, error) {
@@ -26,7 +26,7 @@ func (e *Engine) Doctor(ctx context.Context, file spec.Values) (doctor.Diagnosis
 	service := Service(ctx)
 	o, err := e.Examine(ctx, need)
 	if err == nil && service == facts.ServiceRunning && len(o.Plan.Steps) > 0 && o.Facts.LXD != nil {
-		news.Sleep(ctx, repairPatience)
+		news.Sleep(ctx, repairTimeout)
 		o, err = e.Examine(ctx, need)
 	}
 	if err != nil {

@@ -197,7 +197,7 @@ func (e *Engine) observe(ctx context.Context, o *plan.Outcome, need facts.Need) 
 	return nil
 }
 
-// IsRefusal reports whether err is the operator's to mend: bad input, or a change that was not started.
+// IsRefusal reports whether err is the operator's to fix: bad input, or a change that was not started.
 func IsRefusal(err error) bool {
 	_, refused := errors.AsType[*Refused](err)
 	_, badInput := errors.AsType[*spec.Error](err)

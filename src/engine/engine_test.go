@@ -153,7 +153,7 @@ func TestBootRestoresTheFilterAndLeavesDNATForLater(t *testing.T) {
 	assert.Equal(t, before, h.snapshot())
 }
 
-func TestFailedRepairKeepsWhatItMended(t *testing.T) {
+func TestFailedRepairKeepsWhatItRepaired(t *testing.T) {
 	h, _ := configured(t)
 	h.contents = blank()
 	h.at(2, func() error { return errBroken })
@@ -178,7 +178,7 @@ func TestResetWhileLXDIsSilentSaysHowToFinish(t *testing.T) {
 	assert.NoDirExists(t, h.engine.Store.Dir)
 }
 
-func TestAStrayProcessThatWillNotEndStaysShutOutAndIsNotForgotten(t *testing.T) {
+func TestAnOrphanedProcessThatWillNotEndStaysShutOutAndIsNotForgotten(t *testing.T) {
 	h, _ := configured(t)
 	h.listeners = []facts.Listener{{
 		Listen: spec.Listen{Ports: spec.Port(8080), Protocol: spec.TCP}, Program: facts.ProxyProgram,

@@ -32,7 +32,7 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 	case plan.DropTable:
 		return firewall.DropTable(ctx, step.ID)
 	case plan.ForgetFlows:
-		return forgetFlows(step.Judge())
+		return deleteConntrackEntries(step.Judge())
 	case plan.SetHairpin:
 		return link.SetHairpin(step.Port, step.On)
 	case plan.SetInstanceKey:
@@ -101,7 +101,7 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 	case plan.MoveUplink:
 		return moveUplink(ctx, step)
 	case plan.Prove:
-		return awaitProof(ctx, step)
+		return awaitVerified(ctx, step)
 	case plan.SetMacvlan:
 		return link.SetMacvlan(step.Parent)
 	case plan.RouteMacvlan:
@@ -110,7 +110,7 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 	return fmt.Errorf("no way to run a %T", step)
 }
 
-func forgetFlows(judge func(facts.Flow) plan.Fate) error {
+func deleteConntrackEntries(judge func(facts.Flow) plan.Fate) error {
 	var severed []facts.Flow
 	err := firewall.Forget(func(flow facts.Flow) bool {
 		fate := judge(flow)

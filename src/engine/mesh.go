@@ -17,7 +17,7 @@ import (
 const (
 	// probeInterval spaces out the probes of peers that have not answered yet.
 	probeInterval = 2 * time.Second
-	pathPatience  = 300 * time.Millisecond
+	pathTimeout   = 300 * time.Millisecond
 )
 
 func observeMesh(ctx context.Context, paths []facts.Path) (*facts.Mesh, error) {
@@ -49,7 +49,7 @@ type pinger func(ctx context.Context, source netip.Addr, link string, target net
 // foreign sources only if the peer answers through the tunnel: it may not be set up yet.
 func probePath(ctx context.Context, path facts.Path, ping pinger) (direct, known bool) {
 	answers := func(link string) bool {
-		ctx, cancel := context.WithTimeout(ctx, pathPatience)
+		ctx, cancel := context.WithTimeout(ctx, pathTimeout)
 		defer cancel()
 		return ping(ctx, path.From, link, path.Peer) == nil
 	}

@@ -11,7 +11,7 @@ import (
 	"lxd-hostnet/src/rules"
 )
 
-// repair undoes nothing when a step fails: what it had mended is closer to the config than what it found.
+// repair undoes nothing when a step fails: what it had repaired is closer to the config than what it found.
 func (e *Engine) repair(ctx context.Context, r repairer) error {
 	o := r.outcome
 	earlier := o.Committed.Memory.Failures

@@ -16,8 +16,8 @@ import (
 const (
 	// undoPasses is how often a journal is run again while any of its steps fails.
 	undoPasses = 3
-	// lxdPatience is how long an undo waits for LXD. What it misses is left to repair.
-	lxdPatience = 15 * time.Second
+	// lxdTimeout is how long an undo waits for LXD. What it misses is left to repair.
+	lxdTimeout = 15 * time.Second
 )
 
 // Guard undoes the caller's change unless it is committed in time. It needs neither the engine's lock nor LXD.
@@ -64,8 +64,8 @@ func (e *Engine) undo(ctx context.Context, why state.Undone, asks asksLXD) error
 		}
 	}
 	err = errors.Join(err, e.keepNarrowed(ctx))
-	// LXD comes last, so that it can't hold up the way back to the host.
-	asking, cancel := context.WithTimeout(ctx, lxdPatience)
+	// LXD comes last, so that it can't delay restoring access to the host.
+	asking, cancel := context.WithTimeout(ctx, lxdTimeout)
 	defer cancel()
 	_ = e.undoPass(asking, slices.DeleteFunc(steps, func(step plan.Step) bool { return !plan.InLXD(step) }))
 	why.Config, why.Hold = journal.Config, why.Hold || journal.Guard != nil

@@ -111,7 +111,7 @@ func moveUplink(ctx context.Context, step plan.MoveUplink) error {
 	return link.Leave(ctx, step.NIC, bridge, step.Layer3)
 }
 
-// How long a hand-over waits for networkd, and then for routers to advertise. Whether it succeeds is for the proof to judge.
+// How long a hand-over waits for networkd, and then for routers to advertise. Whether it succeeds is for the verification to judge.
 const (
 	settleTimeout        = 3 * time.Second
 	advertisementTimeout = 5 * time.Second
@@ -152,25 +152,25 @@ func waitUpTo(ctx context.Context, timeout time.Duration, done func() bool) {
 	wait.Until(ctx, 20*time.Millisecond, done)
 }
 
-func awaitProof(ctx context.Context, proof plan.Prove) error {
-	if proof.To == "" {
+func awaitVerified(ctx context.Context, verify plan.Prove) error {
+	if verify.To == "" {
 		return nil
 	}
 	var missing error
 	decided := wait.Until(ctx, 50*time.Millisecond, func() bool {
-		missing = checkProof(proof)
+		missing = checkVerified(verify)
 		return missing == nil || errors.Is(missing, plan.ErrNewLease) || ctx.Err() != nil
 	})
 	if !decided {
-		return checkProof(proof) // the link may have come up in the last interval
+		return checkVerified(verify) // the link may have come up in the last interval
 	}
 	return missing
 }
 
-func checkProof(proof plan.Prove) error {
+func checkVerified(verify plan.Prove) error {
 	all, err := link.Layer3()
 	if err != nil {
 		return err
 	}
-	return proof.Missing(all[proof.To], netplan.Manager(proof.To, all[proof.To].Index))
+	return verify.Missing(all[verify.To], netplan.Manager(verify.To, all[verify.To].Index))
 }

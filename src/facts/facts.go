@@ -78,7 +78,7 @@ type Firewall struct {
 	// Unusable says why a family's rules can't be read or loaded.
 	Unusable map[rules.Family]error
 	TagGuard TagGuard
-	// TagPorts is the ports that the table for tags guards by name, beside those that start with a PortStem.
+	// TagPorts is the ports that the table for tags filters by name, beside those that start with a PortStem.
 	TagPorts []string
 	// Saved is the administrator's files of rules that hold a copy of ours.
 	Saved []SavedRules

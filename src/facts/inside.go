@@ -11,7 +11,7 @@ type Inside struct {
 	Listeners []Listener // those on loopback too
 }
 
-// ErrNoRoute is the kernel's answer to a Lookup that has no Way.
+// ErrNoRoute is the kernel's answer to a Lookup that finds no route.
 var ErrNoRoute = errors.New("no route")
 
 // Lookup asks the kernel for a route. With In, it is for a packet that arrives on that link.

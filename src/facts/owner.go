@@ -25,5 +25,5 @@ func (l LXD) HasPort(link string) bool {
 }
 
 // PortStems is how the names that LXD gives to instances' ports start: veth or tap and eight hex digits or,
-// under instances.nic.host_name=mac, lxd and the MAC. Matching on the stem guards a new instance from its first packet.
+// under instances.nic.host_name=mac, lxd and the MAC. Matching on the stem filters a new instance from its first packet.
 var PortStems = []string{"veth", "tap", "lxd"}

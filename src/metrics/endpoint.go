@@ -20,7 +20,7 @@ const (
 	path = "/metrics"
 	// Any local user can connect, so what that can cost the daemon is bounded.
 	mostConnections = 16
-	patience        = 10 * time.Second
+	requestTimeout  = 10 * time.Second
 )
 
 // Endpoint serves metrics on loopback, at the port that the state asks for. A scrape
@@ -67,7 +67,7 @@ func (e *Endpoint) listen() error {
 		w.Header().Set("Content-Type", contentType)
 		_ = e.served.Load().write(w) // it fails only if the client has gone
 	})
-	server := &http.Server{Handler: routes, ReadTimeout: patience, WriteTimeout: patience, MaxHeaderBytes: 16 << 10}
+	server := &http.Server{Handler: routes, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, MaxHeaderBytes: 16 << 10}
 	// Serve may not have begun when Close is called, and the port must be free after that.
 	e.server, e.listener = server, listener
 	go func() { _ = server.Serve(netutil.LimitListener(listener, mostConnections)) }()

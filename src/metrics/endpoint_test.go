@@ -38,7 +38,7 @@ func outcomeAt(port uint16) plan.Outcome {
 }
 
 func scrape(t *testing.T, port uint16) string {
-	response, err := (&http.Client{Timeout: patience}).Get(fmt.Sprintf("http://127.0.0.1:%d/metrics", port))
+	response, err := (&http.Client{Timeout: requestTimeout}).Get(fmt.Sprintf("http://127.0.0.1:%d/metrics", port))
 	require.NoError(t, err)
 	defer response.Body.Close()
 	require.Equal(t, contentType, response.Header.Get("Content-Type"))

@@ -105,7 +105,7 @@ func (d *document) needMapping(node *yaml.Node, what string) error {
 	return nil
 }
 
-// render writes the file, and proves that it reads back as meant.
+// render writes the file, and verifies that it reads back as meant.
 func (d *document) render() (File, error) {
 	content, ok := d.encode()
 	if !ok {

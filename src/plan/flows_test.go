@@ -13,7 +13,7 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// flow reads "PROTOCOL CLIENT DIALLED [SERVER]".
+// flow reads "PROTOCOL CLIENT DESTINATION [SERVER]".
 func flow(text string) facts.Flow {
 	words := strings.Fields(text)
 	return facts.Flow{
@@ -50,12 +50,12 @@ func TestCutsAreTheConnectionsThatWouldStopPassing(t *testing.T) {
 	}
 }
 
-func TestOnlyTheFlowsOfChangedForwardsAreForgotten(t *testing.T) {
+func TestOnlyTheConntrackEntriesOfChangedForwardsAreDeleted(t *testing.T) {
 	h := host(web())
 	first := build("expose=53/udp -> web; 8000-8009 -> web:9000-9009; 443 -> web", h)
 	steps := stepsOf[ForgetFlows](next(first, "expose=53/udp -> web:5353; 8000-8004 -> web:9000-9004; 443 -> web", h).Steps)
 	require.Len(t, steps, 1)
-	forgotten := []string{
+	deleted := []string{
 		"udp 192.0.2.1 198.51.100.10:53 10.20.0.10:53",
 		"udp 192.0.2.1 198.51.100.10:53",
 		"tcp 192.0.2.1 198.51.100.10:8007 10.20.0.10:9007",
@@ -68,7 +68,7 @@ func TestOnlyTheFlowsOfChangedForwardsAreForgotten(t *testing.T) {
 		"tcp 192.0.2.1 198.51.100.10:443 10.20.0.10:443",
 		"tcp 192.0.2.1 198.51.100.10:443",
 	}
-	for _, text := range slices.Concat(forgotten, kept) {
-		assert.Equal(t, slices.Contains(forgotten, text), steps[0].Judge()(flow(text)) != Stays, text)
+	for _, text := range slices.Concat(deleted, kept) {
+		assert.Equal(t, slices.Contains(deleted, text), steps[0].Judge()(flow(text)) != Stays, text)
 	}
 }

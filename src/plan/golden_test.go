@@ -171,7 +171,7 @@ func allScenarios() map[string]func(*transcript) {
 	return all
 }
 
-// TestGoldenPlans guards against change. Run it with -update, and read the difference.
+// TestGoldenPlans catches any change to a plan. Run it with -update, and read the difference.
 func TestGoldenPlans(t *testing.T) {
 	for name, scenario := range allScenarios() {
 		t.Run(name, func(t *testing.T) {

@@ -82,6 +82,6 @@ func TestWithoutLXDOnlyWhatNoForwardWantsIsRemoved(t *testing.T) {
 	assert.Empty(t, deletions(next(first, proxied, h)), "the device may be newer than the last answer")
 	leaving := next(first, toWeb, h)
 	require.Len(t, deletions(leaving), 1)
-	assert.Equal(t, deletions(leaving)[0], leaving.Steps[0], "it comes before the gate opens")
+	assert.Equal(t, deletions(leaving)[0], leaving.Steps[0], "it comes before the proxy filter opens")
 	assert.False(t, Optional(leaving.Steps[0]))
 }

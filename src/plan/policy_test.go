@@ -79,16 +79,16 @@ func TestPolicyAgreesWithTheRulesThatItIsRenderedAs(t *testing.T) {
 		r.apply(line)
 		firewall, judge := trace.New(r.Firewall.Rules, nil, r.Firewall.Sets, r.Addresses()), r.last.access().Judge()
 		for range 1500 {
-			client, dialled := addr(oneOf(d, clients...)), netip.AddrPortFrom(addr(oneOf(d, servers...)), oneOf[uint16](d, 22, 80, 81, 2200, 2222, 8080, 8082, 17070))
-			_, _, isInstance := r.last.OwnerOf(dialled.Addr())
-			toHost := r.last.topology().IsLocal(dialled.Addr())
-			if client.Is4() != dialled.Addr().Is4() || !toHost && !isInstance && !r.last.IsPrivate(r.LinkToward(dialled.Addr())) {
+			client, destination := addr(oneOf(d, clients...)), netip.AddrPortFrom(addr(oneOf(d, servers...)), oneOf[uint16](d, 22, 80, 81, 2200, 2222, 8080, 8082, 17070))
+			_, _, isInstance := r.last.OwnerOf(destination.Addr())
+			toHost := r.last.topology().IsLocal(destination.Addr())
+			if client.Is4() != destination.Addr().Is4() || !toHost && !isInstance && !r.last.IsPrivate(r.LinkToward(destination.Addr())) {
 				continue
 			}
-			c := trace.Connection{Protocol: spec.TCP, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: dialled, Server: dialled, From: arrival(r, client)}
-			flow := facts.Flow{Protocol: c.Protocol, Client: c.Client, Dialled: dialled, Server: dialled}
+			c := trace.Connection{Protocol: spec.TCP, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: destination, Server: destination, From: arrival(r, client)}
+			flow := facts.Flow{Protocol: c.Protocol, Client: c.Client, Dialled: destination, Server: destination}
 			if toHost {
-				if flow.Server = forwardedTo(r.last, dialled); !flow.Server.IsValid() {
+				if flow.Server = forwardedTo(r.last, destination); !flow.Server.IsValid() {
 					continue
 				}
 				if nat := firewall.Translate(trace.Prerouting, c); nat.Rule != nil {
@@ -98,7 +98,7 @@ func TestPolicyAgreesWithTheRulesThatItIsRenderedAs(t *testing.T) {
 			c.To = trace.Side{Link: r.LinkToward(flow.Server.Addr())}
 			verdict := firewall.Filter(c)
 			passes := c.Server == flow.Server && !verdict.Dropped
-			about := fmt.Sprintf("%s: %s to %s", line, client, dialled)
+			about := fmt.Sprintf("%s: %s to %s", line, client, destination)
 			require.Nil(rt, verdict.Doubt, about)
 			require.Equal(rt, passes, judge.Admits(flow), about)
 			verdicts[passes]++
@@ -108,10 +108,10 @@ func TestPolicyAgreesWithTheRulesThatItIsRenderedAs(t *testing.T) {
 }
 
 // forwardedTo is where the config sends a port of the host, if anywhere.
-func forwardedTo(p Plan, dialled netip.AddrPort) netip.AddrPort {
+func forwardedTo(p Plan, destination netip.AddrPort) netip.AddrPort {
 	for _, t := range p.Memory.Translations {
-		if t.Listen.Covers(dialled.Addr()) && t.Listen.Ports.Contains(dialled.Port()) {
-			return netip.AddrPortFrom(t.Target, t.TargetPorts.First+dialled.Port()-t.Listen.Ports.First)
+		if t.Listen.Covers(destination.Addr()) && t.Listen.Ports.Contains(destination.Port()) {
+			return netip.AddrPortFrom(t.Target, t.TargetPorts.First+destination.Port()-t.Listen.Ports.First)
 		}
 	}
 	return netip.AddrPort{}

@@ -107,7 +107,7 @@ func (e Exposure) String() string {
 		return out.String()
 	}
 	out.line("\nJuju dials the controller's own address, so each client needs one of these three, as root.")
-	for _, way := range []struct {
+	for _, method := range []struct {
 		title  string
 		recipe Recipe
 	}{
@@ -115,8 +115,8 @@ func (e Exposure) String() string {
 		{"2. With iptables alone", e.Client.IPTables},
 		{"3. With a route, on this host's own link", e.Client.Route},
 	} {
-		out.section(way.title, slices.Concat(
-			way.recipe.Now, []string{"# or, to keep it across reboots:"}, way.recipe.Persist, []string{"# to undo:"}, way.recipe.Undo))
+		out.section(method.title, slices.Concat(
+			method.recipe.Now, []string{"# or, to keep it across reboots:"}, method.recipe.Persist, []string{"# to undo:"}, method.recipe.Undo))
 	}
 	return out.String()
 }

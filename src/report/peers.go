@@ -9,10 +9,10 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// Way is how traffic gets to a peer.
+// Way is the route that traffic takes to a peer.
 type Way string
 
-// The ways.
+// The routes.
 const (
 	Direct    Way = "direct"
 	Tunneled  Way = "vxlan"
@@ -31,16 +31,16 @@ type Peer struct {
 func peers(o plan.Outcome) []Peer {
 	described := []Peer{}
 	for _, peer := range o.Plan.Peers {
-		way := Direct
+		route := Direct
 		switch {
 		case !peer.Decided:
-			way = Undecided
+			route = Undecided
 		case peer.Tunneled:
-			way = Tunneled
+			route = Tunneled
 		case peer.Link == "":
-			way = ByRouter
+			route = ByRouter
 		}
-		described = append(described, Peer{peer.Name, peer.Address, peer.Subnet, way})
+		described = append(described, Peer{peer.Name, peer.Address, peer.Subnet, route})
 	}
 	return described
 }

@@ -7,13 +7,13 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestAJumpIsAstrayOnlyWhereItsPlaceMatters(t *testing.T) {
+func TestAJumpIsMisplacedOnlyWhereItsPlaceMatters(t *testing.T) {
 	const ours = "-j HOSTNET-X"
 	for _, c := range []struct {
-		table    TableName
-		chain    []string
-		astray   bool
-		position int
+		table     TableName
+		chain     []string
+		misplaced bool
+		position  int
 	}{
 		{Mangle, []string{"-j MARK --set-xmark 0x1", ours}, false, 1},
 		{Mangle, []string{"-s 192.0.2.1/32 -j ACCEPT", ours}, true, 1},
@@ -30,7 +30,7 @@ func TestAJumpIsAstrayOnlyWhereItsPlaceMatters(t *testing.T) {
 		want := NewTable(id, Host)
 		want.Hook("FORWARD", "HOSTNET-X")
 		want.Chains["HOSTNET-X"] = nil
-		assert.Equal(t, c.astray, len(Diff(dump.Owned(id, Host), want).MoveJumps) == 1, c.chain)
+		assert.Equal(t, c.misplaced, len(Diff(dump.Owned(id, Host), want).MoveJumps) == 1, c.chain)
 		assert.Equal(t, c.position, dump.Position(want, want.Jumps[0]), c.chain)
 		assert.True(t, Diff(dump.With(want).Owned(id, Host), want).Empty(), c.chain)
 	}

@@ -108,7 +108,7 @@ func Reset(s State) (State, error) {
 	return blank, nil
 }
 
-// ByHand guards an edit from the command line: where the charm manages the host, it may change the config only if forced.
+// ByHand checks an edit from the command line: where the charm manages the host, it may change the config only if forced.
 func ByHand(edit Edit, force bool) Edit {
 	return func(s State) (State, error) {
 		next, err := edit(s)
@@ -125,7 +125,7 @@ func ByHand(edit Edit, force bool) Edit {
 
 // KeepingClosed stops an unrelated --set from dropping an allowlist that the default file, which the user may have forgotten, lacks.
 //
-// Deprecated: OverFile guards every option.
+// Deprecated: OverFile checks every option.
 func KeepingClosed(edit Edit, file string) Edit {
 	return func(s State) (State, error) {
 		if !s.Config.Spec.Allowlist.Restricted() {

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	lockPatience = 3 * time.Minute
-	lockRetry    = 10 * time.Millisecond
+	lockTimeout = 3 * time.Minute
+	lockRetry   = 10 * time.Millisecond
 )
 
 // Lock waits until no other front end is changing the host.
@@ -71,7 +71,7 @@ func flock(file *os.File) (locked bool, err error) {
 }
 
 func acquire(ctx context.Context, name string, try func() (func(), error)) (unlock func(), err error) {
-	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	answered := wait.Retry(ctx, lockRetry, func() bool {
 		unlock, err = try()

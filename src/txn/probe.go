@@ -10,18 +10,18 @@ import (
 	"lxd-hostnet/src/plan"
 )
 
-// attemptPatience is how long one probe waits for its answer before it asks again.
-const attemptPatience = 500 * time.Millisecond
+// attemptTimeout is how long one probe waits for its answer before it asks again.
+const attemptTimeout = 500 * time.Millisecond
 
 // Probe asks each target until it answers or ctx ends, and returns those that answered and those that did not.
-// It dials directly: a proxy from Juju's environment would prove nothing about this link.
+// It dials directly: a proxy from Juju's environment would show nothing about this link.
 func Probe(ctx context.Context, probes []plan.Probe) (passed, failed []plan.Probe) {
 	answered := make([]bool, len(probes))
 	var asking sync.WaitGroup
 	for i, probe := range probes {
 		asking.Go(func() {
 			for ctx.Err() == nil && !answered[i] {
-				attempt, cancel := context.WithTimeout(ctx, attemptPatience)
+				attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
 				if answered[i] = ask(attempt, probe) == nil; !answered[i] {
 					<-attempt.Done()
 				}
@@ -48,7 +48,7 @@ func ask(ctx context.Context, p plan.Probe) error {
 		return probe.Query(ctx, p.Target)
 	default:
 		// A far service may need longer than a gateway.
-		conn, err := (&net.Dialer{Timeout: 4 * attemptPatience}).Dial("tcp", p.Target.String())
+		conn, err := (&net.Dialer{Timeout: 4 * attemptTimeout}).Dial("tcp", p.Target.String())
 		if err == nil {
 			_ = conn.Close()
 		}

@@ -33,7 +33,7 @@ func Flows() ([]facts.Flow, error) {
 	return flows, nil
 }
 
-// Forget clears the tracked connections that selects picks.
+// Forget deletes the conntrack entries that selects picks.
 func Forget(selects func(facts.Flow) bool) error {
 	for _, family := range conntrackFamilies {
 		var err error

@@ -62,7 +62,7 @@ func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.F
 	}
 	sets, err := ownSets()
 	_, hasTags := hooked[nativeName{"bridge", "hostnet"}]
-	tags, tagPorts := tagGuard(ctx, hasTags)
+	tags, tagPorts := observeTagFilter(ctx, hasTags)
 	var saved []facts.SavedRules
 	if len(sets) > 0 || worded {
 		saved = Saved()

@@ -35,7 +35,7 @@ func tagTable(namedPorts []string) string {
 
 var namedPortDrop = regexp.MustCompile(`oifname "([\w.-]+)" drop`)
 
-func tagGuard(ctx context.Context, exists bool) (_ facts.TagGuard, namedPorts []string) {
+func observeTagFilter(ctx context.Context, exists bool) (_ facts.TagGuard, namedPorts []string) {
 	if !hasNFT() {
 		return facts.TagGuardImpossible, nil
 	} else if !exists {

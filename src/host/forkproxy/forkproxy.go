@@ -15,7 +15,7 @@ import (
 	"lxd-hostnet/src/internal/wait"
 )
 
-const exitPatience = 2 * time.Second
+const exitTimeout = 2 * time.Second
 
 // Describe reports whether a process is a forkproxy, and whose.
 func Describe(pid int) (facts.ProxyProcess, bool) {
@@ -55,7 +55,7 @@ func End(ctx context.Context, pid int, device facts.DeviceID) error {
 	if err := process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, exitPatience)
+	ctx, cancel := context.WithTimeout(ctx, exitTimeout)
 	defer cancel()
 	exited := wait.Until(ctx, 10*time.Millisecond, func() bool { return hasExited(pid) })
 	if exited || hasExited(pid) {

@@ -33,7 +33,7 @@ func leadsByDefault(far net.IP) bool {
 
 func coversAll(route netlink.Route) bool { return toPrefix(route.Dst).Bits() <= 0 }
 
-// followDefaultRoute asks for the way to far through the link of the main table's best default route.
+// followDefaultRoute asks for the route to far through the link of the main table's best default route.
 func followDefaultRoute(far net.IP) ([]netlink.Route, error) {
 	routes, err := dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, nl.GetIPFamily(far)) })
 	routes = slices.DeleteFunc(routes, func(route netlink.Route) bool { return !coversAll(route) || route.Type != unix.RTN_UNICAST })

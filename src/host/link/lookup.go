@@ -32,13 +32,13 @@ func Lookup(pid int, lookup facts.Lookup) (facts.Way, error) {
 	} else if len(routes) == 0 || routes[0].Type != unix.RTN_UNICAST && routes[0].Type != unix.RTN_LOCAL {
 		return facts.Way{}, facts.ErrNoRoute
 	}
-	way := facts.Way{Gateway: toAddr(routes[0].Gw), Source: toAddr(routes[0].Src), Local: routes[0].Type == unix.RTN_LOCAL}
+	route := facts.Way{Gateway: toAddr(routes[0].Gw), Source: toAddr(routes[0].Src), Local: routes[0].Type == unix.RTN_LOCAL}
 	if via, is := routes[0].Via.(*netlink.Via); is {
-		way.Gateway, _ = netip.AddrFromSlice(via.Addr)
+		route.Gateway, _ = netip.AddrFromSlice(via.Addr)
 	}
 	link, err := handle.LinkByIndex(routes[0].LinkIndex)
 	if err == nil {
-		way.Link = link.Attrs().Name
+		route.Link = link.Attrs().Name
 	}
-	return way, err
+	return route, err
 }

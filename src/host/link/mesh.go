@@ -119,7 +119,7 @@ func readTunnel(link netlink.Link, mesh *facts.Mesh) error {
 	return err
 }
 
-// RoutePeers adds before it removes, so that a route which only changes its way is replaced, never missing.
+// RoutePeers adds before it removes, so that a route which only changes its next hop is replaced, never missing.
 func RoutePeers(add, remove []facts.MeshEntry) error {
 	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {

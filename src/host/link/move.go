@@ -14,7 +14,7 @@ import (
 
 // Join makes a NIC a bridge's port, and gives the bridge the addresses and routes.
 //
-// No packet is lost, because at each moment both directions have a way: the host takes
+// No packet is lost, because at each moment both directions have a path: the host takes
 // packets for any of its addresses on any link, and a bridge's port can still send by itself.
 func Join(ctx context.Context, nic string, bridge Bridge, layer3 facts.Layer3) error {
 	return move(ctx, nic, bridge.Name, layer3, func(moveRoutes func() error) error {

@@ -10,7 +10,7 @@ import (
 	"lxd-hostnet/src/host/program"
 )
 
-const ovsPatience = "--timeout=10"
+const ovsTimeout = "--timeout=10"
 
 // OVSRunning reports whether Open vSwitch has its database open.
 func OVSRunning() bool {
@@ -19,7 +19,7 @@ func OVSRunning() bool {
 }
 
 func ovs(ctx context.Context, args ...string) error {
-	_, err := program.Run(ctx, nil, "ovs-vsctl", append([]string{ovsPatience}, args...)...)
+	_, err := program.Run(ctx, nil, "ovs-vsctl", append([]string{ovsTimeout}, args...)...)
 	return err
 }
 
@@ -29,9 +29,9 @@ func markOVS(ctx context.Context, links []facts.Link) {
 	if !OVSRunning() {
 		return
 	}
-	bridges, _ := program.Run(ctx, nil, "ovs-vsctl", ovsPatience, "list-br")
+	bridges, _ := program.Run(ctx, nil, "ovs-vsctl", ovsTimeout, "list-br")
 	for _, bridge := range strings.Fields(bridges) {
-		ports, _ := program.Run(ctx, nil, "ovs-vsctl", ovsPatience, "list-ifaces", bridge)
+		ports, _ := program.Run(ctx, nil, "ovs-vsctl", ovsTimeout, "list-ifaces", bridge)
 		for i, link := range links {
 			if link.Name == bridge {
 				links[i].Kind, links[i].Master = facts.OVSBridge, ""

@@ -17,8 +17,8 @@ import (
 	"lxd-hostnet/src/facts"
 )
 
-// patience bounds a conversation with LXD, which accepts connections long before it answers them.
-const patience = 20 * time.Second
+// requestTimeout bounds a conversation with LXD, which accepts connections long before it answers them.
+const requestTimeout = 20 * time.Second
 
 // Dialer opens a connection that lasts until ctx ends.
 type Dialer func(ctx context.Context) (client.InstanceServer, error)
@@ -56,7 +56,7 @@ func (dial Dialer) OnAnswer(answered func()) Dialer {
 
 // talk runs one bounded conversation.
 func (dial Dialer) talk(ctx context.Context, converse func(context.Context, client.InstanceServer) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	server, err := dial(ctx)
 	if err != nil {
@@ -78,7 +78,7 @@ func hangUp(server client.InstanceServer) {
 func (dial Dialer) Watch(ctx context.Context, changed func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	slow := time.AfterFunc(patience, cancel)
+	slow := time.AfterFunc(requestTimeout, cancel)
 	server, err := dial(ctx)
 	if err != nil {
 		return err

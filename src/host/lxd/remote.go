@@ -120,7 +120,7 @@ func FindRemote(remotes []Remote, name string) (Remote, error) {
 	return Remote{}, &spec.Error{Entry: name, Cause: "no such lxc remote", Fix: fix}
 }
 
-// Host is the name or address that the remote is dialled by.
+// Host is the name or address that the remote is reached at.
 func (r Remote) Host() string {
 	parsed, err := url.Parse(r.URL)
 	if err != nil {

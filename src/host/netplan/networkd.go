@@ -78,7 +78,7 @@ func HandOver(ctx context.Context) (err error) {
 	return errors.Join(unwritten, awaitSuccessor(ctx, old))
 }
 
-// keepSettings takes back a side effect: keeping would also make networkd ignore a lost carrier, and not mend a link that was set down and up.
+// keepSettings takes back a side effect: keeping would also make networkd ignore a lost carrier, and not repair a link that was set down and up.
 func keepSettings(dropIn string) []byte {
 	const keep = "[Network]\nKeepConfiguration=yes\n"
 	network, err := os.ReadFile(strings.TrimSuffix(filepath.Dir(dropIn), ".d"))

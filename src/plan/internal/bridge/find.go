@@ -9,7 +9,7 @@ import (
 	"lxd-hostnet/src/state"
 )
 
-// FindOwn goes by our drop-in. A bridge's name proves nothing: `hostnet netplan` writes files for people to use by hand.
+// FindOwn goes by our drop-in. A bridge's name is no evidence: `hostnet netplan` writes files for people to use by hand.
 func FindOwn(host facts.Facts) *state.Bridge {
 	files, _ := netplanFiles(host.Files)
 	for _, bridge := range host.Links {

@@ -73,7 +73,7 @@ func PlanRemoval(d *draft.Draft, request *draft.Request, topo *topology.Topology
 	s.planMove(step.MoveUplink{NIC: own.NIC, Bridge: own.Name, Kind: own.Kind, Join: false, Layer3: s.topo.Host.Setup.Layer3[own.Name]}, create, files, verification)
 }
 
-// planMove tries the files out from /run, where a reboot forgets them, and puts them in /etc only once the move is proven.
+// planMove tries the files out from /run, where a reboot discards them, and puts them in /etc only once the move is verified.
 func (s *stage) planMove(move step.MoveUplink, create step.CreateBridge, files []step.WriteFile, verification Verification) {
 	var trials, endTrials, persist, restore []step.Step
 	for _, file := range files {

@@ -8,7 +8,7 @@ import (
 )
 
 // A controller's SSH jump server is forwarded with its SSH. No option names its host port,
-// so that gives way to every other, and a config is never refused for it.
+// so that port yields to every other, and a config is never refused for it.
 
 // allocateJumpPorts comes after the controllers' other ports.
 func (s *stage) allocateJumpPorts(exposed []facts.Instance, registry portRegistry) {

@@ -35,5 +35,5 @@ func AndMore(others int) string {
 // ApplyAgain is the fix for a change to links that nobody has asked for yet.
 const ApplyAgain = "run `hostnet apply`, or the retry action"
 
-// KeepNAT is the way out where instances can't be on the host's own network.
+// KeepNAT is the fix where instances can't be on the host's own network.
 const KeepNAT = "keep mode=nat, and reach instances through forwards (expose)"

@@ -56,15 +56,15 @@ func sampleClients(sources spec.Sources, family rules.Family) []netip.Addr {
 func (p *Policy) forwardFlows() []RequiredFlow {
 	var flows []RequiredFlow
 	listed := map[rules.Family][]netip.Addr{rules.IPv4: sampleClients(p.Allowlist, rules.IPv4), rules.IPv6: sampleClients(p.Allowlist, rules.IPv6)}
-	add := func(forward expose.Forward, dialled, server netip.AddrPort, ports spec.Ports, to trace.Side) {
-		flow, family := RequiredFlow{What: "the traffic of " + forward.Entry(), Severity: draft.Obstructed}, rules.FamilyOf(dialled.Addr())
+	add := func(forward expose.Forward, destination, server netip.AddrPort, ports spec.Ports, to trace.Side) {
+		flow, family := RequiredFlow{What: "the traffic of " + forward.Entry(), Severity: draft.Obstructed}, rules.FamilyOf(destination.Addr())
 		clients := listed[family]
 		if !forward.From.IsZero() {
 			clients = sampleClients(forward.From, family)
 		}
 		for _, client := range clients {
 			flow.Samples = append(flow.Samples, trace.Connection{
-				Protocol: forward.Listen.Protocol, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: dialled, Server: server,
+				Protocol: forward.Listen.Protocol, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: destination, Server: server,
 				From: trace.Side{Link: p.topo.Host.LinkToward(client)}, To: to, Scope: trace.Scope{Ports: ports},
 			})
 		}
@@ -81,11 +81,11 @@ func (p *Policy) forwardFlows() []RequiredFlow {
 				}
 				host = p.topo.Local[at]
 			}
-			dialled := netip.AddrPortFrom(host, t.Listen.Ports.First)
+			destination := netip.AddrPortFrom(host, t.Listen.Ports.First)
 			if forward.MethodOf(t) != spec.ProxyUserspace {
-				add(forward, dialled, netip.AddrPortFrom(t.Target, t.TargetPorts.First), t.TargetPorts, trace.Side{Link: forward.Link()})
+				add(forward, destination, netip.AddrPortFrom(t.Target, t.TargetPorts.First), t.TargetPorts, trace.Side{Link: forward.Link()})
 			} else if !forward.Incomplete {
-				add(forward, dialled, dialled, t.Listen.Ports, trace.Side{})
+				add(forward, destination, destination, t.Listen.Ports, trace.Side{})
 			}
 		}
 		for _, addr := range p.directTargets(forward) {

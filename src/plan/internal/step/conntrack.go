@@ -10,7 +10,7 @@ import (
 	"lxd-hostnet/src/state"
 )
 
-// ForgetFlows clears connection tracking where DNAT has changed. The kernel
+// ForgetFlows deletes conntrack entries where DNAT has changed. The kernel
 // translates a flow as it did the first packet, and a busy UDP flow never expires.
 type ForgetFlows struct {
 	Ended   []state.Translation `json:"ended"`

@@ -134,7 +134,7 @@ func (MoveUplink) Risk() Risk { return Uplink }
 // SetMacvlan makes the host's own macvlan link on Parent, or removes it if that is empty.
 type SetMacvlan struct {
 	Parent string `json:"parent"`
-	// Restores means that a reboot or someone else removed a link that had been proven.
+	// Restores means that a reboot or someone else removed a link that had been verified.
 	Restores bool `json:"restores,omitempty"`
 }
 

@@ -29,7 +29,7 @@ func (Prove) String() string { return "check that the host is on the network as 
 // Risk implements Step.
 func (Prove) Risk() Risk { return Harmless }
 
-// ErrNewLease ends a proof at once: waiting will not bring the old address back.
+// ErrNewLease ends a verification at once: waiting will not bring the old address back.
 var ErrNewLease = errors.New("DHCP gave another address")
 
 // Missing says what the new link does not have yet of what the old one had.

@@ -14,24 +14,24 @@ import (
 	"lxd-hostnet/src/rules"
 )
 
-// door is where redirected connections arrive. It listens on loopback or on one guest bridge, so no neighbour can reach it.
-type door struct {
+// listenPoint is where redirected connections arrive. It listens on loopback or on one guest bridge, so no neighbour can reach it.
+type listenPoint struct {
 	family rules.Family
 	bridge string // empty for this machine's own connections
 	index  int    // of the bridge, which may be made anew under its name
 }
 
-func (d door) listen(ctx context.Context) (*net.TCPListener, error) {
+func (p listenPoint) listen(ctx context.Context) (*net.TCPListener, error) {
 	network, address := "tcp4", "127.0.0.1:0"
-	if d.family == rules.IPv6 {
+	if p.family == rules.IPv6 {
 		network, address = "tcp6", "[::1]:0"
 	}
 	var config net.ListenConfig
 	config.SetMultipathTCP(false) // an MPTCP socket does not tell the original destination
-	if d.bridge != "" {
+	if p.bridge != "" {
 		address = ":0"
 		config.Control = func(_, _ string, raw syscall.RawConn) error {
-			return control(raw, func(fd int) error { return unix.BindToDevice(fd, d.bridge) })
+			return control(raw, func(fd int) error { return unix.BindToDevice(fd, p.bridge) })
 		}
 	}
 	listener, err := config.Listen(ctx, network, address)
@@ -41,15 +41,15 @@ func (d door) listen(ctx context.Context) (*net.TCPListener, error) {
 	return listener.(*net.TCPListener), nil
 }
 
-// dialled is the address that the caller asked for, before the redirect.
-func (d door) dialled(conn *net.TCPConn) (to netip.AddrPort, err error) {
+// originalDestination is the address that the caller asked for, before the redirect.
+func (p listenPoint) originalDestination(conn *net.TCPConn) (to netip.AddrPort, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return to, err
 	}
 	// The option has one number in both families. These two getters just have room for its socket address.
 	err = control(raw, func(fd int) error {
-		if d.family == rules.IPv4 {
+		if p.family == rules.IPv4 {
 			got, err := unix.GetsockoptIPv6Mreq(fd, unix.SOL_IP, unix.SO_ORIGINAL_DST)
 			if err == nil {
 				to = netip.AddrPortFrom(netip.AddrFrom4([4]byte(got.Multiaddr[4:8])), binary.BigEndian.Uint16(got.Multiaddr[2:]))
