@@ -44,7 +44,9 @@ func (s *stage) chooseSubnet() {
 	case !allocated.IsValid():
 		s.Subnet = netip.Prefix{} // until the leader allocates; its present one may collide
 	default:
-		if free := s.checkFree(spec.RoutedPool, allocated, "this host", network.Name); !free {
+		found := s.routeOverlaps(allocated, network.Name)
+		s.reportOverlaps(found, spec.RoutedPool, "this host")
+		if !found.free() {
 			s.Subnet = netip.Prefix{}
 			return
 		}
