@@ -38,7 +38,8 @@ func (p Plan) Moves(names []spec.Ref, force bool) (steps []Step, left []string, 
 			steps = append(steps, moves...)
 			continue
 		}
-		if why.Entry = instance.Ref.String(); len(names) > 0 {
+		why.Entry = instance.Ref.String()
+		if len(names) > 0 {
 			return nil, nil, why
 		}
 		left = append(left, why.Error())

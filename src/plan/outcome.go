@@ -66,7 +66,8 @@ func (o Outcome) Guarding() spec.Config {
 		if !controller.Exposed {
 			sources = sources.Intersect(config.Spec.Allowlist)
 		}
-		if _, err := spec.ParseInstances(controller.Instance.String()); err != nil || !controller.Allow.Restricted() {
+		_, err := spec.ParseInstances(controller.Instance.String())
+		if err != nil || !controller.Allow.Restricted() {
 			continue
 		}
 		for _, r := range policy.OnControllerPorts(sources) {

@@ -106,7 +106,8 @@ func (s *stage) dropIn(nic facts.Link, bridge *state.Bridge) (string, *draft.Iss
 		}
 		copying := false
 		for line := range strings.Lines(string(s.topo.Host.Setup.Files[file].Data)) {
-			if line = strings.TrimSpace(line); addressing.MatchString(line) {
+			line = strings.TrimSpace(line)
+			if addressing.MatchString(line) {
 				return "", &draft.Issue{
 					Code: draft.NICManagedElsewhere, Subject: draft.About(file),
 					Cause: fmt.Sprintf("the plain networkd file %s sets `%s` for it", file, line),

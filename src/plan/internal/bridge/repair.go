@@ -37,7 +37,8 @@ func (s *stage) planFiles(own *state.Bridge) {
 		now := s.topo.Host.Files[change.Path]
 		edited := strings.HasPrefix(change.Path, netplanEtc) && now != nil && !now.Same(change.Original)
 		if !now.Same(change.Ours) && !edited {
-			steps, whole[change.Path] = append(steps, step.RestoreFile{Path: change.Path, Content: change.Ours}), change.Ours
+			steps = append(steps, step.RestoreFile{Path: change.Path, Content: change.Ours})
+			whole[change.Path] = change.Ours
 		}
 	}
 	maps.DeleteFunc(whole, func(path string, _ *facts.Content) bool { return !strings.Contains(path, "/netplan/") })
@@ -61,7 +62,8 @@ func (s *stage) planRevival(own *state.Bridge) {
 	bridge, exists := s.topo.Host.Link(own.Name)
 	nic, _ := s.topo.Host.Link(own.NIC)
 	files, _ := netplanFiles(s.topo.Host.Files)
-	if nic.Name == "" || len(nic.Addresses) > 0 || nic.Master != "" && nic.Master != own.Name || !netplan.Defines(files, own.Name) {
+	repurposed := len(nic.Addresses) > 0 || nic.Master != "" && nic.Master != own.Name
+	if nic.Name == "" || repurposed || !netplan.Defines(files, own.Name) {
 		return
 	}
 	ports := []string{own.NIC}
@@ -72,7 +74,10 @@ func (s *stage) planRevival(own *state.Bridge) {
 			}
 		}
 	}
-	ports = slices.DeleteFunc(ports, func(name string) bool { port, is := s.topo.Host.Link(name); return !is || port.Master != "" })
+	ports = slices.DeleteFunc(ports, func(name string) bool {
+		port, is := s.topo.Host.Link(name)
+		return !is || port.Master != ""
+	})
 	broken := !exists || bridge.Down || len(ports) > 0
 	s.draft.Ensure(draft.Bridge.Of(own.Name), draft.RestoreOnly, own.NIC, draft.ChangeIf(broken, step.ReviveBridge{Name: own.Name, Ports: ports}))
 }
@@ -90,12 +95,14 @@ func PlanMTU(d *draft.Draft, request *draft.Request, topo *topology.Topology) {
 		return
 	}
 	mtu := bridge.MTU
-	if slices.ContainsFunc(s.topo.Host.Links, func(port facts.Link) bool { return port.Master == own.Name && port.MTU == mtu && mtu < nic.MTU }) {
-		mtu = nic.MTU // such a port was quicker
+	loweredIt := func(port facts.Link) bool { return port.Master == own.Name && port.MTU == mtu && mtu < nic.MTU }
+	if slices.ContainsFunc(s.topo.Host.Links, loweredIt) {
+		mtu = nic.MTU
 	}
 	s.draft.Add(step.FixMTU{Bridge: own.Name, MTU: mtu})
 	fixed := *own
-	fixed.MTUBoot, s.draft.NextMemory.Bridge = s.topo.Host.BootID, &fixed
+	fixed.MTUBoot = s.topo.Host.BootID
+	s.draft.NextMemory.Bridge = &fixed
 }
 
 // Reinstate plans for a boot, before the network starts. It puts back our drop-in, without which the bridge would lose
@@ -113,7 +120,8 @@ func Reinstate(st state.State, files map[string]*facts.Content) (steps []step.St
 			steps = append(steps, step.WriteFile{Path: change.Path, Content: change.Ours}, step.Generate{})
 		}
 	}
-	if definitions, _ := netplanFiles(files); len(steps) == 0 && !netplan.Defines(definitions, own.Name) {
+	definitions, _ := netplanFiles(files)
+	if len(steps) == 0 && !netplan.Defines(definitions, own.Name) {
 		return nil
 	}
 	for _, change := range own.Files {

@@ -29,7 +29,8 @@ func (v Verification) withProbes(topo *topology.Topology, verify step.Prove) ste
 		if addr.Is6() && addr.IsLinkLocalUnicast() {
 			addr = addr.WithZone(link)
 		}
-		if probe := (step.Probe{Kind: kind, Target: netip.AddrPortFrom(addr, port), Link: link}); topo.IsOutside(addr) && !slices.Contains(verify.Probes, probe) {
+		probe := step.Probe{Kind: kind, Target: netip.AddrPortFrom(addr, port), Link: link}
+		if topo.IsOutside(addr) && !slices.Contains(verify.Probes, probe) {
 			verify.Probes = append(verify.Probes, probe)
 		}
 	}

@@ -122,7 +122,8 @@ func (s *stage) allocate(exposed []facts.Instance, registry portRegistry) map[st
 		if kept.SSHBase != sshBase {
 			kept.SSH, kept.Jump, kept.SSHBase = 0, 0, sshBase
 		}
-		allocations[instance.ID()], used[kept.API], used[kept.SSH], used[kept.Jump] = kept, true, true, true
+		allocations[instance.ID()] = kept
+		used[kept.API], used[kept.SSH], used[kept.Jump] = true, true, true
 	}
 	// The first port is taken even if it is not free: that conflict is for the operator to hear of.
 	next := func(first uint16) uint16 {
@@ -166,7 +167,8 @@ func (s *stage) checkFirstPorts(registry portRegistry) {
 func (s *stage) checkNamedControllers() {
 	named := s.request.Config.Override.Named
 	for _, ref := range NamedControllers(&s.request.Config) {
-		if _, found := s.topo.Find(ref); !found && named[ref].Exposed && !s.request.WaitsForLXD {
+		_, found := s.topo.Find(ref)
+		if !found && named[ref].Exposed && !s.request.WaitsForLXD {
 			s.draft.Warn(draft.Issue{
 				Code:   draft.InstanceMissing,
 				Option: spec.ExposeController, Entry: ref.String(), Cause: "the instance " + ref.String() + " does not exist on this host", Fix: "it is exposed when it exists",

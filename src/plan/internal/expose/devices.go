@@ -65,7 +65,8 @@ func (s *stage) wantedProxies(instance facts.Instance, forwards []Forward) step.
 			}
 		}
 		for _, proxy := range instance.Proxies {
-			if len(forward.Proxies) == 0 && proxy.Listen.Ports == forward.Listen.Ports && forward.Listen.Overlaps(proxy.Listen) && s.mayStay(instance, proxy) {
+			servesIt := proxy.Listen.Ports == forward.Listen.Ports && forward.Listen.Overlaps(proxy.Listen)
+			if len(forward.Proxies) == 0 && servesIt && s.mayStay(instance, proxy) {
 				want.Proxies = append(want.Proxies, proxy)
 			}
 		}

@@ -102,14 +102,15 @@ func (s *stage) obstacle(f Forward, ports portRegistry) *draft.Issue {
 	if f.Direct() {
 		return nil
 	}
-	if nics := f.Instance.NICs; len(nics) > 0 && nics[0].Type != facts.Bridged && nics[0].Type != facts.Routed {
+	nics := f.Instance.NICs
+	if len(nics) > 0 && nics[0].Type != facts.Bridged && nics[0].Type != facts.Routed {
 		return &draft.Issue{
 			Code:  draft.TargetNICUnreachable,
 			Cause: fmt.Sprintf("the host can't forward to %s, whose first NIC is of type %s", f.Target, nics[0].Type),
 			Fix:   "connect to its own address, or give it a bridged NIC",
 		}
 	}
-	if nics := f.Instance.NICs; len(nics) > 0 && nics[0].Type == facts.Bridged && !s.topo.CanFilter(nics[0]) {
+	if len(nics) > 0 && nics[0].Type == facts.Bridged && !s.topo.CanFilter(nics[0]) {
 		return &draft.Issue{
 			Code:  draft.TargetOnOVS,
 			Cause: fmt.Sprintf("replies from %s, on the OVS bridge %s, would bypass the host", f.Target, nics[0].Parent),
@@ -170,7 +171,8 @@ func (r *Result) exposedAddresses() []netip.Addr {
 
 // checkExposeAddress accepts entries that match nothing, since one config serves unlike hosts, but not a list of only those.
 func (s *stage) checkExposeAddress() {
-	if selectors := s.request.Config.Spec.ExposeAddress; len(selectors) > 0 && len(s.exposedAddresses()) == 0 {
+	selectors := s.request.Config.Spec.ExposeAddress
+	if len(selectors) > 0 && len(s.exposedAddresses()) == 0 {
 		s.draft.Block(draft.Issue{
 			Code:   draft.ExposeAddressUnmatched,
 			Option: spec.ExposeAddress, Entry: spec.Join(selectors, ","), Cause: "matches none of this host's addresses",

@@ -20,7 +20,8 @@ func (s *stage) allocateJumpPorts(exposed []facts.Instance, registry portRegistr
 		if !registry.free(allocation.Jump) {
 			allocation.Jump = 0
 		}
-		s.draft.NextMemory.Controllers[id], used[allocation.API], used[allocation.SSH], used[allocation.Jump] = allocation, true, true, true
+		s.draft.NextMemory.Controllers[id] = allocation
+		used[allocation.API], used[allocation.SSH], used[allocation.Jump] = true, true, true
 	}
 	next := func() uint16 {
 		for port := uint16(spec.ControllerJumpPort); port != 0; port++ {

@@ -115,7 +115,9 @@ func (s *stage) advertised() []netip.Addr {
 		return nil
 	}
 	// A client's remote is any one member, and the cluster's own addresses may be private.
-	if listening := s.exposedAddresses(); len(listening) > 0 && !slices.ContainsFunc(s.topo.Host.Primary, func(a netip.Addr) bool { return slices.Contains(listening, a) }) {
+	listening := s.exposedAddresses()
+	onPrimary := slices.ContainsFunc(s.topo.Host.Primary, func(a netip.Addr) bool { return slices.Contains(listening, a) })
+	if len(listening) > 0 && !onPrimary {
 		return listening
 	}
 	return s.topo.Host.Primary

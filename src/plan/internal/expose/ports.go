@@ -68,14 +68,14 @@ func (s *stage) foreignTranslations() []owner {
 // owner returns who, other than our forwards, has one of these ports.
 func (r portRegistry) owner(listen spec.Listen) (owner, bool) {
 	listens := r.Listens(listen)
-	for _, h := range r.owners {
+	for _, o := range r.owners {
 		// A resolver's short-lived socket must not take down a wide UDP range that is already in force.
-		passing := h.socket && h.listen.Protocol == spec.UDP && r.topo.Host.Ephemeral.Overlaps(h.listen.Ports) && r.committed[listen]
-		if h.listen.Address.IsLoopback() && (listen.Address.IsValid() || len(r.request.Config.Spec.ExposeAddress) > 0) {
+		passing := o.socket && o.listen.Protocol == spec.UDP && r.topo.Host.Ephemeral.Overlaps(o.listen.Ports) && r.committed[listen]
+		if o.listen.Address.IsLoopback() && (listen.Address.IsValid() || len(r.request.Config.Spec.ExposeAddress) > 0) {
 			continue
 		}
-		if !passing && slices.ContainsFunc(listens, h.listen.Overlaps) {
-			return h, true
+		if !passing && slices.ContainsFunc(listens, o.listen.Overlaps) {
+			return o, true
 		}
 	}
 	return owner{}, false
@@ -83,8 +83,8 @@ func (r portRegistry) owner(listen spec.Listen) (owner, bool) {
 
 // free reports whether a controller could be given this TCP port.
 func (r portRegistry) free(port uint16) bool {
-	_, held := r.owner(spec.Listen{Ports: spec.Port(port), Protocol: spec.TCP})
-	return !held && !r.listed(port)
+	_, owned := r.owner(spec.Listen{Ports: spec.Port(port), Protocol: spec.TCP})
+	return !owned && !r.listed(port)
 }
 
 // listed reports whether an expose line has this TCP port.
@@ -94,8 +94,8 @@ func (r portRegistry) listed(port uint16) bool {
 }
 
 func (r portRegistry) conflict(f Forward) *draft.Issue {
-	if h, held := r.owner(f.Listen); held {
-		return taken(f.Option, h)
+	if o, owned := r.owner(f.Listen); owned {
+		return taken(f.Option, o)
 	}
 	if f.Option != spec.Expose {
 		return nil
@@ -127,19 +127,19 @@ func (s *stage) reservedPorts() []owner {
 	return reserved
 }
 
-func taken(option spec.Name, h owner) *draft.Issue {
+func taken(option spec.Name, o owner) *draft.Issue {
 	fixes := map[spec.Name]string{
 		spec.Expose:            "choose another host port or address",
 		spec.ControllerSSHPort: "set controller-ssh-port to a free port, or to 0",
 		spec.ExposeController:  "free the port, or pick other addresses with expose-address",
 	}
 	fix := fixes[option]
-	if h.handmade {
+	if o.handmade {
 		fix += ", or retire it as `hostnet import` shows"
 	}
 	return &draft.Issue{
-		Code: draft.PortInUse, Subject: draft.About(h.listen, h.name),
-		Cause: fmt.Sprintf("port %s/%s is in use by %s", h.listen.Ports, h.listen.Protocol, h.name),
+		Code: draft.PortInUse, Subject: draft.About(o.listen, o.name),
+		Cause: fmt.Sprintf("port %s/%s is in use by %s", o.listen.Ports, o.listen.Protocol, o.name),
 		Fix:   fix,
 	}
 }

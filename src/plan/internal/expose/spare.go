@@ -95,7 +95,8 @@ func (s *stage) planAlias(instance facts.Instance, want netip.Addr) {
 		return
 	}
 	nic := instance.NICs[0]
-	if old, _ := mapping.Decode(instance.Mapping); old.Alias != want && slices.Contains(nic.Addresses, old.Alias) {
+	old, _ := mapping.Decode(instance.Mapping)
+	if old.Alias != want && slices.Contains(nic.Addresses, old.Alias) {
 		s.draft.Add(step.SetAlias{Instance: instance.Ref, Link: nic.Name, Address: old.Alias, On: false})
 	}
 	if want.IsValid() && !slices.Contains(nic.Addresses, want) {

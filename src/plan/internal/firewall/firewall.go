@@ -14,7 +14,7 @@ import (
 	"lxd-hostnet/src/rules"
 )
 
-// Stage is a policy as rules and sets, and plans their difference from the host's.
+// Stage holds a policy's rules and sets, until their steps are planned.
 type Stage struct {
 	// Accepts names the foreign chains that drop by default, and in which we accept what the config needs.
 	Accepts []string

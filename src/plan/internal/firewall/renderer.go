@@ -21,7 +21,7 @@ type renderer struct {
 	topo   *topology.Topology
 	family rules.Family
 	sets   map[string]rules.Set // those that a rule names
-	// known spares hashing a long list again for each rule that names it.
+	// known avoids hashing a long list again for each rule that names it.
 	known map[*netip.Prefix]rules.Set
 	// manyLists has a list of one network stand in its rule. The kernel finds a set by going through all their names.
 	manyLists bool

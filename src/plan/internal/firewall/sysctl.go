@@ -52,7 +52,8 @@ func (s *Stage) PlanSysctls(network mode.Network) {
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		repair := draft.Ordinary
 		if tags && name != facts.ForwardIPv4 {
-			repair, s.Filter = draft.Vital, append(s.Filter, step.SetSwitch{Switch: name, On: true})
+			repair = draft.Vital
+			s.Filter = append(s.Filter, step.SetSwitch{Switch: name, On: true})
 		}
 		change := draft.ChangeIf(!s.topo.Host.Switches[name], step.SetSwitch{Switch: name, On: true}, step.SetSwitch{Switch: name, On: false})
 		s.draft.Ensure(draft.Sysctl.Of(string(name)), repair, true, change)

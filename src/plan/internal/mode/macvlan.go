@@ -52,7 +52,8 @@ func (n Network) PlanMacvlanRoutes(d *draft.Draft) {
 		link, exists := n.topo.Host.Link(spec.MacvlanLink)
 		broken := !exists || link.Down || link.Parent != parent.Name
 		restore := draft.ChangeIf(broken, step.SetMacvlan{Parent: parent.Name, Restores: true})
-		if outcome := d.Ensure(draft.MacvlanLink.Of(spec.MacvlanLink), draft.Ordinary, parent.Name, restore); outcome == draft.Held {
+		outcome := d.Ensure(draft.MacvlanLink.Of(spec.MacvlanLink), draft.Ordinary, parent.Name, restore)
+		if outcome == draft.Held {
 			return
 		}
 	}

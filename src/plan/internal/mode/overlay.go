@@ -89,7 +89,8 @@ func (s *stage) tunnels() []Overlay {
 			tunnels = append(tunnels, kind.overlay(s.Trusted)) // that of an earlier config may still be up
 		}
 	}
-	if network, exists := findFan(s.topo); exists && !network.IPIP && network.Fan.Underlay.IsValid() {
+	network, exists := findFan(s.topo)
+	if exists && !network.IPIP && network.Fan.Underlay.IsValid() {
 		tunnels = append(tunnels, fanOverlay(s.fanSenders(network.Fan.Underlay)))
 	}
 	return tunnels

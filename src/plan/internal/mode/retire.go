@@ -15,8 +15,9 @@ import (
 
 // retireOldLinks drops what an earlier mode made, unless it is still used.
 func (s *stage) retireOldLinks() *draft.Issue {
-	want := s.Attachment
-	if own := s.request.PreviousMemory.Bridge; own != nil && (want.Parent != own.Name || want.NIC != own.NIC || s.request.Config.Spec.BridgeType != own.Kind) {
+	want, own := s.Attachment, s.request.PreviousMemory.Bridge
+	bridgeUnwanted := own != nil && (want.Parent != own.Name || want.NIC != own.NIC || s.request.Config.Spec.BridgeType != own.Kind)
+	if bridgeUnwanted {
 		inTheWay := want.NIC != "" || want.Parent == own.NIC
 		drop, problem := s.retire("the bridge "+own.Name, s.bridgeUsers(own), inTheWay)
 		if problem != nil {
@@ -26,7 +27,9 @@ func (s *stage) retireOldLinks() *draft.Issue {
 			s.Links.Bridge = Delete
 		}
 	}
-	if parent := s.request.PreviousMemory.Macvlan; parent != "" && (want.Mode != spec.Macvlan || want.Parent != parent) {
+	parent := s.request.PreviousMemory.Macvlan
+	macvlanUnwanted := parent != "" && (want.Mode != spec.Macvlan || want.Parent != parent)
+	if macvlanUnwanted {
 		inTheWay := want.NIC == parent || want.Mode == spec.Macvlan
 		drop, problem := s.retire("macvlan on "+parent, s.topo.Users(parent, facts.Macvlan), inTheWay)
 		if drop {

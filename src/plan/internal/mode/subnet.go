@@ -32,8 +32,9 @@ func (s *stage) chooseSubnet() {
 	bridge, _ := s.topo.Host.Link(network.Name)
 	live := slices.IndexFunc(bridge.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() })
 	s.Subnet = network.Address.Masked()
+	editNotLive := network.Edit != nil && live >= 0 && bridge.Addresses[live] != network.Address
 	switch {
-	case pool.IsValid() && network.Edit != nil && len(network.Users) == 0 && live >= 0 && bridge.Addresses[live] != network.Address && s.topo.LXDAnswered():
+	case pool.IsValid() && editNotLive && len(network.Users) == 0 && s.topo.LXDAnswered():
 		// An edit that meets the network's creation changes only LXD's database. The next plan makes it again.
 		s.readdress = &step.EditNetwork{Name: network.Name, Keys: map[string]string{addressKey: bridge.Addresses[live].String()}, Edit: network.Edit}
 	case !pool.IsValid() || s.Subnet == allocated:
@@ -98,9 +99,10 @@ func (s *stage) poolSubnet(host netip.Addr) netip.Prefix {
 
 // allocatedSubnet is what this host's subnet should be, if anything says so.
 func (s *stage) allocatedSubnet(own netip.Addr) netip.Prefix {
-	pool := s.request.Config.Spec.RoutedPool
-	if at := slices.IndexFunc(s.request.Config.Spec.Peers, func(peer spec.Peer) bool { return peer.Address == own }); pool.IsValid() && at >= 0 && s.request.Config.Spec.Peers[at].Subnet.IsValid() {
-		return s.request.Config.Spec.Peers[at].Subnet
+	pool, peers := s.request.Config.Spec.RoutedPool, s.request.Config.Spec.Peers
+	at := slices.IndexFunc(peers, func(peer spec.Peer) bool { return peer.Address == own })
+	if pool.IsValid() && at >= 0 && peers[at].Subnet.IsValid() {
+		return peers[at].Subnet
 	}
 	if allocated := s.request.Charm.Mesh.Allocated; pool.Contains(allocated.Addr()) {
 		return allocated

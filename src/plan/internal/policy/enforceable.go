@@ -14,7 +14,8 @@ import (
 func (p *Policy) CheckEnforceable(d *draft.Draft, controllers []expose.Controller) {
 	const fix = "use a Linux bridge, or filter inside the instance instead"
 	allowlisted := p.Allowlist.Restricted()
-	if parent, _ := p.topo.Host.Link(p.network.Attachment.Parent); allowlisted && parent.Kind == facts.OVSBridge {
+	parent, _ := p.topo.Host.Link(p.network.Attachment.Parent)
+	if allowlisted && parent.Kind == facts.OVSBridge {
 		d.Block(draft.Issue{
 			Code: draft.FilterOnOVS, Subject: draft.About(parent.Name), Option: spec.FirewallAllowlist,
 			Cause: "can't be enforced on the OVS bridge " + parent.Name,

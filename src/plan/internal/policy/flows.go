@@ -100,7 +100,8 @@ func (p *Policy) forwardFlows() []RequiredFlow {
 func (p *Policy) networkFlows() []RequiredFlow {
 	var flows []RequiredFlow
 	add := func(severity draft.Severity, what string, protocol spec.Protocol, client, server netip.Addr, port uint16, from, to trace.Side, scope trace.Scope) {
-		if target := netip.AddrPortFrom(server, port); client.Is4() && server.Is4() {
+		if client.Is4() && server.Is4() {
+			target := netip.AddrPortFrom(server, port)
 			flows = append(flows, RequiredFlow{what, []trace.Connection{{
 				Protocol: protocol, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: target, Server: target,
 				From: from, To: to, Bridged: to.Port != "", Scope: scope,
@@ -118,7 +119,8 @@ func (p *Policy) networkFlows() []RequiredFlow {
 	}
 	for _, bridge := range p.Required.ServedBridges {
 		own := p.topo.IPv4Of(bridge)
-		if servesDHCP := !slices.ContainsFunc(p.topo.Networks, func(n facts.LXDNetwork) bool { return n.Name == bridge && n.NoDHCP }); servesDHCP {
+		servesDHCP := !slices.ContainsFunc(p.topo.Networks, func(n facts.LXDNetwork) bool { return n.Name == bridge && n.NoDHCP })
+		if servesDHCP {
 			add(draft.Obstructed, "DHCP from the instances on "+bridge, spec.UDP, own.Next(), own, spec.DHCPPort, on(bridge), host, anyone)
 		}
 		add(draft.Warning, "DNS from the instances on "+bridge, spec.UDP, own.Next(), own, spec.DNSPort, on(bridge), host, anyone)
@@ -138,13 +140,15 @@ func (p *Policy) networkFlows() []RequiredFlow {
 			add(draft.Obstructed, "the tunnel from "+mode.NameOf(peer), spec.UDP, peer.Address, p.network.Address, p.Overlay.Port, on(link), host, only(peer.Address))
 			link = p.Overlay.Link
 		}
-		if theirs, ours := peer.Subnet.Addr().Next().Next(), p.topo.IPv4Of(bridge).Next(); bridge != "" {
+		if bridge != "" {
+			theirs, ours := peer.Subnet.Addr().Next().Next(), p.topo.IPv4Of(bridge).Next()
 			add(draft.Obstructed, "traffic from the instances of "+mode.NameOf(peer), spec.TCP, theirs, ours, anyService, on(link), on(bridge), trace.Scope{Clients: peer.Subnet, AnyServer: true})
 			add(draft.Obstructed, "traffic to the instances of "+mode.NameOf(peer), spec.TCP, ours, theirs, anyService, on(bridge), on(link), anyone)
 		}
 	}
 	for _, member := range p.topo.Members {
-		if link := p.topo.Host.LinkToward(member.Address); p.network.Attachment.Mode == spec.Fan && !member.Self {
+		if p.network.Attachment.Mode == spec.Fan && !member.Self {
+			link := p.topo.Host.LinkToward(member.Address)
 			add(draft.Obstructed, "the Fan's tunnel from "+member.Name, spec.UDP, member.Address, p.topo.IPv4Of(link), p.Overlay.Port, on(link), host, only(member.Address))
 		}
 	}

@@ -100,7 +100,8 @@ func (n Names) Inherit(d *draft.Draft, config *spec.Config, topo *topology.Topol
 	inherited := Inherited{}
 	for _, instance := range topo.Instances {
 		// Closing a controller's forwards must not open it to those who have a route to it.
-		if exposure, _ := expose.ControllerOf(config, topo, instance); !exposure.Exposed && exposure.Allow.Restricted() {
+		exposure, _ := expose.ControllerOf(config, topo, instance)
+		if !exposure.Exposed && exposure.Allow.Restricted() {
 			inherited[instance.Ref] = OnControllerPorts(exposure.Allow)
 		}
 		for _, name := range topo.FormerNames(instance) {

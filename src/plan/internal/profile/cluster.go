@@ -70,7 +70,8 @@ func (s *Stage) sharedAddresses() []netip.Addr {
 		for _, nic := range instance.NICs {
 			// Its steady addresses only: each change is a write to the cluster's database.
 			owned := s.topo.Addresses(instance.Ref, nic)
-			if at := slices.IndexFunc(owned, netip.Addr.Is4); s.topo.IsShared(nic.Parent) && at >= 0 {
+			at := slices.IndexFunc(owned, netip.Addr.Is4)
+			if s.topo.IsShared(nic.Parent) && at >= 0 {
 				addresses = append(addresses, owned[at])
 			}
 			addresses = append(addresses, slices.DeleteFunc(owned, func(addr netip.Addr) bool {

@@ -87,7 +87,8 @@ func (s *Stage) CheckPlacement() {
 			continue
 		}
 		nic := instance.NICs[0]
-		if exposure, is := expose.ControllerOf(&s.request.Config, s.topo, instance); is && !exposure.Exposed && s.topo.IsPrivate(nic.Parent) {
+		exposure, isController := expose.ControllerOf(&s.request.Config, s.topo, instance)
+		if isController && !exposure.Exposed && s.topo.IsPrivate(nic.Parent) {
 			s.draft.Warn(draft.Issue{
 				Code:   draft.ControllerBehindNAT,
 				Option: spec.ModeOption, Cause: fmt.Sprintf("the controller %s is left behind NAT on %s", instance.Ref, nic.Parent),

@@ -105,7 +105,8 @@ func (t *Topology) Targets(instance facts.Instance) (targets []netip.Addr, whyNo
 		}
 	}
 	for _, addr := range nic.Addresses {
-		if rivals := t.Claimants[addr]; len(rivals) > 1 && !slices.ContainsFunc(targets, rules.FamilyOf(addr).Has) {
+		rivals := t.Claimants[addr]
+		if len(rivals) > 1 && !slices.ContainsFunc(targets, rules.FamilyOf(addr).Has) {
 			return targets, fmt.Sprintf("shares %s with another instance (%s)", addr, spec.Join(rivals, ", "))
 		}
 	}
@@ -120,7 +121,9 @@ func Steadiness(nic facts.NIC, addr netip.Addr) int {
 	if slices.Contains(nic.Static, addr) {
 		return 2
 	}
-	if mac, err := net.ParseMAC(nic.MAC); err == nil && addr.Is6() && bytes.HasSuffix(addr.AsSlice(), append([]byte{0xff, 0xfe}, mac[3:]...)) {
+	mac, err := net.ParseMAC(nic.MAC)
+	fromMAC := err == nil && addr.Is6() && bytes.HasSuffix(addr.AsSlice(), append([]byte{0xff, 0xfe}, mac[3:]...))
+	if fromMAC {
 		return 1
 	}
 	return 0
