@@ -1,0 +1,74 @@
+package profile
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/expose"
+	"lxd-hostnet/src/plan/internal/mode"
+	"lxd-hostnet/src/plan/internal/phrase"
+	"lxd-hostnet/src/spec"
+)
+
+// BorrowedBridges lists the instances that we put on a bridge of the operator's, and that stay there when the mode is gone.
+func (s *Stage) BorrowedBridges() (uses []string) {
+	for _, instance := range s.topo.Instances {
+		for _, nic := range instance.NICs {
+			ours := s.request.PreviousMemory.Bridge != nil && nic.Parent == s.request.PreviousMemory.Bridge.Name || nic.Parent == spec.FanNetwork
+			if !ours && nic.Type == facts.Bridged && nic.Parent != s.network.Attachment.Parent && s.placed(instance, nic.Device) {
+				uses = append(uses, fmt.Sprintf("%s is still used by %s", nic.Parent, instance.Ref))
+			}
+		}
+	}
+	return uses
+}
+
+// placed reports whether an instance has a NIC by our doing, which its profiles, once given back, would not give it.
+func (s *Stage) placed(instance facts.Instance, device string) bool {
+	now, ref := s.topo.Inherited(instance, device)
+	original := now
+	for _, profile := range s.topo.Profiles {
+		if profile.Ref == ref && profile.Switch != nil && profile.Switch.Device == device {
+			original = profile.Switch.Original
+		}
+	}
+	if own, ok := instance.Own[device]; ok {
+		return own.Equal(instance.Pins[device]) && !own.Equal(original)
+	}
+	return !now.Equal(original)
+}
+
+// CheckPlacement finds instances that the mode has not served.
+func (s *Stage) CheckPlacement() {
+	if s.network.Readiness != mode.Ready || s.network.Links.Any() {
+		return
+	}
+	for _, instance := range s.topo.Instances {
+		if len(instance.NICs) == 0 || !instance.Running {
+			continue
+		}
+		nic := instance.NICs[0]
+		exposure, isController := expose.ControllerOf(&s.request.Config, s.topo, instance)
+		if isController && !exposure.Exposed && s.topo.IsPrivate(nic.Parent) {
+			s.draft.Warn(draft.Issue{
+				Code:   draft.ControllerBehindNAT,
+				Option: spec.ModeOption, Cause: fmt.Sprintf("the controller %s is left behind NAT on %s", instance.Ref, nic.Parent),
+				Fix: "set expose-controller=true; moving it would change the address that its agents know",
+			})
+		}
+		// An advertisement gets an instance an IPv6 address even where nothing that it sends gets out.
+		leased := func(addr netip.Addr) bool {
+			return addr.Is4() || !slices.ContainsFunc(s.topo.Host.Primary, netip.Addr.Is4)
+		}
+		if nic.Parent == s.network.Attachment.Parent && s.network.Attachment.Mode != spec.Fan && !slices.ContainsFunc(nic.Addresses, leased) {
+			s.draft.Warn(draft.Issue{
+				Code:   draft.InstanceHasNoLease,
+				Option: spec.ModeOption, Cause: fmt.Sprintf("%s has no address on %s yet", instance.Ref, nic.Parent),
+				Fix: "if that lasts, the network has no DHCP or drops unknown MACs: " + phrase.KeepNAT,
+			})
+		}
+	}
+}
