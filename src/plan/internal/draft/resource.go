@@ -32,8 +32,8 @@ const (
 
 // labels says in a message what each kind is.
 var labels = map[ResourceKind]string{
-	SourceSets:     "the sets of sources",
-	SetList:        "the list of sets",
+	SourceSets:     "the ipsets of allowed sources",
+	SetList:        "the list of ipsets",
 	Table:          "our rules in the %s table",
 	Sysctl:         "%s",
 	TagFilter:      "the nftables table bridge hostnet",

@@ -18,7 +18,9 @@ type ForgetFlows struct {
 	Local   []netip.Addr        `json:"local"`
 }
 
-func (ForgetFlows) String() string { return "clear the tracked flows of the forwards that changed" }
+func (ForgetFlows) String() string {
+	return "delete the conntrack entries of the forwards that changed"
+}
 
 // Risk implements Step.
 func (ForgetFlows) Risk() Risk { return Connections }

@@ -15,7 +15,10 @@ type LoadSet struct {
 }
 
 func (s LoadSet) String() string {
-	return fmt.Sprintf("load the set %s (%s)", s.Set.Name, phrase.Count(len(s.Set.Members), "network"))
+	if len(s.Set.Members) == 0 {
+		return "empty the ipset " + s.Set.Name
+	}
+	return fmt.Sprintf("list %s for the firewall rules to match (ipset %s)", phrase.Brief(s.Set.Members), s.Set.Name)
 }
 
 // Risk implements Step.
@@ -26,7 +29,7 @@ type DestroySet struct {
 	Name string `json:"name"`
 }
 
-func (s DestroySet) String() string { return "remove the set " + s.Name }
+func (s DestroySet) String() string { return "remove the unused ipset " + s.Name }
 
 // Risk implements Step.
 func (DestroySet) Risk() Risk { return Harmless }
@@ -37,7 +40,7 @@ type LoadTable struct {
 }
 
 func (s LoadTable) String() string {
-	purpose := map[rules.TableName]string{rules.Mangle: "filter", rules.NAT: "forwards", rules.Filter: "accepts"}[s.Table.ID.Name]
+	purpose := map[rules.TableName]string{rules.Mangle: "filter", rules.NAT: "forwards", rules.Filter: "ACCEPT rules"}[s.Table.ID.Name]
 	if s.Table.ID.Backend != "" {
 		purpose += " in " + s.Table.ID.Command()
 	}

@@ -81,7 +81,7 @@ func (s Exempt) String() string {
 	if len(s.To) == 0 {
 		return "remove the nftables table ip hostnet"
 	}
-	return fmt.Sprintf("keep the source addresses of %s towards peers (the nftables table ip hostnet)", s.From)
+	return fmt.Sprintf("exempt traffic from %s to peers from masquerading (the nftables table ip hostnet)", s.From)
 }
 
 // Risk implements Step.
@@ -101,7 +101,7 @@ func (s EditNetwork) String() string {
 		keys = append(keys, key+"="+s.Keys[key])
 	}
 	if len(keys) == 0 {
-		return "give back the network " + s.Name + " as it now is"
+		return "stop managing the network " + s.Name + ", and keep its current config"
 	}
 	return fmt.Sprintf("set %s on the network %s", strings.Join(keys, " "), s.Name)
 }
@@ -135,7 +135,7 @@ type NoteMember struct {
 	Note   facts.MemberNote `json:"note"`
 }
 
-func (s NoteMember) String() string { return "update our note on the cluster member " + s.Member }
+func (s NoteMember) String() string { return "update hostnet's key on the cluster member " + s.Member }
 
 // Risk implements Step.
 func (NoteMember) Risk() Risk { return EditsLXD }

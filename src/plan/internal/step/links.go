@@ -70,7 +70,7 @@ type FixMTU struct {
 	MTU    int    `json:"mtu"`
 }
 
-func (s FixMTU) String() string { return fmt.Sprintf("fix the MTU of %s at %d", s.Bridge, s.MTU) }
+func (s FixMTU) String() string { return fmt.Sprintf("lock the MTU of %s at %d", s.Bridge, s.MTU) }
 
 // Risk implements Step.
 func (FixMTU) Risk() Risk { return Harmless }

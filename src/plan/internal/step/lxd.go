@@ -37,12 +37,12 @@ type EditProfile struct {
 }
 
 func (s EditProfile) String() string {
-	text := fmt.Sprintf("give back %s of the profile %s", s.Device, s.Profile)
+	text := fmt.Sprintf("restore %s of the profile %s", s.Device, s.Profile)
 	if s.Switch != nil {
 		text = fmt.Sprintf("put %s of the profile %s on %s", s.Device, s.Profile, s.NIC.Network())
 	}
 	if len(s.Pins) > 0 {
-		text += ", pinning these where they are: " + phrase.Brief(s.Pins)
+		text += ", and pin these instances to their current network: " + phrase.Brief(s.Pins)
 	}
 	return text
 }

@@ -28,7 +28,7 @@ type DeleteProxyRules struct {
 }
 
 func (s DeleteProxyRules) String() string {
-	return fmt.Sprintf("delete the rules that are left over from the proxy device %s", s.Device)
+	return fmt.Sprintf("delete the orphaned rules of the proxy device %s", s.Device)
 }
 
 // Risk implements Step.
