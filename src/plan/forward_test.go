@@ -128,7 +128,7 @@ func TestForwardGoesOnlyToAnAddressThatIsTheTargets(t *testing.T) {
 		"on a second NIC":              {host(secondNIC), "", "has no address"},
 		"contested":                    {host(web(), rival), "", "shares 10.20.0.10 with another instance (web, rival)"},
 		"contested, but assigned":      {host(rival, assigned), "10.20.0.10", ""},
-		"stopped":                      {host(stopped), "", "is not running"},
+		"stopped":                      {host(stopped), "", "is not running; run `lxc start web`"},
 		"missing":                      {host(), "", "does not exist"},
 	} {
 		t.Run(name, func(t *testing.T) {

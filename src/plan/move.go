@@ -33,7 +33,7 @@ func (p Plan) Moves(names []spec.Ref, force bool) (steps []Step, left []string, 
 		case len(moves) > 0 && isController && !force:
 			why = &spec.Error{Cause: "it is a controller, and its agents know only its present address", Fix: "force the move if you mean it"}
 		case len(moves) == 0 && len(instance.NICs) > 0 && instance.Own[instance.NICs[0].Device] != nil && instance.NICs[0].Parent != p.Attachment.Parent:
-			why = &spec.Error{Cause: "its NIC is its own, not a profile's", Fix: fmt.Sprintf("remove it with `lxc config device remove %s %s`", instance.Ref.Name, spec.ShellWord(instance.NICs[0].Device))}
+			why = &spec.Error{Cause: "its NIC is defined on the instance, not in a profile", Fix: fmt.Sprintf("remove it with `lxc config device remove %s %s`", instance.Ref.Name, spec.ShellWord(instance.NICs[0].Device))}
 		default:
 			steps = append(steps, moves...)
 			continue

@@ -88,7 +88,7 @@ func (o Outcome) Leftovers() error {
 		causes = append(causes, errors.New(problem.String()))
 	}
 	cause := cmp.Or(errors.Join(causes...), errors.New("LXD does not answer"))
-	return fmt.Errorf("the forwards and the allowlist are gone, but not all is removed: %w; mend that, and run `hostnet reset` again once LXD answers", cause)
+	return fmt.Errorf("the forwards and the allowlist are gone, but not all is removed: %w; fix that, and run `hostnet reset` again once LXD answers", cause)
 }
 
 // Remains says why hostnet stays on a host that it was removed from, and how to finish. It is empty if nothing stays.

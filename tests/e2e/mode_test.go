@@ -53,7 +53,7 @@ func TestInstancesStayWhereTheyAreUntilTheyAreMoved(t *testing.T) {
 
 	moved := host.Must("hostnet", "move-instances")
 	require.Contains(t, moved, `"ctl": it is a controller`)
-	require.Contains(t, moved, `"own": its NIC is its own`)
+	require.Contains(t, moved, `"own": its NIC is defined on the instance`)
 	require.Equal(t, ctl.IPv4, host.Find("ctl").IPv4)
 	require.Equal(t, 2, host.Try("hostnet", "move-instances", "ctl").Code)
 	onLink := rig.At(host.Find("web").IPv4, 80)

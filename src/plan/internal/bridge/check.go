@@ -55,7 +55,7 @@ func (s *stage) checkNames(nic facts.Link, bridge *state.Bridge) *draft.Issue {
 			Fix:   "choose another bridge-name, or name that bridge in bridge-nic",
 		}
 	case !spec.IsLinkName(nic.Name):
-		return &draft.Issue{Code: draft.NICNameUnusable, Cause: "its name has characters that rules and files can't hold", Fix: "rename it"}
+		return &draft.Issue{Code: draft.NICNameUnusable, Cause: "its name has characters that are unsafe in firewall rules and file names", Fix: "rename it"}
 	case bridge.Kind == spec.OVS && !s.topo.Host.Setup.OVSRunning && hasDatapath:
 		// Two switches would share the kernel's one datapath, and delete each other's ports.
 		return &draft.Issue{

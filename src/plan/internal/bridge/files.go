@@ -41,8 +41,8 @@ func (s *stage) draftFiles(nic facts.Link, bridge *state.Bridge) *draft.Issue {
 	if result.Existing != "" {
 		return &draft.Issue{
 			Code:  draft.NetplanNotApplied,
-			Cause: fmt.Sprintf("netplan's files put it in the bridge %s, but the host has not", result.Existing),
-			Fix:   "run `netplan apply`, or mend the files",
+			Cause: fmt.Sprintf("netplan's files put it in the bridge %s, but they have not been applied", result.Existing),
+			Fix:   "run `netplan apply`, or correct the files",
 		}
 	}
 	bridge.Added = result.Added

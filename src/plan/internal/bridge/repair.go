@@ -51,7 +51,7 @@ func (s *stage) planFiles(own *state.Bridge) {
 	if outcome == draft.Unchanged && !netplan.Defines(files, own.Name) {
 		s.draft.Report(draft.Issue{
 			Code:   draft.BridgeUndefined,
-			Option: spec.BridgeNIC, Cause: fmt.Sprintf("netplan's files no longer define %s, so the next boot won't bring it", own.Name),
+			Option: spec.BridgeNIC, Cause: fmt.Sprintf("netplan's files no longer define %s, so it will be missing after the next boot", own.Name),
 			Fix: "put its definition back, or set mode=nat",
 		}.At(draft.Obstructed))
 	}

@@ -171,7 +171,7 @@ func (s *stage) checkNamedControllers() {
 		if !found && named[ref].Exposed && !s.request.WaitsForLXD {
 			s.draft.Warn(draft.Issue{
 				Code:   draft.InstanceMissing,
-				Option: spec.ExposeController, Entry: ref.String(), Cause: "the instance " + ref.String() + " does not exist on this host", Fix: "it is exposed when it exists",
+				Option: spec.ExposeController, Entry: ref.String(), Cause: "the instance " + ref.String() + " does not exist on this host", Fix: "create the instance, and hostnet then exposes it",
 			})
 		}
 	}

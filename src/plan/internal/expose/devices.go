@@ -32,13 +32,13 @@ func (r Result) PlanProxies(d *draft.Draft) {
 			s.draft.Warn(draft.Issue{
 				Code:   draft.PinOutsideNetwork,
 				Option: spec.ExposeMethod, Cause: fmt.Sprintf("%s is pinned to %s, which its network no longer has, and LXD refuses every edit of it while it runs", instance.Ref, instance.AddressPin.Address),
-				Fix: fmt.Sprintf("run `%s`, and start it once the pin has gone, a moment later", instance.Ref.LXC("stop %s")),
+				Fix: fmt.Sprintf("run `%s`, wait a moment for hostnet to remove the pin, and start it again", instance.Ref.LXC("stop %s")),
 			})
 			continue
 		}
 		want := s.wantedProxies(instance, byInstance[instance.Ref])
 		if want.Pin.Device != "" && want.Pin != instance.AddressPin {
-			s.draft.Note("NAT mode pins %s on %s of %s alone. Its NIC is not replugged, and the pin goes with the forward.", want.Pin.Address, want.Pin.Device, instance.Ref)
+			s.draft.Note("A NAT-mode proxy needs a static address, so %s is pinned on %s of %s. The NIC is not replugged, and the pin is removed with the forward.", want.Pin.Address, want.Pin.Device, instance.Ref)
 		}
 		d.Ensure(draft.ProxyDevices.Of(instance.Ref.String()), draft.Ordinary, []any{instance.ID(), want}, s.proxyChange(instance, want))
 	}

@@ -88,13 +88,17 @@ func (f Forward) absence(whyNot string) draft.Issue {
 		return draft.Issue{
 			Code:   draft.InstanceMissing,
 			Option: f.Option, Entry: f.Entry(), Cause: fmt.Sprintf("the instance %s does not exist on this host", f.Target),
-			Fix: "this takes effect when it does",
+			Fix: "create the instance, and this line then takes effect",
 		}
 	}
-	return draft.Issue{
+	issue := draft.Issue{
 		Code: draft.InstanceUnavailable, Option: f.Option, Entry: f.Entry(),
 		Cause: fmt.Sprintf("the instance %s %s", f.Target, whyNot),
 	}
+	if !f.Instance.Running {
+		issue.Fix = fmt.Sprintf("run `%s`", f.Instance.Ref.LXC("start %s"))
+	}
+	return issue
 }
 
 // obstacle says why a forward can't be made, whatever its target's address turns out to be.

@@ -135,7 +135,7 @@ func taken(option spec.Name, o owner) *draft.Issue {
 	}
 	fix := fixes[option]
 	if o.handmade {
-		fix += ", or retire it as `hostnet import` shows"
+		fix += ", or remove the existing forward as `hostnet import` shows"
 	}
 	return &draft.Issue{
 		Code: draft.PortInUse, Subject: draft.About(o.listen, o.name),

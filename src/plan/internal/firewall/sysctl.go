@@ -47,7 +47,7 @@ func (s *Stage) PlanSysctls(network mode.Network) {
 	tags := len(bridges) > 0 && s.policy.Restricts
 	if tags {
 		wanted[facts.FilterTagged] = true
-		s.draft.Note("On a bridged link, the instances of other hosts look like any neighbour: list those that may connect.")
+		s.draft.Note("On a bridged link, other hosts' instances count as outside sources. Allow those that must connect.")
 	}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		repair := draft.Ordinary
@@ -79,7 +79,7 @@ func (s *Stage) planTagFilter(wanted bool, bridges []string) {
 		s.draft.Needs(apt.NFTables)
 		s.draft.Block(draft.Issue{
 			Code: draft.NFTMissing, Option: spec.FirewallAllowlist,
-			Cause: "filtering a bridge takes the nft command, which is missing",
+			Cause: "filtering a bridge needs the nft command, which is missing",
 			Fix:   "install nftables",
 		})
 	case wanted:

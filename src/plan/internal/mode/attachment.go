@@ -47,7 +47,7 @@ func (s *stage) decideLinks() *draft.Issue {
 	case want.Parent == "":
 	case s.Links.Bridge == Delete && (want.NIC != "" || want.Parent == own.NIC):
 		s.Readiness = Postponed
-		s.draft.Note("Then the host goes on to %s.", want)
+		s.draft.Note("After that, the host switches to %s.", want)
 	case want.NIC != "" && s.request.PreviousMemory.Routed:
 		s.Readiness = Postponed // our routes to peers go first, or they would move with the uplink
 	case want.NIC != "" && own != nil && exists:

@@ -34,7 +34,7 @@ func (s *stage) withdrawCollisions(own netip.Addr) {
 			s.draft.Block(draft.Issue{
 				Code: draft.SubnetsCollide, Subject: draft.About(widest.Address, widest.Subnet, host.Address, host.Subnet),
 				Option: spec.Peers, Cause: fmt.Sprintf("%s (%s) has the subnet %s, and %s (%s) has %s", NameOf(*widest), widest.Address, widest.Subnet, NameOf(*host), host.Address, host.Subnet),
-				Fix: "give one of them another: set routed-pool while its bridge has no instances, or `lxc network set lxdbr0 ipv4.address=…`, which renumbers them",
+				Fix: "give one of them another subnet: set routed-pool while its bridge has no instances, or `lxc network set lxdbr0 ipv4.address=…`, which renumbers them",
 			})
 			continue
 		}
@@ -103,7 +103,7 @@ func (s *stage) reportOverlaps(found overlaps, option spec.Name, whose string) {
 		s.draft.Warn(draft.Issue{
 			Code: draft.SubnetShadowsRoute, Option: option,
 			Cause: cause(route),
-			Fix:   "machines there with those addresses can't be reached from this host",
+			Fix:   "choose a free range, if this host must reach machines with those addresses over that route",
 		})
 	}
 	if route := found.conflict; route != nil {

@@ -67,14 +67,14 @@ func (s *stage) decideFan() *draft.Issue {
 		s.draft.Warn(draft.Issue{
 			Code: draft.LXDUninitialised, Option: spec.ModeOption,
 			Cause: "LXD is not initialised yet",
-			Fix:   "the Fan is set up when it is",
+			Fix:   "run `lxd init`; the Fan is set up after that",
 		})
 	case !s.topo.IsWriter() || s.request.Repairing:
 		// The daemon could get between two commands of the lxd charm, which hooks can't.
 		s.draft.Warn(draft.Issue{
 			Code: draft.FanPending, Option: spec.ModeOption,
 			Cause: "the Fan is not set up yet",
-			Fix:   "an apply or a hook on " + s.topo.Writer() + " does it",
+			Fix:   "the next apply or hook on " + s.topo.Writer() + " sets it up",
 		})
 	case exists:
 		edit := cmp.Or(network.Edit, &facts.NetworkEdit{Original: fanKeys(network.Fan)})

@@ -42,7 +42,7 @@ func (s *stage) retireOldLinks() *draft.Issue {
 
 func (s *stage) retire(network string, users []string, inTheWay bool) (drop bool, _ *draft.Issue) {
 	if !s.topo.LXDAnswered() && !errors.Is(s.topo.Host.LXDError, facts.ErrNoLXD) && len(users) == 0 {
-		users = []string{"whatever LXD, which does not answer, may have there"}
+		users = []string{"unknown instances (LXD does not answer)"}
 	}
 	if len(users) == 0 && !inTheWay && !s.request.Sweep && !s.changesMode() {
 		// Nobody asked for a change to the uplink just now, and none may ride along with a new allowlist.
@@ -54,7 +54,7 @@ func (s *stage) retire(network string, users []string, inTheWay bool) (drop bool
 		if drop || !inTheWay {
 			return drop, nil
 		}
-		return false, &draft.Issue{Code: draft.NetworkInTheWay, Subject: draft.About(network), Cause: network + " is in the way", Fix: phrase.ApplyAgain}
+		return false, &draft.Issue{Code: draft.NetworkInTheWay, Subject: draft.About(network), Cause: network + " must be removed first", Fix: phrase.ApplyAgain}
 	}
 	use := fmt.Sprintf("%s is still used by %s", network, strings.Join(users, ", "))
 	if inTheWay {
@@ -73,7 +73,7 @@ func (s *stage) stays(use string) {
 	s.draft.Warn(draft.Issue{
 		Code: draft.NetworkStays, Option: spec.ModeOption,
 		Cause: use + ", so it stays",
-		Fix:   "it goes once move-instances has moved them",
+		Fix:   "run move-instances, and hostnet then removes it",
 	})
 }
 

@@ -78,7 +78,7 @@ func (s *stage) checkRoutable() *draft.Issue {
 		}
 	case !s.topo.Host.Firewall.HasNFT():
 		s.draft.Needs(apt.NFTables)
-		return &draft.Issue{Code: draft.NFTMissing, Cause: "it takes the nft command, which is missing", Fix: "install nftables"}
+		return &draft.Issue{Code: draft.NFTMissing, Cause: "it needs the nft command, which is missing", Fix: "install nftables"}
 	}
 	return nil
 }

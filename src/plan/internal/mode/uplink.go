@@ -41,7 +41,7 @@ func (s *stage) findUplink() (facts.Link, *draft.Issue) {
 	return facts.Link{}, &draft.Issue{
 		Code: draft.NICMissing, Entry: option,
 		Cause: "this host has no such NIC",
-		Fix:   "those with an address are: " + strings.Join(names, ", "),
+		Fix:   "name one of the NICs that have an address: " + strings.Join(names, ", "),
 	}
 }
 
@@ -81,7 +81,7 @@ func (s *stage) checkCarriesOtherMACs(nic facts.Link) *draft.Issue {
 		return &draft.Issue{
 			Code: draft.NICEnslaved, Entry: nic.Name,
 			Cause: fmt.Sprintf("it belongs to the %s %s", master.Kind, master.Name),
-			Fix:   "name a link that stands by itself, such as a bond",
+			Fix:   "name a link that has no master, such as the bond itself",
 		}
 	}
 	return nil

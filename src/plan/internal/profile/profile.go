@@ -64,7 +64,7 @@ func (s *Stage) PlanSwitches() (edits bool) {
 		s.draft.Warn(draft.Issue{
 			Code:   draft.MembersLackNetwork,
 			Option: spec.Profile, Cause: "these cluster members lack " + s.network.Attachment.Parent + ": " + strings.Join(lacking, ", "),
-			Fix: "profiles are switched once every member has it; give them the same config",
+			Fix: "give those members the same config; profiles are attached once every member has that network",
 		})
 		return false
 	}
@@ -77,7 +77,7 @@ func (s *Stage) PlanSwitches() (edits bool) {
 			s.draft.Warn(draft.Issue{
 				Code: draft.ProfileMissing, Option: spec.Profile, Entry: ref.String(),
 				Cause: "the profile " + ref.String() + " does not exist",
-				Fix:   "it is switched when it does",
+				Fix:   "create the profile, and hostnet then attaches it",
 			})
 			continue
 		}
@@ -112,7 +112,7 @@ func (s *Stage) switchProfile(profile facts.Profile) draft.Outcome {
 		s.draft.Warn(draft.Issue{
 			Code: draft.LXDUninitialised, Option: spec.Profile,
 			Cause: "LXD is not initialised yet",
-			Fix:   "the default profile is switched when it is",
+			Fix:   "run `lxd init`; the default profile is attached after that",
 		})
 		return draft.Unchanged
 	}
