@@ -19,7 +19,7 @@ func (a *app) installCommand() *cobra.Command {
 		Use:   "install",
 		Short: "Put this binary and hostnet.service in place",
 		Long: `Put this binary and its services in place, or upgrade them with no break in
-forwarding. The services follow instances, mend flushed rules, and restore
+forwarding. The services follow instances, repair flushed rules, and restore
 everything at boot. "hostnet reset" removes them.`,
 		Example: "  sudo ./hostnet install",
 		Args:    cobra.NoArgs,
@@ -57,7 +57,7 @@ func (a *app) daemonCommand() *cobra.Command {
 
 func (a *app) bootCommand() *cobra.Command {
 	command := &cobra.Command{Use: "boot", Short: "Restore what must precede the network, or LXD (what the boot units run)", Hidden: true, Args: cobra.NoArgs}
-	early := command.Flags().Bool("before-network", false, "see to the network's files, not to the filter")
+	early := command.Flags().Bool("before-network", false, "restore the network's files instead of the filter")
 	command.RunE = asRoot(func(ctx context.Context, _ []string) error {
 		if a.showProgress(); *early {
 			return a.engine.PrepareNetwork(ctx)

@@ -45,7 +45,7 @@ func ParseVia(text string) (Via, error) {
 	if via := Via(strings.ToLower(strings.TrimSpace(text))); via == ViaForwards || via == ViaLXD {
 		return via, nil
 	}
-	return "", &spec.Error{Option: "--via", Entry: text, Cause: "no such way", Fix: "write --via lxd, or leave it out to use the host's forwards"}
+	return "", &spec.Error{Option: "--via", Entry: text, Cause: "not one of its values", Fix: "write --via lxd, or leave it out to use the host's forwards"}
 }
 
 // Connection is one `hostnet connect`: to a remote, or for fixed maps.

@@ -83,7 +83,7 @@ func (c *Connection) replaceEarlier(ctx context.Context) error {
 func Open(ctx context.Context, c Connection, observe Observer) error {
 	if !service.Available() && (c.Persistent || c.Remote != nil) {
 		return &spec.Error{
-			Cause: "following a remote in the background, or across reboots, takes systemd",
+			Cause: "following a remote in the background, or across reboots, needs systemd",
 			Fix:   "hold the connection for a command instead, as in `hostnet connect REMOTE -- bash`",
 		}
 	}
@@ -114,7 +114,7 @@ func (c Connection) awaitRelay(ctx context.Context) error {
 	if answered {
 		return loadErr
 	}
-	return fmt.Errorf("%[1]s did not take the connection up (%[2]w); see `journalctl -u %[1]s`", c.unit().Name, ctx.Err())
+	return fmt.Errorf("%[1]s did not bring the connection up (%[2]w); see `journalctl -u %[1]s`", c.unit().Name, ctx.Err())
 }
 
 // serve starts the unit that follows the connection, where there is systemd.

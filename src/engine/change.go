@@ -121,7 +121,7 @@ func (c *change) takeBaseline(ctx context.Context) error {
 	verifiable := slices.ContainsFunc(c.baseline, verify.Vouches) || c.Witnesses.Person != nil
 	if !verifiable {
 		return &spec.Error{
-			Cause: "no gateway, DNS server or controller answers now, so nothing could show that the host is still on the network afterwards",
+			Cause: "no gateway, DNS server or controller answers now, so hostnet can't verify afterwards that the host is still on the network",
 			Fix:   "run `hostnet apply --confirm`, and confirm from a new login",
 		}
 	}

@@ -48,7 +48,7 @@ func (e *Engine) converge(ctx context.Context, o *plan.Outcome, r runner) error 
 	}
 	for _, step := range o.Plan.Steps {
 		if !plan.Optional(step) && includes(o.Done, step) {
-			return fmt.Errorf("%s: it ran, but the host does not show it", step)
+			return fmt.Errorf("%s: it ran, but did not take effect", step)
 		}
 	}
 	return nil

@@ -112,7 +112,7 @@ func TestInterruptRollsBackAndMayBeTriedAgain(t *testing.T) {
 func TestChangeThatCannotBeReadBackRollsBack(t *testing.T) {
 	for reason, spoil := range map[string]func(*fakeHost){
 		"read the host back": func(h *fakeHost) { h.at(0, func() error { h.blind = true; return nil }) },
-		"the host does not show it": func(h *fakeHost) {
+		"did not take effect": func(h *fakeHost) {
 			h.intercept = func(step plan.Step, run func()) error {
 				if _, ignored := step.(plan.LoadTable); !ignored {
 					run()

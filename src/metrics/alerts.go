@@ -24,7 +24,7 @@ var alerts = []alert{
 	},
 	{
 		"HostnetDrift", "hostnet_drift_changes{} > 0", "15m", "warning", "The host differs from hostnet's config",
-		"`hostnet status` lists the differences, and `hostnet apply` mends them.",
+		"`hostnet status` lists the differences, and `hostnet apply` repairs them.",
 	},
 	{
 		"HostnetKeepsRepairing", "increase(hostnet_drift_repairs_total{}[15m]) > 5", "15m", "warning", "Something keeps undoing hostnet's work",

@@ -84,7 +84,7 @@ func (r *reading) write(w io.Writer) error {
 	p.sample(p.family("hostnet_reconcile_failures_total", counter, "Reconciles that ended in an error."), "", float64(r.failures))
 	p.sample(p.family("hostnet_reconcile_success_timestamp_seconds", gauge, "When a reconcile last ended without an error."), "", float64(r.succeeded))
 
-	name := p.family("hostnet_reconcile_duration_seconds", histogram, "Time taken to read the host and mend it.")
+	name := p.family("hostnet_reconcile_duration_seconds", histogram, "Time taken to read the host and repair it.")
 	for i, bound := range bounds {
 		p.sample(name+"_bucket", labelled("le", number(bound)), float64(r.buckets[i]))
 	}

@@ -172,13 +172,13 @@ func (u Unit) validate() error {
 
 func (l Ledger) validate() error {
 	if l.Turn != (Ticket{}) && !l.Turn.valid() {
-		return errors.New("its turn names no unit and config")
+		return errors.New("its turn lacks a valid unit or config")
 	}
 	if slices.ContainsFunc(l.Halts, func(h Halt) bool { return !h.valid() }) {
-		return errors.New("a halt names no unit and config")
+		return errors.New("a halt lacks a valid unit or config")
 	}
 	if slices.ContainsFunc(l.Forgotten, func(unit string) bool { return !unitPattern.MatchString(unit) }) {
-		return errors.New("what it has forgotten is no unit")
+		return errors.New("its list of forgotten units has an invalid name")
 	}
 	hosts, subnets := map[netip.Addr]bool{}, map[netip.Prefix]bool{}
 	for _, a := range l.Allocations {

@@ -50,7 +50,7 @@ func (v View) Awaited(config Hash) string {
 	case halted && halt.Departed && !v.Own.Retried:
 		return fmt.Sprintf("halted, since %s rolled this config back and was then removed; change the config, or go on with `juju run %s retry`", halt.Unit, v.Self)
 	case halted && !halt.Departed && halt.Unit != v.Self:
-		return fmt.Sprintf("halted, since %s rolled this config back; change the config, or mend that host and `juju run %[1]s retry`", halt.Unit)
+		return fmt.Sprintf("halted, since %s rolled this config back; change the config, or repair that host and `juju run %[1]s retry`", halt.Unit)
 	case holder != "" && holder != v.Self:
 		return fmt.Sprintf("waiting for %s to change its links, since hosts go one at a time", holder)
 	}

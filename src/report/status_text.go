@@ -43,7 +43,7 @@ func (s Status) String() string {
 	p.section("Static routes that a router would need, for other machines to reach the instances", s.RouterRoutes)
 	p.section("Problems", rowsOf(s.Problems, problemRow))
 	if !s.Changing {
-		p.section("Drift, which `hostnet apply` mends", rowsOf(s.Drift, Step.row))
+		p.section("Drift, which `hostnet apply` repairs", rowsOf(s.Drift, Step.row))
 	}
 	return p.String()
 }
