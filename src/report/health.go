@@ -41,7 +41,7 @@ func (s Status) judge(o plan.Outcome) (Health, string) {
 	if lines := len(o.State.Config.Spec.Forwards); lines > 0 {
 		parts = append(parts, plan.Count(lines, "forward"))
 	}
-	parts = append(parts, s.Allowlist.String()+s.exceptions())
+	parts = append(parts, s.accessSummary(o.Plan.Forwards))
 	if o.State.Config.Tagged().Exposed != o.State.Config.Spec.ExposeController {
 		parts = append(parts, "expose-controller is overridden on this host")
 	}
@@ -63,24 +63,39 @@ func (s Status) judge(o plan.Outcome) (Health, string) {
 	return Active, strings.Join(parts, "; ")
 }
 
-// exceptions keeps the summary from calling a host closed while one of its ports is open.
-func (s Status) exceptions() string {
-	var own, open int
-	for _, forward := range s.Forwards {
+// accessSummary names the exceptions too, so that it calls no host closed while a port is open, or open while one is restricted.
+func (s Status) accessSummary(forwards []plan.Forward) string {
+	var restricted []plan.Forward
+	open := 0
+	for _, forward := range forwards {
 		if forward.From.Restricted() {
-			own++
+			restricted = append(restricted, forward)
 		} else if !forward.From.IsZero() && !s.Allowlist.Open {
 			open++
 		}
 	}
-	text := ""
+	text := s.Allowlist.String()
 	if open > 0 {
 		text += ", but " + plan.Count(open, "port") + " open to all"
 	}
-	if own > 0 {
-		text += "; " + plan.Count(own, "port") + " under other lists"
+	if len(restricted) > 0 {
+		text = restrictionSummary(restricted) + "; other ports: " + text
 	}
 	return text
+}
+
+// restrictionSummary counts the sources only where one list is known to govern all these ports.
+func restrictionSummary(restricted []plan.Forward) string {
+	first := restricted[0]
+	ofAnotherList := func(f plan.Forward) bool { return f.Option == spec.Expose || f.Target != first.Target }
+	sources := Allowlist{Sources: first.From.Prefixes()}
+	switch {
+	case !slices.ContainsFunc(restricted, ofAnotherList):
+		return "controller: " + sources.String()
+	case len(restricted) == 1:
+		return "1 port: " + sources.String()
+	}
+	return plan.Count(len(restricted), "port") + " restricted by source"
 }
 
 func (s Status) controllerSummary() string {

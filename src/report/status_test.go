@@ -35,9 +35,14 @@ func TestHealth(t *testing.T) {
 		health  report.Health
 		summary string
 	}{
-		"untouched":             {health: report.Active, summary: "open to all"},
-		"in force":              {options: toWeb + onlyOffice, health: report.Active, summary: "1 source"},
-		"an open port":          {options: onlyOffice + "expose=8080 -> web:80 from any", health: report.Active, summary: "open to all"},
+		"untouched":         {health: report.Active, summary: "open to all"},
+		"in force":          {options: toWeb + onlyOffice, health: report.Active, summary: "1 source"},
+		"an open port":      {options: onlyOffice + "expose=8080 -> web:80 from any", health: report.Active, summary: "open to all"},
+		"a restricted port": {options: "expose=8080 -> web:80 from 192.0.2.1", health: report.Active, summary: "1 port: 1 source allowed; other ports: open to all"},
+		"restricted ports": {
+			options: "expose=8080 -> web:80 from 192.0.2.1; 8443 -> web:443 from 192.0.2.2",
+			health:  report.Active, summary: "2 ports restricted by source; other ports: open to all",
+		},
 		"no controller yet":     {options: exposing, health: report.Active, summary: "no controller"},
 		"a warning":             {options: "expose=8080 -> gone:80", health: report.Active, summary: "gone"},
 		"flushed rules":         {options: toWeb, change: flushRules, health: report.Maintenance, summary: "drift"},
