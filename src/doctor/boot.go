@@ -39,9 +39,8 @@ func (e *exam) checkNextBoot() {
 	files, paths := plan.LastingNetplan(e.Setup.Files)
 	definitions, err := netplan.Describe(files, links)
 	if err != nil {
-		at := slices.IndexFunc(files, func(file netplan.File) bool { return strings.Contains(err.Error(), file.Name) })
 		e.find(BootDiffers, "netplan can't read its files, so the next boot may bring no network", []string{err.Error()},
-			onHost(spec.Shell("editor %s", paths[files[max(at, 0)].Name])).note("Only you know what the file was meant to say. `netplan get` checks it, and changes nothing."))
+			onHost(spec.Shell("editor %s", paths[firstUnreadable(files).Name])).note("Only you know what the file was meant to say. `netplan get` checks it, and changes nothing."))
 		return
 	}
 	if uplink, exists := e.Link(e.DefaultLink); exists && !e.isJudged(uplink, definitions[uplink.Name]) && !e.isHandMadeBridge(uplink, definitions) {
@@ -56,6 +55,16 @@ func (e *exam) checkNextBoot() {
 			e.checkSettings(link, definition, sharers(link.Name, definitions))
 		}
 	}
+}
+
+// firstUnreadable is the file with which the files stop making sense.
+func firstUnreadable(files []netplan.File) netplan.File {
+	for i, file := range files {
+		if _, err := netplan.Describe(files[:i+1], nil); err != nil {
+			return file
+		}
+	}
+	return files[0]
 }
 
 func (e *exam) isNetplans(link facts.Link) bool {

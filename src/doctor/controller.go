@@ -35,7 +35,7 @@ func (e *exam) checkControllers() {
 		if !instance.Running || len(firstAddressed(instance).Addresses) == 0 {
 			continue
 		}
-		e.checkWayIn(instance, controller)
+		e.checkReachable(instance, controller)
 		e.checkOpenness(instance)
 	}
 	if e.isController() {
@@ -44,8 +44,8 @@ func (e *exam) checkControllers() {
 	}
 }
 
-// checkWayIn passes over an exposed controller: if its forward is withdrawn, that is the finding.
-func (e *exam) checkWayIn(instance facts.Instance, controller plan.Controller) {
+// checkReachable passes over an exposed controller: if its forward is withdrawn, that is the finding.
+func (e *exam) checkReachable(instance facts.Instance, controller plan.Controller) {
 	if controller.Exposed || len(e.ingressPaths(instance, spec.ControllerAPIPort)) > 0 {
 		return
 	}
@@ -53,7 +53,7 @@ func (e *exam) checkWayIn(instance facts.Instance, controller plan.Controller) {
 	if slices.ContainsFunc(e.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == nic.Parent && n.IsFan() }) {
 		behind = "on the Fan"
 	}
-	e.find(ControllerUnreachable, fmt.Sprintf("the controller %s is %s, and other machines have no way in", instance.Ref, behind), []string{
+	e.find(ControllerUnreachable, fmt.Sprintf("the controller %s is %s, and other machines can't reach it", instance.Ref, behind), []string{
 		fmt.Sprintf("it has %s on %s", plan.Brief(nic.Addresses), nic.Parent),
 		fmt.Sprintf("no forward, proxy device or DNAT rule leads to its port %d", spec.ControllerAPIPort),
 	}, e.exposeSafely(instance.Ref).note("Juju dials the controller's own address, so each client also needs `hostnet connect`. A controller that only this host uses needs none of this."))
@@ -131,7 +131,7 @@ func (e *exam) checkOpenness(instance facts.Instance) {
 					continue
 				}
 				evidence = appendNew(evidence, fmt.Sprintf("any source reaches its port %d: %s", port, d.what))
-				if next := e.shut(instance, port, d); fix.Where == "" || fix.Where == next.Where {
+				if next := e.restrict(instance, port, d); fix.Where == "" || fix.Where == next.Where {
 					fix = fix.and(next)
 				}
 			}
@@ -146,8 +146,8 @@ func (e *exam) checkOpenness(instance facts.Instance) {
 	}
 }
 
-// shut narrows one path.
-func (e *exam) shut(instance facts.Instance, port uint16, d ingressPath) Fix {
+// restrict narrows one path.
+func (e *exam) restrict(instance facts.Instance, port uint16, d ingressPath) Fix {
 	opensIt := func(line spec.Forward) bool {
 		return line.Target.EqualFold(instance.Ref) && line.Listen.Protocol == spec.TCP && line.TargetPorts.Contains(port) && plan.IsOpen(e.Plan.SourcesOf(line), d.family)
 	}
@@ -160,25 +160,25 @@ func (e *exam) shut(instance facts.Instance, port uint16, d ingressPath) Fix {
 		}).note(yourSources)
 	case e.maySetAllowlist():
 		return e.configure(spec.Values{spec.FirewallAllowlist: e.sources()}).note(yourSources).note("The allowlist holds for every instance on this host, and never for the host's own services.")
-	case d.way.From.Link != "":
-		return e.filterWay(d.way)
+	case d.viaHost.From.Link != "":
+		return e.restrictPath(d.viaHost)
 	}
-	fix := e.filterWay(d.inside)
+	fix := e.restrictPath(d.inside)
 	for i, command := range fix.Commands {
 		fix.Commands[i] = instance.Ref.LXC("exec -n %s -- ") + command
 	}
 	return fix
 }
 
-// filterWay keeps strangers from making such a connection, and leaves every other way to its server alone.
-func (e *exam) filterWay(c trace.Connection) Fix {
+// restrictPath keeps strangers from making such a connection, and leaves every other path to its server alone.
+func (e *exam) restrictPath(c trace.Connection) Fix {
 	match := spec.Shell("INPUT -i %s -p tcp --dport %s", c.From.Link, c.Server.Port())
 	if c.To.Link != "" {
-		dialled := "! --ctstate DNAT"
+		original := "! --ctstate DNAT"
 		if c.Translated() {
-			dialled = fmt.Sprint("--ctorigdstport ", c.Dialled.Port())
+			original = fmt.Sprint("--ctorigdstport ", c.Dialled.Port())
 		}
-		match = spec.Shell("FORWARD -i %s -d %s -p tcp --dport %s -m conntrack ", c.From.Link, c.Server.Addr(), c.Server.Port()) + dialled
+		match = spec.Shell("FORWARD -i %s -d %s -p tcp --dport %s -m conntrack ", c.From.Link, c.Server.Addr(), c.Server.Port()) + original
 	}
 	insert := rules.TableID{Family: c.Family()}.Command() + " -I " + match
 	fix := onHost(insert + " -j DROP")
@@ -204,7 +204,7 @@ func (e *exam) checkOwnOpenness(s service) {
 		for _, port := range s.ports {
 			for _, c := range e.arrivalsAt(trace.Stranger(rules.FamilyOf(addr)), addr, port) {
 				if slices.ContainsFunc(e.Listeners, func(l facts.Listener) bool { return serves(l, addr, port) }) && e.passes(c) {
-					evidence, fix = appendNew(evidence, c.Server.String()), fix.and(e.filterWay(c))
+					evidence, fix = appendNew(evidence, c.Server.String()), fix.and(e.restrictPath(c))
 				}
 			}
 		}

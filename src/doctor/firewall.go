@@ -71,15 +71,16 @@ func (e *exam) checkDrops() {
 	// Our own accepts may be what is missing.
 	pending := e.found(Drift, ServiceStopped) && len(e.Plan.Accepts) > 0
 	for _, bridge := range e.usedBridges() {
-		for _, flow := range e.requiredFlows(bridge) {
-			switch verdict := e.firewall.Filter(flow.Connection); {
+		for _, flow := range e.Plan.InstanceFlows(bridge.Name) {
+			verdict := e.firewall.Filter(flow.Samples[0])
+			switch {
 			case !verdict.Dropped && verdict.Doubt != nil && isLXDs(*verdict.Doubt):
-				e.skipLXDs(fmt.Sprintf("%s may drop %s", verdict.Doubt, flow.what))
+				e.skipLXDs(fmt.Sprintf("%s may drop %s", verdict.Doubt, flow.What))
 			case !verdict.Dropped || pending || rules.Host.Owns(verdict.Rule.Chain):
 			case verdict.Doubt != nil:
-				e.skip("whether %s drops %s: that hangs on %s", verdict.Rule, flow.what, verdict.Doubt)
+				e.skip("whether %s drops %s: hostnet can't evaluate %s", verdict.Rule, flow.What, verdict.Doubt)
 			default:
-				add(fmt.Sprintf("%s drops %s", verdict.Rule, flow.what), verdict)
+				add(fmt.Sprintf("%s drops %s", verdict.Rule, flow.What), verdict)
 			}
 		}
 	}
@@ -119,25 +120,4 @@ func fixDrops(verdicts []trace.Verdict) Fix {
 
 func (e *exam) skipLXDs(drop string) {
 	e.skip("whether this is meant, as with ipv4.routing=false or an ACL, since the rule is LXD's own: %s", drop)
-}
-
-type requiredFlow struct {
-	trace.Connection
-	what string
-}
-
-// requiredFlows lists what any instance on the bridge needs of the host, in IPv4.
-func (e *exam) requiredFlows(bridge ownBridge) (flows []requiredFlow) {
-	gateway, from := bridge.gateway(rules.IPv4), " from the instances on "+bridge.Name
-	if !gateway.IsValid() {
-		return nil
-	}
-	if !bridge.NoDHCP {
-		flows = append(flows, requiredFlow{connection(spec.UDP, gateway.Next(), gateway, spec.DHCPPort, bridge.Name, ""), "DHCP" + from})
-	}
-	flows = append(flows, requiredFlow{connection(spec.UDP, gateway.Next(), gateway, spec.DNSPort, bridge.Name, ""), "DNS" + from})
-	if c, possible := e.outbound(bridge, rules.IPv4); possible {
-		flows = append(flows, requiredFlow{c, "connections to the outside" + from})
-	}
-	return flows
 }

@@ -23,12 +23,12 @@ type ingressPath struct {
 	family rules.Family
 	// forward is set for one of ours.
 	forward *plan.Forward
-	// way is set for any other that the host serves or routes. Failing both, inside is how the instance sees it.
-	way, inside trace.Connection
+	// viaHost is set for any other that the host serves or routes. Failing both, inside is how the instance sees it.
+	viaHost, inside trace.Connection
 }
 
 // endsOnHost is true for a userspace proxy device, for which no line's sources hold.
-func (d ingressPath) endsOnHost() bool { return d.way.From.Link != "" && d.way.To.Link == "" }
+func (d ingressPath) endsOnHost() bool { return d.viaHost.From.Link != "" && d.viaHost.To.Link == "" }
 
 func (e *exam) ingressPaths(instance facts.Instance, port uint16) []ingressPath {
 	if len(instance.NICs) == 0 {
@@ -84,7 +84,7 @@ func (e *exam) lxdPaths(instance facts.Instance, port uint16) (paths []ingressPa
 					c = routedTo(c, nic, netip.AddrPortFrom(nic.Addresses[at], port))
 					open = e.delivers(c, instance)
 				}
-				paths = append(paths, ingressPath{what: fmt.Sprintf("%s listens on %s", forward.Holder, forward.Listen), open: open, family: family, way: c})
+				paths = append(paths, ingressPath{what: fmt.Sprintf("%s listens on %s", forward.Holder, forward.Listen), open: open, family: family, viaHost: c})
 			}
 		}
 	}
@@ -105,7 +105,7 @@ func (e *exam) handMadePaths(instance facts.Instance, port uint16) (paths []ingr
 				if t := e.firewall.Translate(trace.Prerouting, c); t.Rule != nil && netip.AddrPortFrom(t.To, t.Port) == target && !rules.Host.Owns(t.Rule.Chain) {
 					c = routedTo(c, nic, target)
 					open := c.Client.Addr() == e.strangers[family] && t.Doubt == nil && e.delivers(c, instance)
-					paths = appendNew(paths, ingressPath{what: fmt.Sprintf("%s forwards the port %d", t.Rule, c.Dialled.Port()), open: open, family: family, way: c})
+					paths = appendNew(paths, ingressPath{what: fmt.Sprintf("%s forwards the port %d", t.Rule, c.Dialled.Port()), open: open, family: family, viaHost: c})
 				}
 			}
 		}
@@ -159,8 +159,8 @@ func (e *exam) directPaths(instance facts.Instance, port uint16) (paths []ingres
 					continue
 				}
 			case own || nic.Type == facts.Routed:
-				direct.way = routedTo(c, nic, c.Server)
-				direct.open = e.delivers(direct.way, instance)
+				direct.viaHost = routedTo(c, nic, c.Server)
+				direct.open = e.delivers(direct.viaHost, instance)
 			case nic.Type == facts.Bridged && (e.BridgeNetfilter || e.Switches[facts.FilterSwitches(nic.Parent)[slices.Index(rules.Families, family)]]):
 				c.From, c.To, c.Bridged = trace.Side{Link: nic.Parent, Port: cmp.Or(e.UplinkOf(nic.Parent), "uplink")}, trace.Side{Link: nic.Parent, Port: nic.Port}, true
 				direct.open = e.passes(c) && e.admitsInside(instance, e.strangers[family], addr, port)
@@ -183,16 +183,16 @@ func (e *exam) outwardAddresses() (addresses []netip.Addr) {
 	return addresses
 }
 
-func (e *exam) arrival(client, dialled netip.Addr, port uint16) trace.Connection {
-	return connection(spec.TCP, client, dialled, port, e.LinkToward(client), "")
+func (e *exam) arrival(client, destination netip.Addr, port uint16) trace.Connection {
+	return connection(spec.TCP, client, destination, port, e.LinkToward(client), "")
 }
 
 // arrivalsAt adds each link that has a public address: the internet gets in there, whichever way the default route leads.
-func (e *exam) arrivalsAt(client, dialled netip.Addr, port uint16) []trace.Connection {
-	all := []trace.Connection{e.arrival(client, dialled, port)}
+func (e *exam) arrivalsAt(client, destination netip.Addr, port uint16) []trace.Connection {
+	all := []trace.Connection{e.arrival(client, destination, port)}
 	for _, link := range e.Links {
-		if isPublic(dialled) && slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Addr() == dialled }) {
-			all = appendNew(all, connection(spec.TCP, client, dialled, port, link.Name, ""))
+		if isPublic(destination) && slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Addr() == destination }) {
+			all = appendNew(all, connection(spec.TCP, client, destination, port, link.Name, ""))
 		}
 	}
 	return all

@@ -27,7 +27,7 @@ func (e *exam) checkMTUs() {
 			}
 		}
 		if len(fix.Commands) > 0 {
-			e.find(MTUMismatch, "packets on "+bridge.Name+" can be larger than their way out carries, so connections open and then hang", evidence, fix)
+			e.find(MTUMismatch, "packets on "+bridge.Name+" can be larger than the MTU of their route out, so connections open and then hang", evidence, fix)
 		}
 	}
 }

@@ -13,7 +13,7 @@ type Verdict string
 const (
 	Reachable Verdict = "reachable"
 	NoPath    Verdict = "no path"
-	// Unknown means that it hangs on a rule that is beyond us, or on another machine.
+	// Unknown means that it depends on a match that hostnet can't evaluate, or on another machine.
 	Unknown Verdict = "unknown"
 )
 

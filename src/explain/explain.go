@@ -26,7 +26,7 @@ type Probe interface {
 
 const hostName = "host"
 
-// walk is one connection on its way. Each of its steps reports whether the connection goes on.
+// walk is one connection on its route. Each of its steps reports whether the connection goes on.
 type walk struct {
 	Answer
 	host     facts.Facts
@@ -38,8 +38,8 @@ type walk struct {
 	conn     trace.Connection
 	// doubt is the first thing that we could not judge. It makes any later success unknown.
 	doubt, doubtFix string
-	// astray means that the connection may have gone elsewhere, so a later failure is unknown too.
-	astray bool
+	// diverted means that the connection may have gone elsewhere, so a later failure is unknown too.
+	diverted bool
 }
 
 // Ask follows a connection across the host, whose plan for its committed config is planned.
@@ -61,7 +61,7 @@ func Ask(q Question, host facts.Facts, planned plan.Plan, probe Probe) (Answer, 
 		return Answer{}, &spec.Error{Option: "to", Entry: q.To.String(), Cause: "its IP version is not that of " + q.From.String(), Fix: "write two addresses of one version, or a name"}
 	}
 	if q.To.Address.IsLoopback() && !from.isHost && from.instance.Ref.IsZero() {
-		return Answer{}, &spec.Error{Option: "to", Entry: q.To.String(), Cause: "another machine can't dial this host's loopback", Fix: "write one of the host's own addresses, or " + hostName}
+		return Answer{}, &spec.Error{Option: "to", Entry: q.To.String(), Cause: "another machine can't connect to this host's loopback", Fix: "write one of the host's own addresses, or " + hostName}
 	}
 	port := q.Port
 	if port == 0 && (to.instance.Controller || to.isHost && len(planned.Memory.Controllers) > 0) {
@@ -107,24 +107,24 @@ func (w *walk) start(q Question, from, to party, port uint16) {
 	if !client.IsValid() && !slices.ContainsFunc(w.addressesOf(from), netip.Addr.Is4) {
 		client = w.addressOf(from, netip.Addr{})
 	}
-	dialled := cmp.Or(to.Address, w.addressOf(to, client))
-	if nics := to.instance.NICs; !dialled.IsValid() && (to.instance.Unread || len(nics) > 0 && len(nics[0].Addresses) > 0 && len(w.addressesOf(to)) == 0) {
+	destination := cmp.Or(to.Address, w.addressOf(to, client))
+	if nics := to.instance.NICs; !destination.IsValid() && (to.instance.Unread || len(nics) > 0 && len(nics[0].Addresses) > 0 && len(w.addressesOf(to)) == 0) {
 		w.giveUp(fmt.Sprintf("%s has no address on a network of this host, as far as LXD tells", to), "ask with its address")
 		return
-	} else if !dialled.IsValid() {
-		w.stop(fmt.Sprintf("%s has no address that %s could dial", to, from), "see why it gets no lease: hostnet doctor")
+	} else if !destination.IsValid() {
+		w.stop(fmt.Sprintf("%s has no address that %s could connect to", to, from), "see why it gets no lease: hostnet doctor")
 		return
 	}
-	w.conn = trace.Connection{Protocol: q.Protocol, Dialled: netip.AddrPortFrom(dialled, port), Server: netip.AddrPortFrom(dialled, port)}
+	w.conn = trace.Connection{Protocol: q.Protocol, Dialled: netip.AddrPortFrom(destination, port), Server: netip.AddrPortFrom(destination, port)}
 	if !to.Address.IsValid() {
-		w.To = fmt.Sprintf("%s (%s) port %d/%s", to, dialled, port, q.Protocol)
+		w.To = fmt.Sprintf("%s (%s) port %d/%s", to, destination, port, q.Protocol)
 	}
 	w.doubtUnread(w.host.Firewall, "this host")
 	if w.host.LXD == nil && !errors.Is(w.host.LXDError, facts.ErrNoLXD) {
 		w.divert(fmt.Sprintf("LXD does not answer: %v", w.host.LXDError))
 	}
-	if rivals := w.plan.Claimants(dialled); len(rivals) > 1 {
-		w.divert(fmt.Sprintf("%s all have the address %s", spec.Join(rivals, ", "), dialled))
+	if rivals := w.plan.Claimants(destination); len(rivals) > 1 {
+		w.divert(fmt.Sprintf("%s all have the address %s", spec.Join(rivals, ", "), destination))
 	}
 	switch {
 	case from.isHost:
@@ -160,14 +160,14 @@ func (w *walk) isLocal(addr netip.Addr) bool {
 
 // lookup asks for a route. If there is none, or the question fails, it ends the walk.
 func (w *walk) lookup(in spec.Ref, lookup facts.Lookup, missing, fix string) (facts.Way, bool) {
-	way, err := w.probe.Route(in, lookup)
+	route, err := w.probe.Route(in, lookup)
 	switch {
 	case errors.Is(err, facts.ErrNoRoute):
-		return way, w.stop(missing, fix)
+		return route, w.stop(missing, fix)
 	case err != nil:
-		return way, w.giveUp("a route could not be looked up: "+err.Error(), "")
+		return route, w.giveUp("a route could not be looked up: "+err.Error(), "")
 	}
-	return way, true
+	return route, true
 }
 
 // doubtUnread notes the part of a firewall that could not be read, which may drop the connection or divert it.
@@ -182,7 +182,7 @@ func (w *walk) doubtUnread(firewall facts.Firewall, whose string) {
 
 // divert notes a doubt after which the connection may have gone elsewhere.
 func (w *walk) divert(doubt string) {
-	w.astray = true
+	w.diverted = true
 	w.unsure(doubt, "")
 }
 
@@ -199,7 +199,7 @@ func (w *walk) unsure(doubt, fix string) {
 // stop ends the walk at something that the connection can't pass.
 func (w *walk) stop(reason, fix string) bool {
 	w.Verdict, w.Reason, w.Fix = NoPath, reason, fix
-	if w.astray {
+	if w.diverted {
 		w.Verdict, w.Reason = Unknown, fmt.Sprintf("%s; if that does not divert it, %s", w.doubt, reason)
 	}
 	return false

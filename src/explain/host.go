@@ -60,9 +60,11 @@ func (w *walk) switchTo(from trace.Side, instance facts.Instance, nic facts.NIC)
 	}
 }
 
+func cannotEvaluate(rule *trace.Place) string { return "hostnet can't evaluate " + rule.String() }
+
 func (w *walk) doubtBridgeTables() {
 	for _, name := range w.host.Firewall.BridgeTables {
-		w.unsure(fmt.Sprintf("the table %s judges the frames on bridges, and is beyond us", name), "nft list table "+name)
+		w.unsure(fmt.Sprintf("the table %s filters bridged frames, and hostnet can't evaluate its rules", name), "nft list table "+name)
 	}
 }
 
@@ -79,7 +81,7 @@ func (w *walk) enter(from trace.Side) {
 func (w *walk) translate(hook trace.Hook) {
 	t := w.firewall.Translate(hook, w.conn)
 	if t.Doubt != nil {
-		w.divert(t.Doubt.String() + " is beyond us")
+		w.divert(cannotEvaluate(t.Doubt))
 	}
 	if t.Rule == nil {
 		return
@@ -115,32 +117,32 @@ func (w *walk) route() {
 			return
 		}
 	}
-	way, found := w.lookup(spec.Ref{}, lookup, fmt.Sprintf("this host does not route it to %s", server), "")
+	route, found := w.lookup(spec.Ref{}, lookup, fmt.Sprintf("this host does not route it to %s", server), "")
 	if !found {
 		return
 	}
 	instance, nic, isInstance := w.plan.OwnerOf(server)
-	c.To = w.side(way.Link, cmp.Or(nic.Port, w.uplinkOf(way.Link)))
-	w.hop(Route, "this host reaches %s %s", server, describe(way))
+	c.To = w.side(route.Link, cmp.Or(nic.Port, w.uplinkOf(route.Link)))
+	w.hop(Route, "this host reaches %s %s", server, describe(route))
 	port, _ := w.host.Link(nic.Port)
 	switch {
 	case !w.filter():
-	case !isInstance && w.plan.IsPrivate(way.Link) && !w.isFan(way.Link) && !way.Gateway.IsValid():
-		w.stop(fmt.Sprintf("no running instance on %s has the address %s", way.Link, server), "")
+	case !isInstance && w.plan.IsPrivate(route.Link) && !w.isFan(route.Link) && !route.Gateway.IsValid():
+		w.stop(fmt.Sprintf("no running instance on %s has the address %s", route.Link, server), "")
 	case !isInstance:
-		w.masquerade(way.Link)
+		w.masquerade(route.Link)
 		w.leaveHost()
-	case nic.Type == facts.Macvlan && way.Link == nic.Parent:
+	case nic.Type == facts.Macvlan && route.Link == nic.Parent:
 		w.stopAtMacvlan(nic)
-	case nic.Type == facts.Bridged && way.Link != nic.Parent:
-		w.stop(fmt.Sprintf("this host sends %s out on %s, and %s is on %s", server, way.Link, instance.Ref, nic.Parent), "see which subnets overlap: hostnet doctor")
+	case nic.Type == facts.Bridged && route.Link != nic.Parent:
+		w.stop(fmt.Sprintf("this host sends %s out on %s, and %s is on %s", server, route.Link, instance.Ref, nic.Parent), "see which subnets overlap: hostnet doctor")
 	case c.Bridged && c.From.Port == c.To.Port && !port.Hairpin:
 		w.stop("a bridge sends no frame back out of the port that it came in by", fmt.Sprintf("bridge link set dev %s hairpin on", spec.ShellWord(nic.Port)))
 	default:
 		if nic.Type == facts.Bridged {
 			w.doubtBridgeTables()
 		}
-		if source := w.masquerade(way.Link); w.answersReturn(instance, nic, source) {
+		if source := w.masquerade(route.Link); w.answersReturn(instance, nic, source) {
 			w.deliver(instance, trace.Side{Link: nic.Name}, source)
 		}
 	}
@@ -153,14 +155,14 @@ func (w *walk) leaveHost() {
 // masquerade returns the source that the server sees.
 func (w *walk) masquerade(link string) netip.Addr {
 	t := w.firewall.Translate(trace.Postrouting, w.conn)
-	if t.Doubt != nil && w.conn.Translated() { // its answers may hang on that
-		w.divert(t.Doubt.String() + " is beyond us")
+	if t.Doubt != nil && w.conn.Translated() { // its answers may depend on that
+		w.divert(cannotEvaluate(t.Doubt))
 	}
 	if t.Rule == nil || t.To == w.conn.Client.Addr() {
 		return w.conn.Client.Addr()
 	}
-	way, _ := w.probe.Route(spec.Ref{}, facts.Lookup{To: w.conn.Server.Addr()})
-	source := cmp.Or(t.To, way.Source)
+	route, _ := w.probe.Route(spec.Ref{}, facts.Lookup{To: w.conn.Server.Addr()})
+	source := cmp.Or(t.To, route.Source)
 	w.hop(Translation, "it leaves on %s from %s, by %s", link, source, t.Rule)
 	return source
 }
@@ -185,7 +187,7 @@ func (w *walk) filter() bool {
 func (w *walk) judge(verdict trace.Verdict, whose string) bool {
 	if verdict.Doubt != nil {
 		w.hop(Filter, "%s may or may not match", verdict.Doubt)
-		w.unsure(verdict.Doubt.String()+" is beyond us", "")
+		w.unsure(cannotEvaluate(verdict.Doubt), "")
 	}
 	if !verdict.Dropped {
 		for _, place := range verdict.Accepted {
@@ -206,7 +208,7 @@ func (w *walk) judge(verdict trace.Verdict, whose string) bool {
 	}
 	w.hop(Filter, "%s", reason)
 	if verdict.Doubt != nil {
-		w.doubt, w.doubtFix = fmt.Sprintf("%s, unless %s lets it pass, which is beyond us", reason, verdict.Doubt), fix
+		w.doubt, w.doubtFix = fmt.Sprintf("%s, unless it is accepted by %s, which hostnet can't evaluate", reason, verdict.Doubt), fix
 		return w.giveUp("", "")
 	}
 	if chain := verdict.Rule.Chain; chain == rules.Host.Chain("TUNNELS") || chain == rules.Host.Chain("FORWARD") {

@@ -54,16 +54,16 @@ func (w *walk) listenOnHost() {
 
 // noteNearMiss names what was probably meant to take a port on which nothing listens.
 func (w *walk) noteNearMiss() {
-	dialled := w.conn.Dialled
+	destination := w.conn.Dialled
 	for _, rule := range w.host.Firewall.Rules.ForeignNAT() {
-		if slices.ContainsFunc(rule.Listens(), func(l spec.Listen) bool { return w.takes(l, dialled) }) {
+		if slices.ContainsFunc(rule.Listens(), func(l spec.Listen) bool { return w.takes(l, destination) }) {
 			w.stop(fmt.Sprintf("`%s` is for that port, but this connection does not match it or reach it", rule), "widen that rule, or let hostnet take it over: hostnet import")
 			return
 		}
 	}
 	for _, f := range w.plan.Forwards {
-		if !f.Direct() && f.Listen.Protocol != w.conn.Protocol && f.Listen.Ports.Contains(dialled.Port()) {
-			w.Fix = fmt.Sprintf("the forward `%s` is for the other protocol; ask with :%d/%s", f.Entry(), dialled.Port(), f.Listen.Protocol)
+		if !f.Direct() && f.Listen.Protocol != w.conn.Protocol && f.Listen.Ports.Contains(destination.Port()) {
+			w.Fix = fmt.Sprintf("the forward `%s` is for the other protocol; ask with :%d/%s", f.Entry(), destination.Port(), f.Listen.Protocol)
 		}
 	}
 }
@@ -148,7 +148,7 @@ func (w *walk) deliver(instance facts.Instance, by trace.Side, source netip.Addr
 	}
 }
 
-// forward finds the forward of ours that is meant for what was dialled.
+// forward finds the forward of ours that is meant for the original destination.
 func (w *walk) forward() (plan.Forward, bool) {
 	at := slices.IndexFunc(w.plan.Forwards, func(f plan.Forward) bool {
 		return !f.Direct() && w.takes(f.Listen, w.conn.Dialled) && (f.Listen.Specific() || w.isLocal(w.conn.Dialled.Addr()))
@@ -190,31 +190,41 @@ func notAdmitted(client netip.Addr, f plan.Forward) (reason, fix string) {
 }
 
 func (w *walk) whyNotForwarded(f plan.Forward) (reason, fix string) {
-	dialled := w.conn.Dialled.Addr()
+	destination := w.conn.Dialled.Addr()
+	target, _ := w.lxd.Find(f.Target)
 	for _, problem := range w.plan.Problems {
 		if len(f.Translations) == 0 && problem.Entry == f.Entry() {
-			if problem.Severity == plan.Warning {
-				return problem.Cause, f.Target.LXC("list %s")
-			}
-			return problem.Cause, problem.Fix
+			return problem.Cause, fixFor(problem, target)
 		}
 	}
-	target, _ := w.lxd.Find(f.Target)
 	var listens bool
 	for _, t := range f.Translations {
-		listens = listens || t.Listen.Covers(dialled)
+		listens = listens || t.Listen.Covers(destination)
 	}
 	switch client := w.conn.Client.Addr(); {
 	case len(f.Translations) == 0:
 		return fmt.Sprintf("the forward `%s` waits for its instance", f.Entry()), "hostnet status"
-	case dialled.IsLoopback():
-		return "forwards never listen on loopback", "dial one of the host's own addresses"
+	case destination.IsLoopback():
+		return "forwards never listen on loopback", "connect to one of the host's own addresses"
 	case !listens && !slices.ContainsFunc(w.plan.AddressesOf(target), w.conn.Family().Has):
-		return fmt.Sprintf("%s has no %s address", f.Target, w.conn.Family()), "dial with the other IP version"
+		return fmt.Sprintf("%s has no %s address", f.Target, w.conn.Family()), "connect over the other IP version"
 	case !listens:
-		return fmt.Sprintf("the forward `%s` does not listen on %s", f.Entry(), dialled), "add that address to the option expose-address"
+		return fmt.Sprintf("the forward `%s` does not listen on %s", f.Entry(), destination), "add that address to the option expose-address"
 	case !w.plan.Admits(f, client):
 		return notAdmitted(client, f)
 	}
 	return fmt.Sprintf("the forward `%s` is not in force as it should be", f.Entry()), "hostnet apply"
+}
+
+// fixFor is what to do about a forward that is not in force.
+func fixFor(problem plan.Problem, target facts.Instance) string {
+	switch {
+	case problem.Severity != plan.Warning:
+		return problem.Fix
+	case target.Ref.IsZero():
+		return "create that instance, or correct its name in the option expose"
+	case !target.Running:
+		return target.Ref.LXC("start %s")
+	}
+	return "see which addresses it has: " + target.Ref.LXC("exec %s -- ip address")
 }

@@ -12,11 +12,11 @@ import (
 	"lxd-hostnet/src/trace"
 )
 
-func describe(way facts.Way) string {
-	if way.Gateway.IsValid() {
-		return fmt.Sprintf("via %s on %s", way.Gateway, way.Link)
+func describe(route facts.Way) string {
+	if route.Gateway.IsValid() {
+		return fmt.Sprintf("via %s on %s", route.Gateway, route.Link)
 	}
-	return "on " + way.Link
+	return "on " + route.Link
 }
 
 func seeRoutes(instance facts.Instance) string {
@@ -25,13 +25,13 @@ func seeRoutes(instance facts.Instance) string {
 
 func (w *walk) fromHost(source netip.Addr) {
 	to := w.conn.Dialled.Addr()
-	way, found := w.lookup(spec.Ref{}, facts.Lookup{From: source, To: to}, fmt.Sprintf("this host has no route to %s", to), "")
+	route, found := w.lookup(spec.Ref{}, facts.Lookup{From: source, To: to}, fmt.Sprintf("this host has no route to %s", to), "")
 	if !found {
 		return
 	}
-	w.conn.Client = netip.AddrPortFrom(cmp.Or(source, way.Source, to), trace.AnyClientPort)
-	if !way.Local {
-		w.conn.To.Link = way.Link
+	w.conn.Client = netip.AddrPortFrom(cmp.Or(source, route.Source, to), trace.AnyClientPort)
+	if !route.Local {
+		w.conn.To.Link = route.Link
 	}
 	w.hop(Route, "this host sends from %s", w.conn.Client.Addr())
 	w.translate(trace.Output)
@@ -44,22 +44,22 @@ func (w *walk) fromInstance(instance facts.Instance, source netip.Addr) {
 		w.fromUnseen(instance, source)
 		return
 	}
-	way, found := w.lookup(instance.Ref, facts.Lookup{From: source, To: to}, fmt.Sprintf("%s has no route to %s", instance.Ref, to), seeRoutes(instance))
+	route, found := w.lookup(instance.Ref, facts.Lookup{From: source, To: to}, fmt.Sprintf("%s has no route to %s", instance.Ref, to), seeRoutes(instance))
 	if !found {
 		return
 	}
-	w.conn.Client = netip.AddrPortFrom(cmp.Or(source, way.Source, to), trace.AnyClientPort)
-	if way.Local {
+	w.conn.Client = netip.AddrPortFrom(cmp.Or(source, route.Source, to), trace.AnyClientPort)
+	if route.Local {
 		w.hop(Route, "%s has that address itself", instance.Ref)
 		w.deliver(instance, trace.Side{}, w.conn.Client.Addr())
 		return
 	}
-	w.hop(Route, "%s sends from %s, %s", instance.Ref, w.conn.Client.Addr(), describe(way))
-	at := slices.IndexFunc(instance.NICs, func(nic facts.NIC) bool { return nic.Name == way.Link })
+	w.hop(Route, "%s sends from %s, %s", instance.Ref, w.conn.Client.Addr(), describe(route))
+	at := slices.IndexFunc(instance.NICs, func(nic facts.NIC) bool { return nic.Name == route.Link })
 	if at < 0 {
-		w.giveUp(fmt.Sprintf("it leaves %s by %s, which is no NIC of LXD's", instance.Ref, way.Link), "")
-	} else if w.leaveInstance(instance, way.Link) {
-		w.fromNIC(instance.NICs[at], cmp.Or(way.Gateway, to))
+		w.giveUp(fmt.Sprintf("it leaves %s by %s, which is no NIC of LXD's", instance.Ref, route.Link), "")
+	} else if w.leaveInstance(instance, route.Link) {
+		w.fromNIC(instance.NICs[at], cmp.Or(route.Gateway, to))
 	}
 }
 
@@ -73,7 +73,7 @@ func (w *walk) fromUnseen(instance facts.Instance, source netip.Addr) {
 	w.unsure(fmt.Sprintf("the routes and rules inside %s can't be read", instance.Ref), "")
 	w.conn.Client = netip.AddrPortFrom(source, trace.AnyClientPort)
 	_, nic, _ := w.plan.OwnerOf(source)
-	if way, _ := w.probe.Route(spec.Ref{}, facts.Lookup{To: to}); w.plan.IsPrivate(nic.Parent) && way.Link != nic.Parent {
+	if route, _ := w.probe.Route(spec.Ref{}, facts.Lookup{To: to}); w.plan.IsPrivate(nic.Parent) && route.Link != nic.Parent {
 		w.enter(w.side(nic.Parent, nic.Port))
 	} else {
 		w.fromNIC(nic, to)
@@ -92,8 +92,8 @@ func (w *walk) fromNIC(nic facts.NIC, nextHop netip.Addr) {
 	case nic.Type == facts.Bridged:
 		w.enter(w.side(nic.Parent, nic.Port))
 	default:
-		if way, err := w.probe.Route(spec.Ref{}, facts.Lookup{To: client}); err == nil && w.isMacvlan(way.Link) {
-			w.enter(trace.Side{Link: way.Link})
+		if route, err := w.probe.Route(spec.Ref{}, facts.Lookup{To: client}); err == nil && w.isMacvlan(route.Link) {
+			w.enter(trace.Side{Link: route.Link})
 		} else {
 			w.stopAtMacvlan(nic)
 		}
@@ -165,17 +165,17 @@ func (w *walk) hasRouteHere(client netip.Addr, back facts.Way, instance facts.In
 		answer.From.Link = onward.Link
 	}
 	if nat := w.firewall.Translate(trace.Postrouting, answer); back.Gateway.IsValid() && nat.Rule != nil && w.plan.Attachment.Mode != spec.Routed {
-		return w.stop(fmt.Sprintf("%s is behind this host's NAT, and a machine beyond a router has no route to it, unless one was added", to), w.wayIn(instance, back.Source))
+		return w.stop(fmt.Sprintf("%s is behind this host's NAT, and a machine beyond a router has no route to it, unless one was added", to), w.howToReach(instance, back.Source))
 	}
-	w.unsure(fmt.Sprintf("this host lets it through, but %s needs a route to %s by way of this host", client, to), fmt.Sprintf("there: ip route add %s via %s", to, back.Source))
+	w.unsure(fmt.Sprintf("this host lets it through, but %s needs a route to %s via this host", client, to), fmt.Sprintf("there: ip route add %s via %s", to, back.Source))
 	if back.Gateway.IsValid() {
 		w.doubtFix = fmt.Sprintf("on the router: ip route add %s via %s", to, back.Source)
 	}
 	return true
 }
 
-// wayIn says how an outside machine can reach the dialled port of an instance.
-func (w *walk) wayIn(instance facts.Instance, host netip.Addr) string {
+// howToReach says how an outside machine can reach the wanted port of an instance.
+func (w *walk) howToReach(instance facts.Instance, host netip.Addr) string {
 	port := w.conn.Dialled.Port()
 	for _, f := range w.plan.Forwards {
 		if len(f.Translations) > 0 && f.Target.EqualFold(instance.Ref) && f.Listen.Protocol == w.conn.Protocol && f.TargetPorts.Contains(port) {
@@ -187,11 +187,11 @@ func (w *walk) wayIn(instance facts.Instance, host netip.Addr) string {
 				return admit + "; then ask again"
 			}
 			outside := netip.AddrPortFrom(host, f.Listen.Ports.First+port-f.TargetPorts.First)
-			return fmt.Sprintf("dial %s, or on the client: sudo hostnet connect --map %s", outside, spec.ShellWord(w.conn.Dialled.String()+"="+outside.String()))
+			return fmt.Sprintf("connect to %s, or on the client: sudo hostnet connect --map %s", outside, spec.ShellWord(w.conn.Dialled.String()+"="+outside.String()))
 		}
 	}
 	if instance.Controller {
 		return "hostnet expose-controller --allow " + w.conn.Client.Addr().String()
 	}
-	return fmt.Sprintf("add the line `%d/%s -> %s` to the option expose, and dial the host", port, w.conn.Protocol, cmp.Or(instance.Ref.Name, "INSTANCE"))
+	return fmt.Sprintf("add the line `%d/%s -> %s` to the option expose, and connect to the host", port, w.conn.Protocol, cmp.Or(instance.Ref.Name, "INSTANCE"))
 }

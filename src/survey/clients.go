@@ -68,7 +68,7 @@ func (q inquiry) walkPorts() error {
 		return fmt.Errorf("the rules that may restrict it can't be read: %w", err)
 	}
 	if link, _ := q.host.Link(q.link); link.IsBridge() && len(q.host.Firewall.BridgeTables) > 0 {
-		return fmt.Errorf("the table %s, which may restrict it, is beyond us", q.host.Firewall.BridgeTables[0])
+		return fmt.Errorf("the table %s may restrict it, and hostnet can't evaluate its rules", q.host.Firewall.BridgeTables[0])
 	}
 	for port, last := int(q.listen.Ports.First), int(q.listen.Ports.Last); port <= last; {
 		found, err := q.walkClients(uint16(port), last-port+1)
@@ -220,7 +220,7 @@ func (q inquiry) judgeLinks(firewall *trace.Firewall, client netip.AddrPort, lin
 }
 
 func cannotEvaluate(place *trace.Place) error {
-	return fmt.Errorf("who gets through depends on %s, which is beyond us", place)
+	return fmt.Errorf("who gets through depends on %s, which hostnet can't evaluate", place)
 }
 
 func (q inquiry) follow(firewall *trace.Firewall, c trace.Connection) (v verdict, _ error) {

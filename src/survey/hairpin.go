@@ -47,7 +47,7 @@ func (s *survey) isInside(sources netip.Prefix) bool {
 	return isLoopback || s.planned.HoldsOnlyInsiders(sources)
 }
 
-const notOnLoopback = "Forwards do not listen on loopback: on the host, dial another of its addresses."
+const notOnLoopback = "Forwards do not listen on loopback: on the host, connect to another of its addresses."
 
 // adopt reports whether lines take each port of a rule's ingress path to the same port of the same instance.
 func adopt(lines []line, o *original, e ingressPath) bool {

@@ -75,7 +75,7 @@ func (s *survey) writeLines() []line {
 	return lines
 }
 
-// joinRanges mends a range that some other rule's ports have split.
+// joinRanges rejoins a range that some other rule's ports have split.
 func joinRanges(a, b line) (line, bool) {
 	follows := int(a.Listen.Ports.Last)+1 == int(b.Listen.Ports.First) && int(a.TargetPorts.Last)+1 == int(b.TargetPorts.First)
 	if !follows || a.Listen.Address != b.Listen.Address || a.Listen.Protocol != b.Listen.Protocol || a.Target != b.Target ||

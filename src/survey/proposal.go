@@ -87,7 +87,7 @@ func (s *survey) imported(o *original, lines []line) Imported {
 			continue
 		}
 		if as = append(as, l.String()); l.From.Restricted() && len(o.portForwards) > 0 {
-			o.note(fmt.Sprintf("`from` also guards port %s of %s against direct access, and against other DNAT to it.", l.TargetPorts, l.Target))
+			o.note(fmt.Sprintf("`from` also restricts direct access to port %s of %s, and other DNAT to it.", l.TargetPorts, l.Target))
 		}
 	}
 	if slices.ContainsFunc(o.ingressPaths, func(e ingressPath) bool { return !e.target.IsValid() && !e.listen.Specific() }) && s.config.ExposeMethod == spec.DNAT {

@@ -112,7 +112,7 @@ func TestRulesBecomeLinesOrStayWithAReason(t *testing.T) {
 		"closed to all":             {rules: []string{dnat, "filter FORWARD DROP"}, left: "no outside client"},
 		"for the host alone":        {rules: []string{strings.Replace(dnat, "PREROUTING", "OUTPUT", 1)}, left: "no outside client"},
 		"foreign set":               {rules: []string{dnat, "filter FORWARD -m set --match-set banned src -j DROP"}, left: "--match-set banned"},
-		"rate limit":                {rules: []string{with("-m limit --limit 1/sec")}, left: "beyond us"},
+		"rate limit":                {rules: []string{with("-m limit --limit 1/sec")}, left: "can't evaluate"},
 		"by the client's port":      {rules: []string{dnat, "filter FORWARD -p tcp -m tcp --sport 1000:1023 -j DROP"}, left: "by their port"},
 		"all but some client ports": {rules: []string{with("-m multiport ! --sports 53,123,1900")}, left: "by their port"},
 		"one client port":           {rules: []string{with("-m tcp --sport 53")}, left: "by their port"},

@@ -122,10 +122,10 @@ func parseEndpoint(text string) func(*packet) (netip.Addr, uint16) {
 	return nil
 }
 
-// TargetPort is where DNAT with this --to-destination sends a dialled port. It is 0 if that can't be told.
-func TargetPort(destination string, dialled uint16) (port uint16) {
+// TargetPort is where DNAT with this --to-destination sends an original port. It is 0 if that can't be told.
+func TargetPort(destination string, original uint16) (port uint16) {
 	if to := parseEndpoint(destination); to != nil {
-		_, port = to(&packet{Connection: Connection{Dialled: netip.AddrPortFrom(netip.Addr{}, dialled)}})
+		_, port = to(&packet{Connection: Connection{Dialled: netip.AddrPortFrom(netip.Addr{}, original)}})
 	}
 	return port
 }
@@ -143,11 +143,11 @@ func parsePorts(text string) (spec.Ports, bool) {
 var (
 	addressOptions = map[string]endpoint{
 		"-s": source, "-d": destination, "--src-range": source, "--dst-range": destination,
-		"--ctorigsrc": client, "--ctorigdst": dialled, "--ctreplsrc": server,
+		"--ctorigsrc": client, "--ctorigdst": original, "--ctreplsrc": server,
 	}
 	portOptions = map[string]endpoint{
 		"--sport": source, "--sports": source, "--dport": destination, "--dports": destination,
-		"--ctorigdstport": dialled, "--ctreplsrcport": server,
+		"--ctorigdstport": original, "--ctreplsrcport": server,
 	}
 	linkOptions = map[string]func(*packet) string{
 		"-i": func(p *packet) string { return p.in.Link }, "-o": func(p *packet) string { return p.out.Link },

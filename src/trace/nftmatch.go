@@ -73,11 +73,11 @@ func hasHeader(header string) condition {
 var (
 	addressKeys = map[string]endpoint{
 		"ip saddr": source, "ip6 saddr": source, "ip daddr": destination, "ip6 daddr": destination,
-		"ct original ip saddr": client, "ct original ip6 saddr": client, "ct original ip daddr": dialled, "ct original ip6 daddr": dialled,
+		"ct original ip saddr": client, "ct original ip6 saddr": client, "ct original ip daddr": original, "ct original ip6 daddr": original,
 	}
 	portKeys = map[string]endpoint{
 		"tcp sport": source, "udp sport": source, "th sport": source, "tcp dport": destination, "udp dport": destination, "th dport": destination,
-		"ct original proto-dst": dialled,
+		"ct original proto-dst": original,
 	}
 )
 

@@ -14,7 +14,7 @@ import (
 type Span struct {
 	// NextClient is the first address above the client's that a rule tells from it. It is unset if there is none.
 	NextClient netip.Addr
-	// Ports counts the ports, from the dialled one and the server's upwards, that no rule tells apart.
+	// Ports counts the ports, from the original one and the server's upwards, that no rule tells apart.
 	Ports int
 	// ClientPorts is where a rule starts or stops matching the client's port, on the way to the server.
 	// With port 1, they stand for every port, once each has been asked about too.

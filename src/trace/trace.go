@@ -107,7 +107,7 @@ type Verdict struct {
 	// Rule is the one that drops it or, if none does, each that accepted it.
 	Rule     Place
 	Accepted []Place
-	// Doubt is a rule that is beyond us, and that could change the verdict.
+	// Doubt is a rule that we can't evaluate, and that could change the verdict.
 	Doubt *Place
 	// Reply means that it is the answer that is dropped.
 	Reply bool
