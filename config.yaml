@@ -125,7 +125,7 @@ options:
   rollback-timeout:
     type: int
     default: 60
-    description: Seconds before a change to the uplink that has not been proven is undone, from 10 to 3600.
+    description: Seconds before a change to the uplink that has not been verified is undone, from 10 to 3600.
   drift:
     type: string
     default: repair

@@ -57,3 +57,8 @@ func (p Plan) Cuts(committed Plan, flows []facts.Flow) []facts.Flow {
 func (p Plan) KeptSources(instance spec.Ref, protocol spec.Protocol, port uint16) spec.Sources {
 	return p.access().Inherited.On(instance, protocol, port)
 }
+
+// InstanceFlows is what any instance on one of LXD's bridges needs other firewalls to pass.
+func (p Plan) InstanceFlows(bridge string) []policy.RequiredFlow {
+	return p.access().InstanceFlows(bridge)
+}

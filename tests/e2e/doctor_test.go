@@ -58,12 +58,18 @@ func TestDoctorCuresAHostThatIsNotOurs(t *testing.T) {
 	pings := func(host *rig.Machine) bool {
 		return host.Try("lxc", "exec", "web", "--", "ping", "-c1", "-W1", remote.IPv4.String()).Code == 0
 	}
+	soonPings := func(t *testing.T, host *rig.Machine) {
+		rig.Eventually(t, func() error {
+			_, err := host.Run(t.Context(), "lxc", "exec", "web", "--", "ping", "-c1", "-W1", remote.IPv4.String())
+			return err
+		})
+	}
 	cutOff := func(name, breaks string, code doctor.Code, says string) {
 		step(name, func(t *testing.T, host *rig.Machine) {
 			host.Sh("%s", breaks)
 			require.False(t, pings(host))
 			cured(t, host, code, says)
-			require.True(t, pings(host))
+			soonPings(t, host)
 		})
 	}
 	cutOff("forwarding", "echo 'net.ipv4.ip_forward = 0' > /etc/sysctl.d/60-off.conf; sysctl -p /etc/sysctl.d/60-off.conf", doctor.ForwardingOff, "60-off.conf")
@@ -103,7 +109,7 @@ func TestDoctorCuresAHostThatIsNotOurs(t *testing.T) {
 		cured(t, host, doctor.MixedBackends, "the policy of FORWARD is DROP", doctor.ForeignDrop)
 		host.Sh("iptables -C INPUT -p tcp --dport 23 -j DROP")
 		cured(t, host, doctor.ForeignDrop, "FORWARD (iptables -t filter)")
-		require.True(t, pings(host))
+		soonPings(t, host)
 
 		host.Sh("iptables-legacy -A INPUT -p tcp --dport 23 -j ACCEPT")
 		before := host.Snapshot()

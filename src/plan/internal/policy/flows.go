@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/draft"
 	"lxd-hostnet/src/plan/internal/expose"
 	"lxd-hostnet/src/plan/internal/mode"
@@ -118,19 +117,13 @@ func (p *Policy) networkFlows() []RequiredFlow {
 		add(draft.Blocking, "the frames of the instances on "+bridge, spec.TCP, own.Next(), trace.Stranger(rules.IPv4), anyService, inside, outside, anyone)
 	}
 	for _, bridge := range p.Required.ServedBridges {
-		own := p.topo.IPv4Of(bridge)
-		servesDHCP := !slices.ContainsFunc(p.topo.Networks, func(n facts.LXDNetwork) bool { return n.Name == bridge && n.NoDHCP })
-		if servesDHCP {
-			add(draft.Obstructed, "DHCP from the instances on "+bridge, spec.UDP, own.Next(), own, spec.DHCPPort, on(bridge), host, anyone)
-		}
-		add(draft.Warning, "DNS from the instances on "+bridge, spec.UDP, own.Next(), own, spec.DNSPort, on(bridge), host, anyone)
+		flows = append(flows, p.gatewayFlows(bridge)...)
 	}
 	for _, caller := range p.Required.APICallers {
-		const https = 443
 		what := "the connections of the controller " + caller.Controller.String()
 		add(draft.Obstructed, what+" to LXD", spec.TCP, caller.Address, p.topo.IPv4Of(caller.Link), LXDAPIPort, on(caller.Link), host, only(caller.Address))
 		if p.topo.Host.DefaultLink != "" && p.topo.Host.DefaultLink != caller.Link {
-			add(draft.Warning, what+" to the outside", spec.TCP, caller.Address, trace.Stranger(rules.IPv4), https, on(caller.Link), on(p.topo.Host.DefaultLink), anyone)
+			add(draft.Warning, what+" to the outside", spec.TCP, caller.Address, trace.Stranger(rules.IPv4), httpsPort, on(caller.Link), on(p.topo.Host.DefaultLink), anyone)
 		}
 	}
 	bridge := p.Required.RoutedBridge
