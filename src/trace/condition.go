@@ -67,7 +67,7 @@ var (
 	source      endpoint = (*packet).source
 	destination endpoint = (*packet).destination
 	client      endpoint = func(p *packet) netip.AddrPort { return p.Client }
-	original     endpoint = func(p *packet) netip.AddrPort { return p.Dialled }
+	original    endpoint = func(p *packet) netip.AddrPort { return p.Dialled }
 	server      endpoint = func(p *packet) netip.AddrPort { return p.Server }
 )
 
