@@ -79,11 +79,11 @@ func (e *exam) skip(format string, args ...any) {
 	e.Unchecked = appendNew(e.Unchecked, fmt.Sprintf(format, args...))
 }
 
-// connection is one without DNAT, from any port.
-func connection(protocol spec.Protocol, client, server netip.Addr, port uint16, from, to string) trace.Connection {
+// connection is one by TCP without DNAT, from any port.
+func connection(client, server netip.Addr, port uint16, from, to string) trace.Connection {
 	target := netip.AddrPortFrom(server, port)
 	return trace.Connection{
-		Protocol: protocol, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: target, Server: target,
+		Protocol: spec.TCP, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: target, Server: target,
 		From: trace.Side{Link: from}, To: trace.Side{Link: to},
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"lxd-hostnet/src/rules"
-	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/trace"
 )
 
@@ -16,7 +15,7 @@ const httpsPort = 443
 // outbound is a connection from an instance on the bridge to the internet.
 func (e *exam) outbound(bridge ownBridge, family rules.Family) (c trace.Connection, possible bool) {
 	gateway := bridge.gateway(family)
-	return connection(spec.TCP, gateway.Next(), trace.Stranger(family), httpsPort, bridge.Name, e.DefaultLink), gateway.IsValid() && e.hasDefaultRoute(family)
+	return connection(gateway.Next(), trace.Stranger(family), httpsPort, bridge.Name, e.DefaultLink), gateway.IsValid() && e.hasDefaultRoute(family)
 }
 
 func (e *exam) checkMasquerades() {

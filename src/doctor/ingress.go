@@ -151,7 +151,7 @@ func (e *exam) directPaths(instance facts.Instance, port uint16) (paths []ingres
 		for _, addr := range nic.Addresses {
 			family := rules.FamilyOf(addr)
 			direct := ingressPath{what: fmt.Sprintf("it has the public address %s on %s", addr, cmp.Or(nic.Parent, nic.Device)), family: family}
-			direct.inside = connection(spec.TCP, e.strangers[family], addr, port, cmp.Or(nic.Name, nic.Device), "")
+			direct.inside = connection(e.strangers[family], addr, port, cmp.Or(nic.Name, nic.Device), "")
 			c := e.arrival(e.strangers[family], addr, port)
 			switch own := e.Plan.IsPrivate(nic.Parent); {
 			case own && slices.ContainsFunc(e.lxd.Networks, func(n facts.LXDNetwork) bool { return n.Name == nic.Parent && slices.Contains(n.NAT, family) }):
@@ -184,7 +184,7 @@ func (e *exam) outwardAddresses() (addresses []netip.Addr) {
 }
 
 func (e *exam) arrival(client, destination netip.Addr, port uint16) trace.Connection {
-	return connection(spec.TCP, client, destination, port, e.LinkToward(client), "")
+	return connection(client, destination, port, e.LinkToward(client), "")
 }
 
 // arrivalsAt adds each link that has a public address: the internet gets in there, whichever way the default route leads.
@@ -192,7 +192,7 @@ func (e *exam) arrivalsAt(client, destination netip.Addr, port uint16) []trace.C
 	all := []trace.Connection{e.arrival(client, destination, port)}
 	for _, link := range e.Links {
 		if isPublic(destination) && slices.ContainsFunc(link.Addresses, func(a netip.Prefix) bool { return a.Addr() == destination }) {
-			all = appendNew(all, connection(spec.TCP, client, destination, port, link.Name, ""))
+			all = appendNew(all, connection(client, destination, port, link.Name, ""))
 		}
 	}
 	return all
@@ -238,7 +238,7 @@ func (e *exam) admitsInside(instance facts.Instance, client, addr netip.Addr, po
 	served := port == spec.ControllerAPIPort || slices.ContainsFunc(inside.Listeners, func(l facts.Listener) bool { return serves(l, addr, port) })
 	firewall := trace.New(inside.Firewall.Rules, inside.Firewall.Native, nil, []netip.Addr{addr})
 	nic := instance.NICs[max(0, slices.IndexFunc(instance.NICs, func(nic facts.NIC) bool { return slices.Contains(nic.Addresses, addr) }))]
-	return served && surelyPasses(firewall, connection(spec.TCP, client, addr, port, cmp.Or(nic.Name, nic.Device), ""))
+	return served && surelyPasses(firewall, connection(client, addr, port, cmp.Or(nic.Name, nic.Device), ""))
 }
 
 func serves(listener facts.Listener, addr netip.Addr, port uint16) bool {
