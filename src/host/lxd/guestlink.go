@@ -44,3 +44,8 @@ func reportedName(state *api.InstanceState, mac string) string {
 	addressed := slices.IndexFunc(names, func(name string) bool { return len(addressesOn(state.Network[name])) > 0 })
 	return names[max(addressed, 0)]
 }
+
+// isUp is false too for a NIC that arrived in its instance with another MAC than LXD gave it.
+func isUp(state *api.InstanceState, mac string) bool {
+	return slices.ContainsFunc(guestLinks(state, mac), func(name string) bool { return state.Network[name].State == "up" })
+}

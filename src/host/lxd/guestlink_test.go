@@ -23,3 +23,13 @@ func TestNICHasTheNameThatItsGuestGivesIt(t *testing.T) {
 		assert.Equal(t, want, toInstance(vm, &api.InstanceState{StatusCode: api.Running, Network: links}, nil).NICs[0].Name)
 	}
 }
+
+func TestARepluggedNICIsUpOnlyWithItsOwnMAC(t *testing.T) {
+	const own, other = "00:16:3e:08:23:2f", "0a:80:cd:18:97:84"
+	with := func(mac, state string) *api.InstanceState {
+		return &api.InstanceState{Network: map[string]api.InstanceStateNetwork{"lo": {State: "up"}, "eth0": {Hwaddr: mac, State: state}}}
+	}
+	assert.True(t, isUp(with(own, "up"), own))
+	assert.False(t, isUp(with(own, "down"), own))
+	assert.False(t, isUp(with(other, "down"), own))
+}

@@ -163,9 +163,9 @@ func (dial Dialer) Revive(ctx context.Context, ref spec.Ref, device string) erro
 		err = dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
 			instance, _, err := server.UseProject(ref.Project).GetInstanceFull(ref.Name)
 			if down = false; err == nil && instance.State != nil && instance.StatusCode == api.Running {
-				for _, link := range instance.State.Network {
-					down = down || link.State != "up" && link.Hwaddr == instance.Config["volatile."+device+".hwaddr"]
-				}
+				mac := cmp.Or(instance.ExpandedDevices[device]["hwaddr"], instance.Config["volatile."+device+".hwaddr"])
+				// A virtual machine without its agent reports no links.
+				down = len(instance.State.Network) > 0 && !isUp(instance.State, mac)
 			}
 			return err
 		})
