@@ -27,7 +27,7 @@ everything at boot. "hostnet reset" removes them.`,
 			if err := engine.Install(ctx); err != nil {
 				return err
 			}
-			return a.print(message{"hostnet.service is running. It keeps to what `hostnet apply` stores."})
+			return a.print(message{"hostnet.service is running. It keeps the config of the last `hostnet apply` in force."})
 		}),
 	}
 }

@@ -58,7 +58,7 @@ func (e *exam) againstBridging(uplink facts.Link) string {
 	case uplink.MAC == "":
 		return uplink.Name + " is not Ethernet, so it can't be bridged"
 	case !uplink.Addresses[at].Addr().IsPrivate() || uplink.Addresses[at].IsSingleIP():
-		return fmt.Sprintf("%s has %s, a public address or a /32, as on a rented server, and such networks rarely take other MACs or lease more addresses", uplink.Name, uplink.Addresses[at])
+		return fmt.Sprintf("%s has %s, like a rented server, and such networks rarely take other MACs or lease more addresses", uplink.Name, uplink.Addresses[at])
 	case slices.Contains(virtualDrivers, uplink.Driver):
 		return fmt.Sprintf("%s is a virtual NIC (%s), and clouds drop other MACs", uplink.Name, uplink.Driver)
 	case !e.Setup.Managers[uplink.Name].Lease.IsValid():

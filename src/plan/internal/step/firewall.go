@@ -18,7 +18,7 @@ func (s LoadSet) String() string {
 	if len(s.Set.Members) == 0 {
 		return "empty the ipset " + s.Set.Name
 	}
-	return fmt.Sprintf("list %s for the firewall rules to match (ipset %s)", phrase.Brief(s.Set.Members), s.Set.Name)
+	return fmt.Sprintf("put %s in the ipset %s, for rules to match", phrase.Brief(s.Set.Members), s.Set.Name)
 }
 
 // Risk implements Step.
