@@ -167,7 +167,7 @@ func nextHops(multipath []byte) (hops [][]byte) {
 }
 
 // putAddress keeps a label that someone chose. Any other is the name of the link that the address was on.
-func putAddress(address facts.Address, index int, from string) error {
+func putAddress(address facts.Address, index int, from string, ipv6Flags uint32) error {
 	m, err := parseMessage(address.Raw, unix.SizeofIfAddrmsg)
 	if err != nil {
 		return err
@@ -180,8 +180,11 @@ func putAddress(address facts.Address, index int, from string) error {
 	if unix.ByteSliceToString(m.attr(unix.IFA_LABEL)) == from {
 		without = append(without, unix.IFA_LABEL)
 	}
-	return m.send(unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_REPLACE, without,
-		nl.NewRtAttr(unix.IFA_FLAGS, nl.Uint32Attr(m.number(unix.IFA_FLAGS)&settable)))
+	flags := m.number(unix.IFA_FLAGS) & settable
+	if address.Prefix.Addr().Is6() {
+		flags |= ipv6Flags
+	}
+	return m.send(unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_REPLACE, without, nl.NewRtAttr(unix.IFA_FLAGS, nl.Uint32Attr(flags)))
 }
 
 // RestoreMetrics gives a link's addresses the metrics that they had. systemd 252 zeroes that of an address which it adopts.

@@ -82,8 +82,8 @@ func placeRoutes(to int, fromName string, layer3 facts.Layer3) error {
 }
 
 // placeAddresses skips duplicate address detection, which would stall IPv6 for a second and could only find ourselves.
+// It does so by a passing flag on each address: the link's sysctl would stay off if this process were killed.
 func placeAddresses(ctx context.Context, link netlink.Link, from string, addresses []facts.Address) error {
-	defer override(sysctlPath("ipv6/conf", link.Attrs().Name, "accept_dad"), "0")()
 	// The kernel lists IPv6 addresses newest first, and order breaks ties in choosing a source.
 	var ordered []facts.Address
 	for _, address := range addresses {
@@ -94,15 +94,23 @@ func placeAddresses(ctx context.Context, link netlink.Link, from string, address
 		}
 	}
 	var errs []error
-	for _, address := range ordered {
-		if err := putAddress(address, link.Attrs().Index, from); err != nil {
+	put := func(address facts.Address, ipv6Flags uint32) {
+		if err := putAddress(address, link.Attrs().Index, from, ipv6Flags); err != nil {
 			errs = append(errs, fmt.Errorf("give %s the address %s: %w", link.Attrs().Name, address.Prefix, err))
 		}
 	}
+	for _, address := range ordered {
+		put(address, unix.IFA_F_NODAD)
+	}
 	await(ctx, func() bool {
 		listed, err := netlink.AddrList(link, netlink.FAMILY_V6)
-		return err == nil && !slices.ContainsFunc(listed, func(a netlink.Addr) bool { return a.Flags&unix.IFA_F_TENTATIVE != 0 })
+		return err == nil && !slices.ContainsFunc(listed, func(a netlink.Addr) bool { return a.Flags&unix.IFA_F_NODAD != 0 && a.Flags&unix.IFA_F_TENTATIVE != 0 })
 	})
+	for _, address := range ordered {
+		if address.Prefix.Addr().Is6() {
+			put(address, 0)
+		}
+	}
 	return errors.Join(errs...)
 }
 
