@@ -48,7 +48,7 @@ func (a *app) applyCommand() *cobra.Command {
 		Long:  "Apply a config, whole or not at all, and store it for the daemon to keep to.\n\n" + configHelp,
 		Example: `  sudo hostnet apply --set expose-controller=true --set firewall-allowlist=203.0.113.0/24
   sudo hostnet apply --set 'expose=8080 -> web:80; 5514/udp -> logs from 198.51.100.0/24'
-  sudo hostnet apply --set bridge-nic=auto --confirm
+  sudo hostnet apply --set mode=bridge --set bridge-nic=auto --confirm
   sudo hostnet apply -c config.yaml`,
 		Args: cobra.NoArgs,
 	}

@@ -149,6 +149,13 @@ func (a *app) checkCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			// A file with one still loads on a host where it is in force.
+			for _, mistake := range checked.Config.Netmasks() {
+				if len(flags.assignments) > 0 {
+					return mistake
+				}
+				fmt.Fprintf(a.stderr, "hostnet: an apply refuses this unless it is in force already: %v\n", mistake)
+			}
 			return a.print(normalised(checked.Config.Spec.Values()))
 		},
 	}

@@ -1,5 +1,5 @@
 // Package daemon keeps the host at its committed config. Events only ask for a
-// reconcile, which reads everything afresh, so a lost or reordered event does no harm.
+// reconcile, which finds out for itself what has changed, so a lost or reordered event does no harm.
 package daemon
 
 import (
@@ -26,8 +26,6 @@ const (
 	quietInterval = time.Second
 	// stuckInterval is for damage that sends no event, such as to a set, while a reconcile is held up.
 	stuckInterval = 2 * time.Second
-	// yieldDelay follows such a reconcile, so that a command that waits for the lock gets it.
-	yieldDelay = 200 * time.Millisecond
 	// pollInterval is for the state file.
 	pollInterval = time.Second
 )
@@ -38,6 +36,7 @@ type daemon struct {
 	wake        news.Bell
 	metrics     metrics.Endpoint
 	reconciling atomic.Bool
+	interest    atomic.Pointer[interest]
 	// said holds what the last reconcile logged, so that a lasting condition is logged once.
 	said map[string]bool
 }
@@ -46,11 +45,12 @@ type daemon struct {
 func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	d := &daemon{engine: e, log: log, wake: news.NewBell()}
 	e.Progress = func(step plan.Step, undoing bool) { log.Info(step.String(), "undo", undoing) }
+	d.interest.Store(&interest{accepts: true, routes: true})
 	defer d.metrics.Close()
 	debug.SetGCPercent(40) // a daemon that mostly sleeps can spare some time for a lower peak
 
 	// Watchers hold nothing that must be put away, so a stop does not wait for them.
-	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchLeases, engine.WatchMTUs, engine.WatchNeighbours, engine.WatchRoutes, d.watchLXD, d.watchState} {
+	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchMTUs, d.watchLeases, d.watchNeighbours, d.watchRoutes, d.watchLXD, d.watchState} {
 		go news.Keep(ctx, watcher, d.wake)
 	}
 	rulesChanged := news.NewBell()
@@ -59,14 +59,12 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	enforcing.Go(func() { d.enforce(ctx, rulesChanged) })
 
 	var pace pace
+	var garbage bool
 	for interval := firstInterval; ctx.Err() == nil; {
 		started := time.Now()
-		d.reconcile(ctx)
-		if time.Since(started) > stuckInterval {
-			news.Sleep(ctx, yieldDelay)
-		}
-		if interval >= quietInterval {
-			debug.FreeOSMemory() // nearly all that a reconcile allocates is garbage until the next
+		if garbage = d.reconcile(ctx) || garbage; garbage && interval >= quietInterval {
+			debug.FreeOSMemory() // nearly all that a plan allocates is garbage until the next
+			garbage = false
 		}
 		news.Sleep(ctx, pace.after(started, time.Now()))
 		select {
@@ -84,7 +82,7 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 // The reconcile that follows reports any trouble.
 func (d *daemon) enforce(ctx context.Context, repaired news.Bell) {
 	changed := news.NewBell()
-	go news.Keep(ctx, engine.WatchRules, changed)
+	go news.Keep(ctx, d.watchRules, changed)
 	var pace pace
 	for ctx.Err() == nil {
 		select {
@@ -103,13 +101,16 @@ func (d *daemon) enforce(ctx context.Context, repaired news.Bell) {
 	}
 }
 
-func (d *daemon) reconcile(ctx context.Context) {
+func (d *daemon) reconcile(ctx context.Context) (planned bool) {
 	started := time.Now()
 	d.reconciling.Store(true)
 	outcome, err := d.engine.Reconcile(ctx)
 	d.reconciling.Store(false)
 	if ctx.Err() != nil {
-		return
+		return false
+	}
+	if outcome.Facts.Links != nil && !outcome.Unchanged {
+		d.interest.Store(interestOf(outcome))
 	}
 	unserved := d.metrics.Record(outcome, err, started, time.Now())
 	saying := map[string]bool{}
@@ -130,6 +131,7 @@ func (d *daemon) reconcile(ctx context.Context) {
 		say(slog.LevelWarn, problem.String())
 	}
 	d.said = saying
+	return !outcome.Unchanged
 }
 
 // watchLXD leaves LXD alone while the config needs none: connecting would start it.

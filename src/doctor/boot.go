@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"lxd-hostnet/src/explain"
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/netplan"
 	"lxd-hostnet/src/plan"
@@ -185,8 +186,11 @@ func (e *exam) unsaved(link facts.Link, definition netplan.Definition) (evidence
 		}
 	}
 	for _, route := range e.Setup.Layer3[link.Name].Routes {
-		byHand := (route.Origin == facts.ByHand || route.Origin == fromFile) && !e.isPeerRoute(route) && !route.To.Addr().IsLinkLocalUnicast()
-		if byHand && !slices.Contains(definition.Routes, netplan.Route{To: route.To, Via: route.Gateway}) && !inDropIn(route.To.Addr()) && !inDropIn(route.Gateway) {
+		if route.Table == explain.AnswerTable {
+			continue // it comes back with the VPN that needs it
+		}
+		added := (route.Origin == facts.ByHand || route.Origin == fromFile) && !e.isPeerRoute(route) && !route.To.Addr().IsLinkLocalUnicast()
+		if added && !slices.Contains(definition.Routes, netplan.Route{To: route.To, Via: route.Gateway}) && !inDropIn(route.To.Addr()) && !inDropIn(route.Gateway) {
 			evidence, routes = append(evidence, fmt.Sprintf("it has a route to %s, which no netplan file gives it", route)), append(routes, routeSetting(link, route))
 		}
 	}

@@ -27,7 +27,7 @@ var (
 	database = service{DatabaseOpen, "database", []uint16{37017, 17666}}
 )
 
-const yourSources = "The sources are yours to choose: these are the host's own networks. Add those of your clients and outside machines."
+const yourSources = "Only you know who should get in, so the fix admits nobody new. First put the addresses of your Juju clients and outside machines in its list, in place of any `none`."
 
 func (e *exam) checkControllers() {
 	for _, controller := range e.Plan.Controllers {
@@ -68,13 +68,14 @@ func (e *exam) exposeSafely(controller spec.Ref) Fix {
 		}
 	}
 	values := spec.Values{spec.ExposeController: "true"}
+	kept := plan.Narrowed(e.State.Config.ExposureOf(controller, true).Allow.Or(e.options.Allowlist)).String()
 	switch {
 	case !only.IsZero() || e.State.Config.Override.Tagged != nil || !e.hasAllowlist() && !e.maySetAllowlist():
-		return e.expose(only, e.sources()).note(yourSources)
+		return e.expose(only, kept).note(yourSources)
 	case e.hasAllowlist():
 		return e.configure(values)
 	}
-	values[spec.FirewallAllowlist] = e.sources()
+	values[spec.FirewallAllowlist] = kept
 	return e.configure(values).note(yourSources)
 }
 
@@ -95,27 +96,6 @@ func (e *exam) canFilter() bool {
 
 func (e *exam) bypassesFilter(instance facts.Instance) bool {
 	return slices.ContainsFunc(instance.NICs, func(nic facts.NIC) bool { return !e.Plan.CanFilter(nic) })
-}
-
-// ownNetworks is the best guess at who should be admitted.
-func (e *exam) ownNetworks() []netip.Prefix {
-	var networks []netip.Prefix
-	for _, link := range e.outwardLinks() {
-		if !e.leadsToOthers(link) {
-			continue
-		}
-		for _, prefix := range link.Addresses {
-			networks = append(networks, prefix.Masked())
-		}
-	}
-	return spec.Disjoint(networks)
-}
-
-func (e *exam) sources() string {
-	if networks := e.ownNetworks(); len(networks) > 0 {
-		return spec.Join(networks, ",")
-	}
-	return "none"
 }
 
 // checkOpenness gives one finding where one fix closes both the API and the database.
@@ -156,10 +136,14 @@ func (e *exam) restrict(instance facts.Instance, port uint16, d ingressPath) Fix
 		return e.exposeSafely(instance.Ref)
 	case slices.ContainsFunc(e.options.Forwards, opensIt) && (d.forward != nil || !d.endsOnHost()):
 		return e.rewriteForwards(func(line *spec.Forward) bool {
-			return !opensIt(*line) || line.From.UnmarshalText([]byte(e.sources())) == nil
+			if opensIt(*line) {
+				line.From = plan.Narrowed(e.Plan.SourcesOf(*line))
+			}
+			return true
 		}).note(yourSources)
 	case e.maySetAllowlist():
-		return e.configure(spec.Values{spec.FirewallAllowlist: e.sources()}).note(yourSources).note("The allowlist holds for every instance on this host, and never for the host's own services.")
+		return e.configure(spec.Values{spec.FirewallAllowlist: plan.Narrowed(e.options.Allowlist).String()}).
+			note(yourSources).note("The allowlist holds for every instance on this host, and never for the host's own services.")
 	case d.viaHost.From.Link != "":
 		return e.restrictPath(d.viaHost)
 	}
@@ -181,13 +165,9 @@ func (e *exam) restrictPath(c trace.Connection) Fix {
 		match = spec.Shell("FORWARD -i %s -d %s -p tcp --dport %s -m conntrack ", c.From.Link, c.Server.Addr(), c.Server.Port()) + original
 	}
 	insert := rules.TableID{Family: c.Family()}.Command() + " -I " + match
-	fix := onHost(insert + " -j DROP")
-	for _, network := range e.ownNetworks() {
-		if c.Family().Has(network.Addr()) {
-			fix.Commands = append(fix.Commands, fmt.Sprintf("%s -s %s -j ACCEPT", insert, network))
-		}
-	}
-	return fix.note(yourSources).note("The fix's rules last until the next boot, so add them to that machine's firewall too.")
+	return onHost(insert + " -j DROP").
+		note("Only you know who should get in, so the fix admits nobody. For each of your Juju clients and outside machines, run it again with `-s ADDRESS -j ACCEPT` in place of `-j DROP`.").
+		note("The fix's rules last until the next boot, so add them to that machine's firewall too.")
 }
 
 // isController reports whether the host itself is one, as on the manual provider.

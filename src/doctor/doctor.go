@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"lxd-hostnet/src/explain"
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/rules"
@@ -24,6 +25,8 @@ type Host struct {
 	File spec.Values
 	// Changing means that a change of ours is under way.
 	Changing bool
+	// Probe, if set, lets each forward be followed to its listener.
+	Probe explain.Probe
 }
 
 // exam is a host, and the diagnosis so far.
@@ -43,12 +46,13 @@ func Diagnose(host Host) Diagnosis {
 	if host.LXD != nil {
 		e.lxd = *host.LXD
 	}
-	e.firewall = trace.New(host.Firewall.Rules, host.Firewall.Native, host.Firewall.Sets, host.Addresses()).WithLinks(e.Plan.SortLinks(host.Network))
+	e.firewall = host.Firewall.Trace(host.Addresses()).WithLinks(e.Plan.SortLinks(host.Network))
 	e.strangers = map[rules.Family]netip.Addr{rules.IPv4: e.Plan.Stranger(rules.IPv4), rules.IPv6: e.Plan.Stranger(rules.IPv6)}
 	// A cause is looked for before its symptoms, whose checks ask what was found.
 	checks := []func(){
-		e.checkPackages, e.checkLXD, e.checkConntrack, e.checkForwarding, e.checkService, e.checkMasquerades, e.checkBackends, e.checkDrops,
-		e.checkSubnets, e.checkConfig, e.checkMTUs, e.checkMacvlan, e.checkControllers, e.checkFanRange, e.checkNetworkCount, e.checkNextBoot,
+		e.checkPackages, e.checkLXD, e.checkConntrack, e.checkForwarding, e.checkService, e.checkMasquerades, e.checkDrops,
+		e.checkSubnets, e.checkConfig, e.checkMTUs, e.checkMacvlan, e.checkTargets, e.checkForwards, e.checkPeers,
+		e.checkControllers, e.checkFanRange, e.checkNetworkCount, e.checkNextBoot,
 	}
 	if host.State.Lost != "" {
 		checks = []func(){e.reportLoss, e.checkLXD, e.checkConntrack} // the fixes of the others start from the config

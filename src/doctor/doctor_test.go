@@ -126,7 +126,7 @@ func TestFindings(t *testing.T) {
 		"a controller beside others": {func(h *Host) {
 			h.LXD.Instances[0].Controller = true
 			h.LXD.Instances = append(h.LXD.Instances, facts.Instance{Ref: spec.Ref{Name: "web"}})
-		}, []Code{ControllerUnreachable}, "hostnet expose-controller --allow 198.51.100.0/24"},
+		}, []Code{ControllerUnreachable}, "hostnet expose-controller --allow none"},
 		"a config file that is not in force": {func(h *Host) {
 			h.LXD.Instances[0].Controller, h.File = true, spec.Values{spec.Expose: "80 -> web"}
 		}, []Code{ControllerUnreachable}, "--set expose= "},
@@ -136,7 +136,7 @@ func TestFindings(t *testing.T) {
 		}, []Code{ControllerOpen, DatabaseOpen}, "lxc --project 'a b' exec -n ctl -- iptables -I INPUT -i eth0 -p tcp --dport 37017 -j DROP"},
 		"a private one": {change: func(h *Host) { h.onMacvlan("192.168.1.20"); h.LXD.Instances[0].Controller = true }},
 		"a public controller on the host": {func(h *Host) { h.listen(17070); h.listen(37017) }, []Code{ControllerOpen, DatabaseOpen},
-			"iptables -I INPUT -i eth0 -p tcp --dport 17070 -s 198.51.100.0/24 -j ACCEPT"},
+			"iptables -I INPUT -i eth0 -p tcp --dport 17070 -j DROP"},
 		"that one, filtered": {change: func(h *Host) {
 			h.listen(37017)
 			h.Firewall.Rules.Read(rules.IPv4, "*filter\n:INPUT ACCEPT [0:0]\n[0:0] -A INPUT -i eth0 -p tcp -m tcp --dport 37017 -j DROP\n")

@@ -52,19 +52,22 @@ func isLXDs(rule trace.Place) bool {
 
 // checkDrops finds what other firewalls drop of the traffic that the config, or any instance, needs.
 func (e *exam) checkDrops() {
-	var evidence, remedies []string
-	var verdicts []trace.Verdict
+	var drops, hidden foreignDrops
 	add := func(cause string, verdict trace.Verdict) {
-		hidden := e.found(MixedBackends) && strings.Contains(verdict.Rule.Table, "tables-"+string(e.Firewall.Backend.Other())+" ")
-		if isLXDs(verdict.Rule) {
+		switch {
+		case isLXDs(verdict.Rule):
 			e.skipLXDs(cause)
-		} else if remedy := verdict.Remedy + verdict.Advice; !hidden && !slices.Contains(remedies, remedy) {
-			evidence, remedies, verdicts = append(evidence, cause), append(remedies, remedy), append(verdicts, verdict)
+		case strings.Contains(verdict.Rule.Table, "tables-"+string(e.Firewall.Backend.Other())+" "):
+			hidden.add(cause, verdict)
+		default:
+			drops.add(cause, verdict)
 		}
 	}
 	for _, drop := range e.Plan.Drops {
 		if drop.Verdict.Doubt == nil {
 			add(drop.Cause, drop.Verdict)
+		} else {
+			e.skip("whether %s", drop.Cause)
 		}
 	}
 	// Our own accepts may be what is missing.
@@ -83,8 +86,24 @@ func (e *exam) checkDrops() {
 			}
 		}
 	}
-	if len(verdicts) > 0 {
-		e.find(ForeignDrop, "another firewall drops traffic that instances need", evidence, fixDrops(verdicts))
+	if len(hidden.verdicts) > 0 {
+		e.find(MixedBackends, "rules in the backend that the iptables command does not show drop traffic that instances need", hidden.evidence,
+			fixDrops(hidden.verdicts).note("An accept in one backend can't undo a drop in the other, so the fix adds to that one."))
+	}
+	if len(drops.verdicts) > 0 {
+		e.find(ForeignDrop, "another firewall drops traffic that instances need", drops.evidence, fixDrops(drops.verdicts))
+	}
+}
+
+// foreignDrops has one verdict for each remedy.
+type foreignDrops struct {
+	evidence []string
+	verdicts []trace.Verdict
+}
+
+func (d *foreignDrops) add(cause string, verdict trace.Verdict) {
+	if !slices.ContainsFunc(d.verdicts, func(v trace.Verdict) bool { return v.Remedy == verdict.Remedy && v.Advice == verdict.Advice }) {
+		d.evidence, d.verdicts = append(d.evidence, cause), append(d.verdicts, verdict)
 	}
 }
 
@@ -95,7 +114,7 @@ func fixDrops(verdicts []trace.Verdict) Fix {
 	for _, verdict := range verdicts {
 		switch {
 		case verdict.Advice != "":
-			advice = append(advice, "# by hand: "+verdict.Advice)
+			advice = append(advice, byHand(verdict.Advice))
 		case len(verdict.Firewalld) > 0:
 			firewalld = appendNew(firewalld, verdict.Firewalld...)
 		default:

@@ -9,6 +9,9 @@ import (
 
 func onHost(commands ...string) Fix { return Fix{Where: OnHost, Commands: commands} }
 
+// byHand stands for a command where only the operator can choose one.
+func byHand(advice string) string { return "# by hand: " + advice }
+
 func (f Fix) note(format string, args ...any) Fix {
 	f.Notes = append(slices.Clone(f.Notes), fmt.Sprintf(format, args...))
 	return f
@@ -31,7 +34,7 @@ func (e *exam) managed(commands ...string) Fix {
 
 // expose forwards one controller, or all if instance is zero, on this host alone and with sources of its own.
 func (e *exam) expose(instance spec.Ref, sources string) Fix {
-	return e.exposeCommand(instance, sources).note("For the controller these sources replace firewall-allowlist. To change them, run that again.")
+	return e.exposeCommand(instance, sources).note("For the controller, the sources in this command replace firewall-allowlist.")
 }
 
 func (e *exam) exposeCommand(instance spec.Ref, sources string) Fix {

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
@@ -75,28 +76,37 @@ func (h *Host) paste(fix string) {
 
 const lxdReject = `FORWARD -i lxdbr0 -m comment --comment "generated for LXD network lxdbr0" -j REJECT`
 
-func TestRulesMoveOnlyToAVacantTable(t *testing.T) {
-	const ssh = "INPUT -p tcp --dport 22 -j ACCEPT"
-	for name, c := range map[string]struct {
-		live, hidden string
-		moves        bool
-	}{
-		"no live table":      {"", filter(ssh), true},
-		"an empty one":       {filter(), filter(":FORWARD DROP [0:0]"), true},
-		"a policy":           {filter(":INPUT DROP [0:0]"), filter(ssh), false},
-		"a namesake":         {filter(":DOCKER - [0:0]", "DOCKER -j RETURN"), filter(":DOCKER - [0:0]", "FORWARD -j DOCKER"), false},
-		"LXD's among them":   {"", filter(ssh, lxdReject), false},
-		"our own among them": {"", filter(ssh, ":HOSTNET-PASS-IN - [0:0]"), false},
-	} {
+func TestTheOtherBackendIsAFindingOnlyWhereItDropsAndItsRulesStay(t *testing.T) {
+	host := healthy()
+	host.Firewall.Rules.ReadBackend(rules.Legacy, rules.IPv4, filter(":KUBE-FIREWALL - [0:0]", "FORWARD -j KUBE-FIREWALL", "KUBE-FIREWALL -m mark --mark 0x8000/0x8000 -j DROP"))
+	require.Empty(t, host.diagnose().Findings)
+	require.Empty(t, host.diagnose().Unchecked)
+
+	host.Firewall.Rules.ReadBackend(rules.Legacy, rules.IPv4, filter(":FORWARD DROP [0:0]"))
+	require.Regexp(t, `^(iptables-legacy -t filter -I FORWARD [^&]* -j ACCEPT( && )?)+$`, host.fix(t, MixedBackends))
+}
+
+func TestAFixForAnOpenControllerKeepsTheNarrowSourcesAndAddsNone(t *testing.T) {
+	host := healthy()
+	host.LXD.Instances[0].Controller = true
+	host.configure(t, spec.Values{spec.ExposeController: "true", spec.FirewallAllowlist: "128.0.0.0/1, 11.0.0.0/8, 2001:db8::/32"})
+	require.Equal(t, "hostnet apply --set expose-controller=true --set firewall-allowlist=11.0.0.0/8,2001:db8::/32", host.fix(t, ControllerOpen))
+}
+
+func TestTargetsAndPeersThatDoNotAnswer(t *testing.T) {
+	host := healthy()
+	host.configure(t, spec.Values{spec.Expose: "80 -> ctk; -> ctl:22 from none"})
+	require.Contains(t, host.fix(t, TargetUnavailable), "write ctl if you meant that")
+	host.LXD.Instances[0].Running = false
+	require.Len(t, host.fixes(TargetUnavailable), 1, "a restriction needs no running instance")
+	host.configure(t, spec.Values{spec.Expose: "80 -> ctl"})
+	require.Equal(t, "lxc start ctl", host.fix(t, TargetUnavailable))
+
+	peer := netip.MustParseAddr("198.51.100.11")
+	for ping, says := range map[facts.Ping]string{facts.PingAnswered: "No findings", facts.PingAnsweredToHost: "and not its instances", facts.PingUnanswered: "does not answer"} {
 		host := healthy()
-		host.Firewall.Rules.Read(rules.IPv4, c.live)
-		host.Firewall.Rules.ReadBackend(rules.NFT.Other(), rules.IPv4, c.hidden)
-		fix := host.fix(t, MixedBackends)
-		if c.moves {
-			require.Contains(t, fix, "iptables-restore --noflush", name)
-		} else {
-			require.Equal(t, "iptables-legacy-save -t filter > /root/iptables-legacy-filter.rules && cat /root/iptables-legacy-filter.rules", fix, name)
-		}
+		host.Plan.Peers, host.Pings = []plan.Peer{{Address: peer}}, map[netip.Addr]facts.Ping{peer: ping}
+		require.Contains(t, Diagnose(*host).String(), says)
 	}
 }
 
@@ -136,7 +146,7 @@ func TestEachFixBuildsOnThoseAbove(t *testing.T) {
 	host.configure(t, spec.Values{spec.Expose: "81 -> ctl; 82 -> ctl; 1 -> ctl:17070; 2 -> two:17070"})
 	host.listen(81)
 	host.listen(82)
-	const from = " from 198.51.100.0/24"
+	const from = " from none"
 	for _, file := range []spec.Values{nil, {}} {
 		host.File = file
 		blocked, open := host.fixes(ConfigBlocked), host.fixes(ControllerOpen)
@@ -182,7 +192,7 @@ func TestOnlyTheOpenIngressPathIsNarrowed(t *testing.T) {
 		host.LXD.Instances[0].Controller = true
 		c.change(host)
 		fix := host.fix(t, ControllerOpen)
-		require.Equal(t, c.want+"\n"+strings.Replace(c.want, "-j DROP", "-s 198.51.100.0/24 -j ACCEPT", 1), fix, name)
+		require.Equal(t, c.want, fix, name)
 		host.paste(fix)
 		require.Empty(t, host.fixes(ControllerOpen), name)
 	}
@@ -190,7 +200,7 @@ func TestOnlyTheOpenIngressPathIsNarrowed(t *testing.T) {
 	host := healthy()
 	host.LXD.Instances[0].Controller = true
 	host.underCharm()
-	require.Equal(t, "juju run net/0 expose-controller --string-args allow=198.51.100.0/24", host.fix(t, ControllerUnreachable))
+	require.Equal(t, "juju run net/0 expose-controller --string-args allow=none", host.fix(t, ControllerUnreachable))
 }
 
 func TestEveryPublicNICIsFiltered(t *testing.T) {
@@ -253,7 +263,7 @@ func TestDockersBridgeIsNoNetworkOfOtherMachines(t *testing.T) {
 	host.JujuAgent = false
 	host.addNIC("eth1", "10.1.0.5/24")
 	host.Links = append(host.Links, facts.Link{Name: "br2", Kind: facts.Bridge, Addresses: prefixes("10.2.0.5/24")}, facts.Link{Name: "eth2.7", Kind: facts.VLAN, Master: "br2"})
-	require.Contains(t, host.fix(t, ManyNetworks), "10.1.0.0/24,10.2.0.0/24,192.168.1.0/24")
+	require.Contains(t, host.fix(t, ManyNetworks), "firewall-allowlist=none")
 	finding := host.diagnose().Findings[0]
 	require.Contains(t, finding.Summary, "3 private addresses")
 	require.Contains(t, finding.Fix.Notes[0], "nothing needs doing")

@@ -236,7 +236,7 @@ func (e *exam) admitsInside(instance facts.Instance, client, addr netip.Addr, po
 	}
 	// A controller that is still being bootstrapped has no API yet, but will have.
 	served := port == spec.ControllerAPIPort || slices.ContainsFunc(inside.Listeners, func(l facts.Listener) bool { return serves(l, addr, port) })
-	firewall := trace.New(inside.Firewall.Rules, inside.Firewall.Native, nil, []netip.Addr{addr})
+	firewall := inside.Firewall.Trace([]netip.Addr{addr})
 	nic := instance.NICs[max(0, slices.IndexFunc(instance.NICs, func(nic facts.NIC) bool { return slices.Contains(nic.Addresses, addr) }))]
 	return served && surelyPasses(firewall, connection(client, addr, port, cmp.Or(nic.Name, nic.Device), ""))
 }

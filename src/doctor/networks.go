@@ -48,7 +48,7 @@ func (e *exam) checkNetworkCount() {
 			fix.Commands = slices.Concat(installLXD, fix.Commands)
 		}
 		e.find(ManyNetworks, fmt.Sprintf("this machine has %d private addresses, so a manual-provider controller on it can hang at \"agent initialising\", or fail after a restart", len(evidence)), evidence,
-			fix.note("After the fix, bootstrap onto this host's LXD: the controller gets a container with one NIC, and is reached from every network.").
+			fix.note("After the fix, bootstrap onto this host's LXD: the controller gets a container with one NIC, and is reached on each of the host's addresses.").
 				note("To bootstrap on the machine itself instead, with Juju 3.6, pass `--config ignore-machine-addresses=true`.").note(spaces))
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"syscall"
 	"time"
 
-	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/state"
 )
@@ -54,40 +53,6 @@ func (e *Engine) carryOut(ctx context.Context, o *plan.Outcome, permit func(plan
 		}
 	}
 	return e.applyChange(ctx, o)
-}
-
-// Reconcile brings the host back to the committed config, as far as that takes no change to the uplink.
-func (e *Engine) Reconcile(ctx context.Context) (plan.Outcome, error) {
-	return e.reconcile(ctx, state.State.NeedsLXD)
-}
-
-// Restore is Reconcile from LXD's last answer, without calling it. After a reboot, that loads the filter and no forward.
-func (e *Engine) Restore(ctx context.Context) (plan.Outcome, error) { return e.reconcile(ctx, never) }
-
-func (e *Engine) reconcile(ctx context.Context, asks asksLXD) (plan.Outcome, error) {
-	return e.locked(ctx, asks, e.reconciling(ctx, asks))
-}
-
-func (e *Engine) reconciling(ctx context.Context, asks asksLXD) lockedWork {
-	return func(unfinished error) (o plan.Outcome, err error) {
-		if o.Committed, err = e.State(); err != nil {
-			return o, err
-		}
-		o.State, o.Repairing = o.Committed, true
-		if err := e.observe(ctx, &o, facts.Need{LXD: asks(o.State)}); err != nil {
-			return o, errors.Join(err, unfinished)
-		}
-		if beingResetByFirstRelease(e.Store, o) {
-			o.Committed, o.State = state.New(), state.New()
-			o.Replan()
-		}
-		if lost, is := e.noticeLoss(o.Committed, o.Facts); is {
-			o.Committed, o.State = lost, lost
-			o.Replan()
-		}
-		err = e.repair(ctx, repairer{Engine: e, outcome: &o, backsOff: true})
-		return o, errors.Join(err, unfinished)
-	}
 }
 
 // lockedWork hears if a change whose process died could not be undone.

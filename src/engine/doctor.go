@@ -13,6 +13,7 @@ import (
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/lxd"
+	"lxd-hostnet/src/host/probe"
 	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/spec"
 )
@@ -20,7 +21,7 @@ import (
 // repairTimeout is how long a running daemon gets to repair drift before that is a finding.
 const repairTimeout = time.Second
 
-// Doctor finds what is wrong with any host. It changes nothing, and sends no packet. File is the options that a plain apply would start from, if any.
+// Doctor finds what is wrong with any host. It changes nothing, and sends no packet but pings to peers. File is the options that a plain apply would start from, if any.
 func (e *Engine) Doctor(ctx context.Context, file spec.Values) (doctor.Diagnosis, error) {
 	need := facts.Need{Setup: true, Mesh: true, Programs: true, Words: true}
 	service := Service(ctx)
@@ -32,22 +33,25 @@ func (e *Engine) Doctor(ctx context.Context, file spec.Values) (doctor.Diagnosis
 	if err != nil {
 		return doctor.Diagnosis{}, err
 	}
-	return doctor.Diagnose(doctor.Host{Facts: o.Facts, Checkup: checkUp(ctx, o, service), State: o.State, Plan: o.Plan, File: file, Changing: o.Changing}), nil
+	looking := newProber(ctx)
+	return doctor.Diagnose(doctor.Host{
+		Facts: o.Facts, Checkup: checkUp(ctx, o, service, looking), State: o.State, Plan: o.Plan, File: file, Changing: o.Changing, Probe: looking,
+	}), nil
 }
 
-func checkUp(ctx context.Context, o plan.Outcome, service facts.ServiceState) facts.Checkup {
+func checkUp(ctx context.Context, o plan.Outcome, service facts.ServiceState, looking *prober) facts.Checkup {
 	checkup := facts.Checkup{
 		Conntrack: firewall.Capacity(), Fixed: link.Fixed(o.Facts.Setup.Layer3), Controllers: map[spec.Ref]facts.Inside{},
 		JujuDatabase: hasJujuFolder("db", "dqlite"), JujuAgent: hasJujuFolder("agents"), SnapLXD: lxd.IsSnap(), Command: ownCommand(),
 		ServiceInstalled: service != facts.ServiceMissing, ServiceRunning: service == facts.ServiceRunning,
+		Pings: pingPeers(ctx, o, probe.PingFrom),
 	}
 	if o.Facts.LXD == nil {
 		return checkup
 	}
-	probe := &prober{ctx, map[spec.Ref]int{}}
 	for _, controller := range o.Plan.Controllers {
 		// One that can't be looked into, such as a VM, is judged from outside alone.
-		if inside, err := probe.Inside(controller.Instance); err == nil {
+		if inside, err := looking.Inside(controller.Instance); err == nil {
 			checkup.Controllers[controller.Instance] = inside
 		}
 	}

@@ -40,6 +40,9 @@ type Engine struct {
 	backoff   backoff
 	// uncounted is the repairs that were made without the lock, and that the state does not count yet.
 	uncounted atomic.Uint64
+	// lastRules is the last plain reading of the firewall, and rest the last reconcile, if that had nothing to do.
+	lastRules atomic.Pointer[facts.Firewall]
+	rest      atomic.Pointer[rest]
 }
 
 // New returns the engine of this machine.
@@ -71,10 +74,12 @@ func (e *Engine) State() (state.State, error) {
 	if errors.Is(err, txn.ErrDamaged) {
 		loaded.Lost, err = e.Store.StatePath()+" is damaged, and has no good backup", nil
 	}
-	return loaded.WithoutUnits(func(unit state.Unit) bool {
-		_, err := os.Stat(filepath.Dir(unit.Dir)) // the agent's folder, which a refresh of the charm never touches
-		return errors.Is(err, fs.ErrNotExist)
-	}), err
+	return loaded.WithoutUnits(isGone), err
+}
+
+func isGone(unit state.Unit) bool {
+	_, err := os.Stat(filepath.Dir(unit.Dir)) // the agent's folder, which a refresh of the charm never touches
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // Amend changes the state alone, and returns the result.
@@ -176,13 +181,32 @@ func (e *Engine) request(committed state.State, edit state.Edit) (o plan.Outcome
 }
 
 // observe reads the host and plans again.
-func (e *Engine) observe(ctx context.Context, o *plan.Outcome, need facts.Need) (err error) {
+func (e *Engine) observe(ctx context.Context, o *plan.Outcome, need facts.Need) error {
+	need, err := e.read(ctx, o, need)
+	if err != nil {
+		return err
+	}
+	return e.replan(ctx, o, need)
+}
+
+// read gives the outcome new facts, and returns the need that they meet, which adds what its state calls for.
+func (e *Engine) read(ctx context.Context, o *plan.Outcome, need facts.Need) (_ facts.Need, err error) {
 	need.Mesh = need.Mesh || o.State.Memory.Routed || o.State.Config.Spec.EffectiveMode() == spec.Routed
 	need.Files = o.State.Memory.Bridge != nil || o.Committed.AccountsForNothing()
 	need.Programs = need.Programs || o.State.Sweep || o.State.Config.Spec.ExposeMethod != spec.DNAT || o.Before().ExposeMethod != spec.DNAT
-	if o.Facts, err = e.Host.Observe(ctx, need); err != nil {
-		return err
+	// Metrics need the rules' counters afresh.
+	plain := o.Repairing && !need.Detail && !need.Words && o.State.MetricsPort() == 0
+	if need.Earlier = nil; plain {
+		need.Earlier = e.lastRules.Load()
 	}
+	if o.Facts, err = e.Host.Observe(ctx, need); err == nil && plain {
+		e.lastRules.Store(new(o.Facts.Firewall))
+	}
+	return need, err
+}
+
+// replan reads the host again if the plan needs more than was read.
+func (e *Engine) replan(ctx context.Context, o *plan.Outcome, need facts.Need) error {
 	o.Replan()
 	// A problem should name the program that holds a port.
 	more := need

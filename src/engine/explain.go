@@ -23,13 +23,18 @@ func (e *Engine) Explain(ctx context.Context, question explain.Question) (explai
 	if o.Changing {
 		return explain.Answer{}, errors.New("a change is under way; ask again once it is committed or undone")
 	}
-	return explain.Ask(question, o.Facts, o.Plan, &prober{ctx, map[spec.Ref]int{{}: 0}})
+	return explain.Ask(question, o.Facts, o.Plan, newProber(ctx))
 }
 
 // prober looks into containers through the network namespace of their first process.
 type prober struct {
-	ctx  context.Context
-	pids map[spec.Ref]int
+	ctx     context.Context
+	pids    map[spec.Ref]int
+	insides map[spec.Ref]facts.Inside
+}
+
+func newProber(ctx context.Context) *prober {
+	return &prober{ctx, map[spec.Ref]int{{}: 0}, map[spec.Ref]facts.Inside{}}
 }
 
 func (p *prober) pid(instance spec.Ref) (pid int, err error) {
@@ -51,14 +56,20 @@ func (p *prober) Route(instance spec.Ref, lookup facts.Lookup) (facts.Way, error
 }
 
 func (p *prober) Inside(instance spec.Ref) (inside facts.Inside, err error) {
+	if inside, read := p.insides[instance]; read {
+		return inside, nil
+	}
 	pid, err := p.pid(instance)
 	if err != nil {
 		return inside, err
 	}
 	var errs [2]error
-	inside.Firewall, errs[0] = firewall.Observe(program.InNetworkOf(p.ctx, pid), link.Families(), true)
+	inside.Firewall, errs[0] = firewall.Observer{Worded: true, Elements: true}.Observe(program.InNetworkOf(p.ctx, pid), link.Families())
 	inside.Listeners, errs[1] = socket.ListenersOf(pid)
-	return inside, errors.Join(errs[:]...)
+	if err = errors.Join(errs[:]...); err == nil {
+		p.insides[instance] = inside
+	}
+	return inside, err
 }
 
 func (*prober) Hostname() string {

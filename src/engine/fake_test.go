@@ -72,7 +72,7 @@ func (h *fakeHost) Observe(_ context.Context, need facts.Need) (facts.Facts, err
 	f.Families, f.Forwarding = []rules.Family{rules.IPv4}, map[rules.Family]bool{rules.IPv4: true}
 	f.Links = []facts.Link{{Name: "lxdbr0", Kind: facts.Bridge, Addresses: []netip.Prefix{netip.MustParsePrefix("10.20.0.1/24")}}}
 	h.observeUplink(&f, need)
-	f.Firewall = facts.Firewall{Rules: rules.Dump{}, Sets: slices.Collect(maps.Values(h.sets))}
+	f.Firewall = facts.Firewall{Rules: rules.Dump{}, Sets: slices.SortedFunc(maps.Values(h.sets), func(a, b rules.Set) int { return strings.Compare(a.Name, b.Name) })}
 	for id, table := range h.tables {
 		chains, policies := maps.Clone(table.Chains), map[string]string{}
 		for _, jump := range table.Jumps {

@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,11 +14,13 @@ import (
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/probe"
+	"lxd-hostnet/src/plan"
 )
 
 const (
 	// probeInterval spaces out the probes of peers that have not answered yet.
 	probeInterval = 2 * time.Second
+	mostProbes    = 256
 	pathTimeout   = 300 * time.Millisecond
 )
 
@@ -28,7 +32,7 @@ func observeMesh(ctx context.Context, paths []facts.Path) (*facts.Mesh, error) {
 	mesh.Exemption, mesh.Direct = firewall.Exemption(ctx), map[netip.Addr]bool{}
 	var mutex sync.Mutex
 	var probing errgroup.Group
-	probing.SetLimit(256)
+	probing.SetLimit(mostProbes)
 	for _, path := range paths {
 		probing.Go(func() error {
 			if direct, known := probePath(ctx, path, probe.PingFrom); known {
@@ -66,4 +70,43 @@ func probePath(ctx context.Context, path facts.Path, ping pinger) (direct, known
 		}
 	}
 	return false, ctx.Err() == nil
+}
+
+// pingPeers tries each from our subnet, which takes the routes and the tunnel of both hosts, and failing that from the host.
+func pingPeers(ctx context.Context, o plan.Outcome, ping pinger) map[netip.Addr]facts.Ping {
+	const attempts, patience = 3, 500 * time.Millisecond
+	var gateway netip.Addr
+	if at := slices.IndexFunc(o.Facts.Addresses(), o.Plan.Subnet.Contains); at >= 0 {
+		gateway = o.Facts.Addresses()[at]
+	}
+	answers := func(source, peer netip.Addr) bool {
+		for range attempts {
+			attempt, cancel := context.WithTimeout(ctx, patience)
+			err := ping(attempt, source, "", peer)
+			if cancel(); err == nil {
+				return true
+			}
+		}
+		return false
+	}
+	pings := map[netip.Addr]facts.Ping{}
+	var mutex sync.Mutex
+	var probing errgroup.Group
+	probing.SetLimit(mostProbes)
+	for _, peer := range o.Plan.Peers {
+		probing.Go(func() error {
+			result := facts.PingUnanswered
+			if answers(cmp.Or(gateway, o.Plan.Address), peer.Address) {
+				result = facts.PingAnswered
+			} else if gateway.IsValid() && answers(o.Plan.Address, peer.Address) {
+				result = facts.PingAnsweredToHost
+			}
+			mutex.Lock()
+			defer mutex.Unlock()
+			pings[peer.Address] = result
+			return nil
+		})
+	}
+	_ = probing.Wait() // none returns an error
+	return pings
 }

@@ -22,7 +22,8 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 	readFirewall := sync.OnceFunc(func() {
 		go func() {
 			var err error
-			f.Firewall, err = firewall.Observe(ctx, link.Families(), need.Detail || need.Words)
+			observer := firewall.Observer{Worded: need.Detail || need.Words, Elements: need.Words, Earlier: need.Earlier}
+			f.Firewall, err = observer.Observe(ctx, link.Families())
 			firewallRead <- err
 		}()
 	})

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"os"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -67,4 +68,25 @@ func TestTableThatKeepsFailingIsTriedLessOften(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, before, h.snapshot())
 	})
+}
+
+func TestReconcileIsPlannedAnewOnlyAfterAChange(t *testing.T) {
+	h, _ := configured(t)
+	reconcile := func() plan.Outcome {
+		o, err := h.engine.Reconcile(t.Context())
+		require.NoError(t, err)
+		return o
+	}
+	reconcile()
+	require.True(t, reconcile().Unchanged)
+
+	require.NoError(t, os.Remove(h.engine.Store.StatePath()))
+	require.False(t, reconcile().Unchanged)
+	require.FileExists(t, h.engine.Store.StatePath())
+	reconcile()
+	require.True(t, reconcile().Unchanged)
+
+	clear(h.tables)
+	require.NotEmpty(t, reconcile().Done)
+	require.NotEmpty(t, h.tables)
 }

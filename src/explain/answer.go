@@ -17,6 +17,18 @@ const (
 	Unknown Verdict = "unknown"
 )
 
+// Cause is a kind of reason that doctor acts on. Most reasons have none.
+type Cause string
+
+// The causes.
+const (
+	NotListening Cause = "not-listening"
+	// Misrouted means that the host sends the answers out by another link than the connection came in by.
+	Misrouted Cause = "misrouted"
+	// Unroutable means that the host has no route to the client.
+	Unroutable Cause = "unroutable"
+)
+
 // Stage is the kind of a hop.
 type Stage string
 
@@ -42,6 +54,10 @@ type Answer struct {
 	Verdict Verdict `json:"verdict"`
 	Reason  string  `json:"reason"`
 	Fix     string  `json:"fix,omitempty"`
+
+	Cause Cause `json:"-"`
+	// Commands is the Fix, where that is several lines to paste.
+	Commands []string `json:"-"`
 }
 
 // Headline is the answer in one line.

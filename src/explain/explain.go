@@ -26,16 +26,31 @@ type Probe interface {
 
 const hostName = "host"
 
-// walk is one connection on its route. Each of its steps reports whether the connection goes on.
-type walk struct {
-	Answer
+// Site is a host that any number of questions can be put to.
+type Site struct {
 	host     facts.Facts
 	lxd      facts.LXD
 	plan     plan.Plan
 	probe    Probe
 	local    []netip.Addr
 	firewall *trace.Firewall
-	conn     trace.Connection
+}
+
+// NewSite takes the host's plan for its committed config.
+func NewSite(host facts.Facts, planned plan.Plan, probe Probe) *Site {
+	s := &Site{host: host, plan: planned, probe: probe, local: host.Addresses()}
+	if host.LXD != nil {
+		s.lxd = *host.LXD
+	}
+	s.firewall = host.Firewall.Trace(s.local).WithLinks(planned.SortLinks(host.Network)).WithRouter(s.linkFor)
+	return s
+}
+
+// walk is one connection on its route. Each of its steps reports whether the connection goes on.
+type walk struct {
+	Answer
+	*Site
+	conn trace.Connection
 	// doubt is the first thing that we could not judge. It makes any later success unknown.
 	doubt, doubtFix string
 	// diverted means that the connection may have gone elsewhere, so a later failure is unknown too.
@@ -44,11 +59,12 @@ type walk struct {
 
 // Ask follows a connection across the host, whose plan for its committed config is planned.
 func Ask(q Question, host facts.Facts, planned plan.Plan, probe Probe) (Answer, error) {
-	w := &walk{host: host, plan: planned, probe: probe, local: host.Addresses(), Answer: Answer{Hops: []Hop{}}}
-	if host.LXD != nil {
-		w.lxd = *host.LXD
-	}
-	w.firewall = trace.New(host.Firewall.Rules, host.Firewall.Native, host.Firewall.Sets, w.local).WithLinks(planned.SortLinks(host.Network))
+	return NewSite(host, planned, probe).Ask(q)
+}
+
+// Ask follows one connection.
+func (s *Site) Ask(q Question) (Answer, error) {
+	w := &walk{Site: s, Answer: Answer{Hops: []Hop{}}}
 	from, err := w.resolve("from", q.From)
 	if err != nil {
 		return Answer{}, err
@@ -64,7 +80,7 @@ func Ask(q Question, host facts.Facts, planned plan.Plan, probe Probe) (Answer, 
 		return Answer{}, &spec.Error{Option: "to", Entry: q.To.String(), Cause: "another machine can't connect to this host's loopback", Fix: "write one of the host's own addresses, or " + hostName}
 	}
 	port := q.Port
-	if port == 0 && (to.instance.Controller || to.isHost && len(planned.Memory.Controllers) > 0) {
+	if port == 0 && (to.instance.Controller || to.isHost && len(w.plan.Memory.Controllers) > 0) {
 		port = spec.ControllerAPIPort
 	}
 	w.start(q, from, to, cmp.Or(port, spec.ControllerLoginPort))
@@ -112,7 +128,7 @@ func (w *walk) start(q Question, from, to party, port uint16) {
 		w.giveUp(fmt.Sprintf("%s has no address on a network of this host, as far as LXD tells", to), "ask with its address")
 		return
 	} else if !destination.IsValid() {
-		w.stop(fmt.Sprintf("%s has no address that %s could connect to", to, from), "see why it gets no lease: hostnet doctor")
+		w.stop(fmt.Sprintf("%s has no address that %s could connect to", to, from), "see whether its link is up: "+to.instance.Ref.LXC("exec %s -- ip address"))
 		return
 	}
 	w.conn = trace.Connection{Protocol: q.Protocol, Dialled: netip.AddrPortFrom(destination, port), Server: netip.AddrPortFrom(destination, port)}

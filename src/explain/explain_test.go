@@ -24,7 +24,7 @@ func TestInstancesThatCannotBeDialled(t *testing.T) {
 	run(t, map[string]scenario{
 		"a stopped server": {before: stop, from: "db", to: "web", verdict: explain.NoPath, fix: "lxc start web"},
 		"a stopped client": {before: stop, from: "web", to: "db", verdict: explain.NoPath, fix: "lxc start web"},
-		"no lease":         {before: noLease, from: "db", to: "web", verdict: explain.NoPath, reason: "no address", fix: "hostnet doctor"},
+		"no lease":         {before: noLease, from: "db", to: "web", verdict: explain.NoPath, reason: "no address", fix: "lxc exec web -- ip address"},
 	})
 }
 

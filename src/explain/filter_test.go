@@ -44,3 +44,15 @@ func TestListeners(t *testing.T) {
 		"only on loopback":              {before: loopbackOnly, from: "host", to: "web:80", verdict: explain.NoPath, reason: "127.0.0.1", fix: "10.20.0.10"},
 	})
 }
+
+func TestTheFirstCauseIsNamedUnderADroppingInput(t *testing.T) {
+	dropsInput := func(s *site) { addRules(&s.Firewall, "filter", "INPUT -j DROP") }
+	stopped := func(s *site) { dropsInput(s); s.instance("web").Running = false }
+	run(t, map[string]scenario{
+		"a source outside the allowlist": {
+			before: dropsInput, options: toWeb + onlyOffice, from: stranger, to: "host:8080", verdict: explain.NoPath, reason: "not in firewall-allowlist", hop: "does not take it",
+		},
+		"a stopped target": {before: stopped, options: toWeb, from: office, to: "host:8080", verdict: explain.NoPath, reason: "not running", fix: "lxc start web"},
+		"no listener":      {before: dropsInput, from: office, to: "host:81", verdict: explain.NoPath, reason: "nothing on this host listens"},
+	})
+}

@@ -103,21 +103,19 @@ func (w *walk) route() {
 	if w.isLocal(server) {
 		if c.To, c.Bridged = (trace.Side{}), false; server.IsLoopback() && c.From != (trace.Side{}) {
 			w.giveUp("it arrives for a loopback address, which takes route_localnet", "")
-		} else if w.filter() {
-			w.listenOnHost()
+		} else {
+			w.endOnHost()
 		}
 		return
 	}
-	lookup := facts.Lookup{To: server}
 	// Where DNAT sends a frame back to the bridge that it came by, the kernel switches it.
-	plain, _ := w.probe.Route(spec.Ref{}, lookup)
-	if c.Bridged = c.Translated() && c.From.Port != "" && c.From.Link == plain.Link; !c.Bridged && c.From != (trace.Side{}) {
-		if lookup.From, lookup.In = c.Client.Addr(), c.From.Link; !w.host.Forwarding[c.Family()] {
-			w.stop(fmt.Sprintf("%s forwarding is off on this host", c.Family()), "sysctl -w "+facts.ForwardingSysctl(c.Family())+"=1")
-			return
-		}
+	plain, _ := w.probe.Route(spec.Ref{}, facts.Lookup{To: server})
+	c.Bridged = c.Translated() && c.From.Port != "" && c.From.Link == plain.Link
+	if !c.Bridged && c.From != (trace.Side{}) && !w.host.Forwarding[c.Family()] {
+		w.stop(fmt.Sprintf("%s forwarding is off on this host", c.Family()), "sysctl -w "+facts.ForwardingSysctl(c.Family())+"=1")
+		return
 	}
-	route, found := w.lookup(spec.Ref{}, lookup, fmt.Sprintf("this host does not route it to %s", server), "")
+	route, found := w.routeRequest()
 	if !found {
 		return
 	}
@@ -142,10 +140,25 @@ func (w *walk) route() {
 		if nic.Type == facts.Bridged {
 			w.doubtBridgeTables()
 		}
-		if source := w.masquerade(route.Link); w.answersReturn(instance, nic, source) {
+		if source := w.masquerade(route.Link); w.answersReturn(instance, nic, source) && w.routeAnswer() {
 			w.deliver(instance, trace.Side{Link: nic.Name}, source)
 		}
 	}
+}
+
+// endOnHost blames a firewall only if something would answer without it: a client that no forward takes meets INPUT too.
+func (w *walk) endOnHost() {
+	if !w.hostListens() {
+		w.listenOnHost()
+	} else if _, found := w.routeRequest(); found && w.filter() && w.routeAnswer() {
+		w.listenOnHost()
+	}
+}
+
+// scoped has a fix admit the client that was asked about, and no other.
+func scoped(c trace.Connection) trace.Connection {
+	c.Scope.Clients = spec.Single(c.Client.Addr())
+	return c
 }
 
 func (w *walk) leaveHost() {
@@ -181,7 +194,7 @@ func (w *walk) answersReturn(instance facts.Instance, nic facts.NIC, source neti
 }
 
 func (w *walk) filter() bool {
-	return w.judge(w.firewall.Filter(w.conn), "this host")
+	return w.judge(w.firewall.Filter(scoped(w.conn)), "this host")
 }
 
 func (w *walk) judge(verdict trace.Verdict, whose string) bool {
@@ -200,21 +213,19 @@ func (w *walk) judge(verdict trace.Verdict, whose string) bool {
 	}
 	what := map[bool]string{true: "the answer", false: "it"}[verdict.Reply]
 	reason := fmt.Sprintf("on %s, %s drops %s", whose, verdict.Rule, what)
-	fix := verdict.Remedy + "   # for every source on that link; plain iptables and nft rules last until a reload"
+	fix := verdict.Remedy + "   # plain iptables and nft rules last until a reload"
 	if verdict.Advice != "" {
 		fix = verdict.Advice
 	} else if len(verdict.Firewalld) > 0 {
 		fix = verdict.Remedy
 	}
 	w.hop(Filter, "%s", reason)
+	if rules.Host.Owns(verdict.Rule.Chain) {
+		reason, fix = w.ourRefusal(verdict.Rule.Chain, reason)
+	}
 	if verdict.Doubt != nil {
 		w.doubt, w.doubtFix = fmt.Sprintf("%s, unless it is accepted by %s, which hostnet can't evaluate", reason, verdict.Doubt), fix
 		return w.giveUp("", "")
-	}
-	if chain := verdict.Rule.Chain; chain == rules.Host.Chain("TUNNELS") || chain == rules.Host.Chain("FORWARD") {
-		fix = "" // a tunnel is for peers, and a spare address has only its two ports
-	} else if rules.Host.Owns(chain) {
-		reason, fix = w.ourRefusal()
 	}
 	return w.stop(reason, fix)
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"lxd-hostnet/src/facts"
-	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/trace"
 )
@@ -16,14 +15,26 @@ func (w *walk) takes(listen spec.Listen, to netip.AddrPort) bool {
 	return listen.Protocol == w.conn.Protocol && listen.Ports.Contains(to.Port()) && listen.Covers(to.Addr())
 }
 
+func (w *walk) hostListeners() []facts.Listener {
+	return slices.Concat(w.host.Listeners, w.host.LoopbackListeners)
+}
+
+func (w *walk) hostListens() bool {
+	return slices.ContainsFunc(w.hostListeners(), func(l facts.Listener) bool { return w.takes(l.Listen, w.conn.Server) })
+}
+
 // listenOnHost ends at a socket of the host's, or goes on through the proxy device that has it.
 func (w *walk) listenOnHost() {
 	server := w.conn.Server
-	listener, ok := w.findListener("this host", slices.Concat(w.host.Listeners, w.host.LoopbackListeners), server)
+	forward, meant := w.forward()
+	if meant && !w.hostListens() && !w.conn.Translated() {
+		w.hop(Translation, "the forward `%s` does not take it", forward.Entry())
+		w.stop(w.whyNotForwarded(forward))
+		return
+	}
+	listener, ok := w.findListener("this host", w.hostListeners(), server)
 	if !ok {
-		if forward, is := w.forward(); is && !w.conn.Translated() {
-			w.stop(w.whyNotForwarded(forward))
-		} else if !w.conn.Translated() {
+		if !w.conn.Translated() {
 			w.noteNearMiss()
 		}
 		return
@@ -96,6 +107,7 @@ func (w *walk) findListener(whose string, listeners []facts.Listener, to netip.A
 		}
 	}
 	w.hop(Listener, "%s", reason)
+	w.Cause = NotListening
 	return facts.Listener{}, w.stop(reason, fix)
 }
 
@@ -110,14 +122,14 @@ func (w *walk) inside(instance facts.Instance, conn trace.Connection, hook trace
 	for _, nic := range instance.NICs {
 		own = append(own, nic.Addresses...)
 	}
-	firewall := trace.New(inside.Firewall.Rules, inside.Firewall.Native, nil, own)
+	firewall := inside.Firewall.Trace(own)
 	if t := firewall.Translate(hook, conn); t.Rule != nil || t.Doubt != nil {
 		return nil, w.giveUp(fmt.Sprintf("inside %s, %s may send it elsewhere", instance.Ref, cmp.Or(t.Rule, t.Doubt)), "")
 	}
 	if !firewall.Drops() {
 		return inside.Listeners, true
 	}
-	verdict := firewall.Filter(conn)
+	verdict := firewall.Filter(scoped(conn))
 	verdict.Remedy = instance.Ref.LXC("exec %s -- sh -c %s", verdict.Remedy)
 	return inside.Listeners, w.judge(verdict, instance.Ref.String())
 }
@@ -146,85 +158,4 @@ func (w *walk) deliver(instance facts.Instance, by trace.Side, source netip.Addr
 		w.hop(Listener, "%s listens on %s", instance.Ref, listener.Listen)
 		w.arrive(fmt.Sprintf("%s answers on port %d, and sees the client as %s", instance.Ref, server.Port(), source))
 	}
-}
-
-// forward finds the forward of ours that is meant for the original destination.
-func (w *walk) forward() (plan.Forward, bool) {
-	at := slices.IndexFunc(w.plan.Forwards, func(f plan.Forward) bool {
-		return !f.Direct() && w.takes(f.Listen, w.conn.Dialled) && (f.Listen.Specific() || w.isLocal(w.conn.Dialled.Addr()))
-	})
-	if at < 0 {
-		return plan.Forward{}, false
-	}
-	return w.plan.Forwards[at], true
-}
-
-// ourRefusal puts a drop by our own filter in the config's terms.
-func (w *walk) ourRefusal() (reason, fix string) {
-	if forward, is := w.forward(); is {
-		return w.whyNotForwarded(forward)
-	}
-	client, port := w.conn.Client.Addr(), w.conn.Server.Port()
-	target, _, _ := w.plan.OwnerOf(w.conn.Server.Addr())
-	if line, restricts := w.plan.RestrictingLine(w.conn.Protocol, w.conn.Server); restricts {
-		return notAdmitted(client, line)
-	}
-	if kept := w.plan.KeptSources(target.Ref, w.conn.Protocol, port); !kept.Admits(client) {
-		sources := append(slices.Clone(kept.Prefixes()), spec.Single(client))
-		return fmt.Sprintf("%s is not among the sources that %s keeps from an earlier name, or from when it was exposed", client, target.Ref),
-			fmt.Sprintf("add the line `-> %s:%d/%s from %s` to the option expose", target.Ref, port, w.conn.Protocol, spec.Join(sources, ","))
-	}
-	return notAdmitted(client, plan.Forward{})
-}
-
-func notAdmitted(client netip.Addr, f plan.Forward) (reason, fix string) {
-	if f.From.IsZero() {
-		return fmt.Sprintf("%s is not in firewall-allowlist", client), fmt.Sprintf("add %s to the option firewall-allowlist", client)
-	}
-	reason = fmt.Sprintf("%s is not among the sources of `%s`, which replace firewall-allowlist", client, spec.Shorten(f.String()))
-	if f.Option == spec.Expose {
-		return reason, fmt.Sprintf("add %s to that line's `from`, in the option expose", client)
-	}
-	sources := append(slices.Clone(f.From.Prefixes()), spec.Single(client))
-	return reason, spec.Shell("hostnet expose-controller %s --allow %s", f.Target, spec.Join(sources, ","))
-}
-
-func (w *walk) whyNotForwarded(f plan.Forward) (reason, fix string) {
-	destination := w.conn.Dialled.Addr()
-	target, _ := w.lxd.Find(f.Target)
-	for _, problem := range w.plan.Problems {
-		if len(f.Translations) == 0 && problem.Entry == f.Entry() {
-			return problem.Cause, fixFor(problem, target)
-		}
-	}
-	var listens bool
-	for _, t := range f.Translations {
-		listens = listens || t.Listen.Covers(destination)
-	}
-	switch client := w.conn.Client.Addr(); {
-	case len(f.Translations) == 0:
-		return fmt.Sprintf("the forward `%s` waits for its instance", f.Entry()), "hostnet status"
-	case destination.IsLoopback():
-		return "forwards never listen on loopback", "connect to one of the host's own addresses"
-	case !listens && !slices.ContainsFunc(w.plan.AddressesOf(target), w.conn.Family().Has):
-		return fmt.Sprintf("%s has no %s address", f.Target, w.conn.Family()), "connect over the other IP version"
-	case !listens:
-		return fmt.Sprintf("the forward `%s` does not listen on %s", f.Entry(), destination), "add that address to the option expose-address"
-	case !w.plan.Admits(f, client):
-		return notAdmitted(client, f)
-	}
-	return fmt.Sprintf("the forward `%s` is not in force as it should be", f.Entry()), "hostnet apply"
-}
-
-// fixFor is what to do about a forward that is not in force.
-func fixFor(problem plan.Problem, target facts.Instance) string {
-	switch {
-	case problem.Severity != plan.Warning:
-		return problem.Fix
-	case target.Ref.IsZero():
-		return "create that instance, or correct its name in the option expose"
-	case !target.Running:
-		return target.Ref.LXC("start %s")
-	}
-	return "see which addresses it has: " + target.Ref.LXC("exec %s -- ip address")
 }

@@ -115,14 +115,16 @@ func (w *walk) stopAtMacvlan(nic facts.NIC) {
 		"hostnet apply --set mode=macvlan --set bridge-nic="+spec.ShellWord(nic.Parent))
 }
 
-// fromOutside works out how a packet comes in from the way that its answer would go out.
+// fromOutside works out how a packet comes in from the routes back to its sender.
 func (w *walk) fromOutside(client netip.Addr) {
 	to := w.conn.Dialled.Addr()
 	w.conn.Client = netip.AddrPortFrom(client, trace.AnyClientPort)
 	back, found := w.lookup(spec.Ref{}, facts.Lookup{To: client}, fmt.Sprintf("this host has no route back to %s", client), "")
 	if !found {
+		w.Cause = Unroutable
 		return
 	}
+	back = w.arrivalOf(client, back)
 	if w.plan.IsPrivate(back.Link) && !w.isFan(back.Link) && !back.Gateway.IsValid() {
 		w.stop(fmt.Sprintf("no running instance on %s has the address %s", back.Link, client), "")
 		return

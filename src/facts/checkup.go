@@ -18,6 +18,8 @@ type Checkup struct {
 	// JujuAgent means that it is a machine of some Juju model.
 	JujuAgent bool
 	SnapLXD   bool
+	// Pings is how each peer answered.
+	Pings map[netip.Addr]Ping
 
 	ServiceInstalled, ServiceRunning bool
 	// Command is how a shell on this host names hostnet.
@@ -26,3 +28,14 @@ type Checkup struct {
 
 // Conntrack is how full the kernel's table of connections is. Both are zero without its module.
 type Conntrack struct{ Count, Max int }
+
+// Ping is how far a peer answers.
+type Ping int
+
+// The answers.
+const (
+	PingAnswered Ping = iota
+	// PingAnsweredToHost means that it answers the host's own address, and not one in the instances' subnet.
+	PingAnsweredToHost
+	PingUnanswered
+)

@@ -24,7 +24,9 @@ type Need struct {
 	Files      bool
 	// Programs asks for the names of the programs that hold ports, without the rest of Detail.
 	Programs bool
-	// Words asks for the text of native rules, likewise.
+	// Earlier, if set, was read for the same need, and spares reading rules that have not changed.
+	Earlier *Firewall
+	// Words asks for the text of native rules, and for what is in other people's sets.
 	Words  bool
 	Paths  []Path
 	Detail bool // open connections, and the names of the programs that hold ports
@@ -67,6 +69,10 @@ type Firewall struct {
 	Backend rules.Backend
 	Rules   rules.Dump
 	Sets    []rules.Set // ours only
+	// ForeignSets is those that other people's rules name. Only Need.Words asks for them.
+	ForeignSets map[string]trace.IPSet
+	// Generation differs for any two readings between which a rule has changed. It is 0 where that can't be told.
+	Generation uint32
 	// Native is the nftables tables that iptables did not make.
 	Native []*trace.Table
 	// Unread names those that could not be listed.
@@ -99,6 +105,11 @@ func (s SavedRules) Cleanup() string {
 		return spec.Shell(`sed -i '/chain HOSTNET-/,/^\s*}/d; /HOSTNET-/d' %s`, s.Path)
 	}
 	return spec.Shell("sed -i /HOSTNET-/d %s", s.Path)
+}
+
+// Trace follows connections through these rules, on a machine with those addresses.
+func (f Firewall) Trace(local []netip.Addr) *trace.Firewall {
+	return trace.New(f.Rules, f.Native, f.Sets, local).WithIPSets(f.ForeignSets)
 }
 
 // HasNFT reports whether the nft command is there.

@@ -25,6 +25,8 @@ type LXD struct {
 	Networks         []LXDNetwork `json:"networks,omitempty"`
 	Instances        []Instance   `json:"instances,omitempty"` // oldest first
 	Forwards         []LXDForward `json:"forwards,omitempty"`
+	// APIPort is where it listens for the network, if it does.
+	APIPort uint16 `json:"api-port,omitempty"`
 }
 
 // LXDForward is a host port that a proxy device or a network forward takes.

@@ -48,6 +48,9 @@ func IsOpen(sources spec.Sources, family rules.Family) bool {
 	return policy.IsOpen(sources, family)
 }
 
+// Narrowed is sources without the entries that make them open.
+func Narrowed(sources spec.Sources) spec.Sources { return policy.Narrowed(sources) }
+
 // Cuts returns the open connections that pass under the committed plan and not under this one.
 func (p Plan) Cuts(committed Plan, flows []facts.Flow) []facts.Flow {
 	return policy.Cuts(committed.access(), p.access(), flows)
@@ -61,4 +64,9 @@ func (p Plan) KeptSources(instance spec.Ref, protocol spec.Protocol, port uint16
 // InstanceFlows is what any instance on one of LXD's bridges needs other firewalls to pass.
 func (p Plan) InstanceFlows(bridge string) []policy.RequiredFlow {
 	return p.access().InstanceFlows(bridge)
+}
+
+// SampleClients picks a few addresses that a line of the config admits, and that no host or instance of ours has.
+func (p Plan) SampleClients(line spec.Forward, family rules.Family) []netip.Addr {
+	return p.access().SampleClients(line, family)
 }

@@ -50,6 +50,8 @@ func TestImpossibleItemBlocksAndNamesItsObstacle(t *testing.T) {
 	serve(&h, "sshd", "2200")
 	h.LXD.Forwards = []facts.LXDForward{{Listen: listen("443"), Holder: "the proxy device https"}}
 	h.Firewall.Rules.Read(rules.IPv4, `*nat
+:PREROUTING ACCEPT [0:0]
+[0:0] -A PREROUTING -m addrtype --dst-type LOCAL -j DOCKER
 [0:0] -A DOCKER -p tcp -m tcp --dport 3000:3005 -j DNAT --to-destination 172.17.0.2
 [0:0] -A PREROUTING -d 192.0.2.9/32 -p tcp -m tcp --dport 4000 -j DNAT --to-destination 172.17.0.2`)
 
@@ -59,7 +61,7 @@ func TestImpossibleItemBlocksAndNamesItsObstacle(t *testing.T) {
 		"expose=53/udp -> web":                     "dnsmasq",
 		"expose=53/udp -> web expose-address=eno1": "",
 		"expose=443 -> web":                        "the proxy device https",
-		"expose=3001 -> web":                       "-A DOCKER",
+		"expose=3001 -> web":                       "the chain DOCKER",
 		"expose=4000 -> web":                       "",
 		"expose=192.0.2.9:81 -> web":               "does not have the address 192.0.2.9",
 		"expose=81 -> juju1:37017":                 "database",
@@ -123,8 +125,10 @@ func TestForwardGoesOnlyToAnAddressThatIsTheTargets(t *testing.T) {
 	}{
 		"the steadiest of each family": {host(instance("web", "fd42::abc", "10.20.0.10", "fd42::216:3eff:fe00:1")), "10.20.0.10 fd42::216:3eff:fe00:1", ""},
 		"a name in another case":       {host(instance("Web", "10.20.0.10")), "10.20.0.10", ""},
-		"outside the subnet":           {host(instance("web", "198.51.100.99")), "", "has no address"},
-		"the host's own":               {host(instance("web", "10.20.0.1")), "", "has no address"},
+		"outside the subnet":           {host(instance("web", "198.51.100.99")), "", "not one for an instance on lxdbr0"},
+		"the host's own":               {host(instance("web", "10.20.0.1")), "", "not one for an instance on lxdbr0"},
+		"from an old subnet":           {host(instance("web", "10.99.0.10", "fd42::abc")), "fd42::abc", "run `lxc restart web`"},
+		"mistyped":                     {host(instance("wab", "10.20.0.10")), "", "write wab if you meant that"},
 		"on a second NIC":              {host(secondNIC), "", "has no address"},
 		"contested":                    {host(web(), rival), "", "shares 10.20.0.10 with another instance (web, rival)"},
 		"contested, but assigned":      {host(rival, assigned), "10.20.0.10", ""},

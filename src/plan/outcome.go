@@ -36,6 +36,8 @@ type Outcome struct {
 	Committed state.State
 	// Repairing means that it is planned as by Repair.
 	Repairing bool
+	// Unchanged means that it is an earlier reconcile's, since neither the state nor the host has changed.
+	Unchanged bool
 	// Failed is the steps of the Failures.
 	Failed []Step
 }

@@ -30,6 +30,7 @@ func runStages(request *draft.Request, wanted state.State, host facts.Facts) Pla
 	exposed := expose.Decide(d, request, topo, network.Trusted)
 	access := policy.Decide(request, topo, network, exposed, names, inherited)
 	access.CheckEnforceable(d, exposed.Controllers)
+	access.CheckNetmasks(d)
 	exposed.CheckMetricsPort(d)
 	ruleset := firewall.Render(d, request, topo, access)
 	drops := ruleset.CheckRequiredFlows()

@@ -114,3 +114,27 @@ func (d Dump) UnusedBut(id TableID, owner Owner) bool {
 
 // Unused reports whether the table exists but does nothing.
 func (d Dump) Unused(id TableID) bool { return d.UnusedBut(id, Host) && d.Owned(id, Host).Empty() }
+
+// HasUnlisted reports whether a table has a rule that iptables can't list.
+func (d Dump) HasUnlisted(id TableID) bool {
+	for _, chain := range d[id].Chains {
+		if slices.ContainsFunc(chain, func(rule Rule) bool { return rule.Handle() != "" }) {
+			return true
+		}
+	}
+	return false
+}
+
+// Foreign returns the tables without any chain of hostnet's, and with only those other rules that keep takes.
+func (d Dump) Foreign(keep func(Rule) bool) Dump {
+	foreign := make(Dump, len(d))
+	for id, listing := range d {
+		foreign[id] = &Listing{Chains: map[string][]Rule{}, Policies: listing.Policies}
+		for name, chain := range listing.Chains {
+			if !strings.HasPrefix(name, string(Host)) {
+				foreign[id].Chains[name] = slices.DeleteFunc(slices.Clone(chain), func(rule Rule) bool { return !keep(rule) })
+			}
+		}
+	}
+	return foreign
+}

@@ -112,3 +112,25 @@ func (d Dump) MoveScript(table *Table, jump Jump) string {
 	}
 	return fmt.Sprintf("*%s\n%s-I %s %d %s\nCOMMIT\n", table.ID.Name, &lines, jump.From, d.Position(table, jump), jump.Rule)
 }
+
+// JumpScripts gives an update's changes to jumps: those that come before its Script, and those that come after. Either may be empty.
+func (d Dump) JumpScripts(table *Table, update Update) (before, after string) {
+	var removals, additions []string
+	for _, jump := range update.RemoveJumps {
+		removals = append(removals, fmt.Sprintf("-D %s %s\n", jump.From, jump.Rule))
+	}
+	for _, jump := range update.AddJumps {
+		additions = append(additions, fmt.Sprintf("-I %s %d %s\n", jump.From, d.Position(table, jump), jump.Rule))
+	}
+	change := chainChange{want: table}
+	if removals != nil {
+		before = change.script(removals)
+	}
+	if additions != nil {
+		after = change.script(additions)
+	}
+	for _, jump := range update.MoveJumps {
+		after += d.MoveScript(table, jump)
+	}
+	return before, after
+}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"lxd-hostnet/src/spec"
@@ -148,3 +149,19 @@ var plainLink = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,15}$`)
 
 // CanName reports whether a link's name means just that link in a rule: the kernel also allows quotes and a trailing +.
 func CanName(link string) bool { return plainLink.MatchString(link) }
+
+const unlistedMatch = "-m nft --handle "
+
+// Unlisted stands for a rule in a chain that iptables can't list. Its verdict is as in "-j DROP", or empty.
+func Unlisted(handle uint64, verdict string) Rule {
+	return Rule{Text: Text(unlistedMatch+strconv.FormatUint(handle, 10), verdict)}
+}
+
+// Handle is how nftables knows the rule that an Unlisted one stands for. It is empty for any other.
+func (r Rule) Handle() string {
+	rest, is := strings.CutPrefix(r.Text, unlistedMatch)
+	if handle, _, _ := strings.Cut(rest, " "); is {
+		return handle
+	}
+	return ""
+}

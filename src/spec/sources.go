@@ -25,6 +25,11 @@ type Sources struct {
 // Nobody admits no outside source.
 func Nobody() Sources { return Sources{kind: sourcesListed} }
 
+// Listed admits just these networks.
+func Listed(prefixes []netip.Prefix) Sources {
+	return Sources{kind: sourcesListed, prefixes: Disjoint(slices.Clone(prefixes))}
+}
+
 // IsZero reports whether nothing was said.
 func (s Sources) IsZero() bool { return s.kind == sourcesUnset }
 

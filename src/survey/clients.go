@@ -144,7 +144,7 @@ func setOf(builder *netipx.IPSetBuilder) *netipx.IPSet {
 
 var loopbacks = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
 
-// linksOf lists the links by which a client may come: its own if it is a neighbour, and else both the address's and the default route's.
+// linksOf lists the links by which a client may come: its own if it is a neighbour or has a route of its own, and else both the address's and the default route's.
 // There is none for an address that only the host or its instances have.
 func (q inquiry) linksOf(client netip.Addr, span *trace.Span) []string {
 	links := slices.Compact([]string{q.link, cmp.Or(q.host.DefaultLink, q.link)})
@@ -154,6 +154,9 @@ func (q inquiry) linksOf(client netip.Addr, span *trace.Span) []string {
 	}
 	if slices.ContainsFunc(loopbacks, within) {
 		return nil
+	}
+	if routed := q.routedLink(within); routed != "" {
+		links = []string{routed}
 	}
 	for _, link := range q.host.Links {
 		for _, own := range link.Addresses {
@@ -167,6 +170,22 @@ func (q inquiry) linksOf(client netip.Addr, span *trace.Span) []string {
 		}
 	}
 	return links
+}
+
+// routedLink is that of the narrowest route, in any table, that holds a client and leaves by another link than the default route does.
+func (q inquiry) routedLink(within func(netip.Prefix) bool) (name string) {
+	narrowest := 1 // a VPN takes all traffic by two such halves
+	for _, link := range q.host.Links {
+		if q.host.Setup == nil || link.Name == q.host.DefaultLink || q.planned.IsPrivate(link.Name) {
+			continue
+		}
+		for _, route := range q.host.Setup.Layer3[link.Name].Routes {
+			if route.To.Bits() > 1 && within(route.To) && route.To.Bits() > narrowest {
+				name, narrowest = link.Name, route.To.Bits()
+			}
+		}
+	}
+	return name
 }
 
 // isNeighbour reports whether the client is on the link of the original destination.

@@ -37,12 +37,13 @@ type draft struct {
 func Propose(committed state.State, host facts.Facts, planned plan.Plan, handmade facts.Handmade) Proposal {
 	s := &survey{
 		state: committed, config: committed.Config.Spec, host: host, planned: planned, handmade: handmade,
-		firewall: trace.New(host.Firewall.Rules, host.Firewall.Native, host.Firewall.Sets, host.Addresses()),
+		firewall: host.Firewall.Trace(host.Addresses()),
 	}
 	s.findRules()
 	s.findDevices()
 	s.findNetworkForwards()
 	s.findBridges()
+	s.keepRedirectedSockets()
 	for _, o := range s.going() {
 		if err := s.findPortForwards(o); err != nil {
 			o.leave(err.Error())
@@ -99,6 +100,12 @@ func (s *survey) checkOverlaps(lines []line) {
 			if other.Listen.Overlaps(l.Listen) {
 				why := fmt.Sprintf("port %s leads to both %s:%s and %s:%s, and a forward has one target", l.Listen, other.Target, other.TargetPorts, l.Target, l.TargetPorts)
 				l.with(other).refuse(why)
+			}
+		}
+		// An apply refuses only over a rule that outside clients meet, and a forward takes the host's and the instances' connections too.
+		for _, o := range s.originals {
+			if o.stays() && o.rule != nil && slices.ContainsFunc(o.ingressPaths, func(e ingressPath) bool { return e.listen.Overlaps(l.Listen) }) {
+				l.refuse(fmt.Sprintf("port %s is in use by `%s`, which stays", l.Listen, o.name))
 			}
 		}
 		if at := slices.IndexFunc(s.config.Forwards, func(f spec.Forward) bool { return !f.Direct() && f.Listen.Overlaps(l.Listen) }); at >= 0 {

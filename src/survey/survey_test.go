@@ -273,3 +273,27 @@ func TestLinesAdmitWhomRandomRulesDo(t *testing.T) {
 	}
 	assert.Greater(t, imported, 100, "most rules are imported")
 }
+
+func TestADeviceThatARuleRedirectsToStays(t *testing.T) {
+	h := host("nat PREROUTING -p tcp -m tcp --dport 88 -j REDIRECT --to-ports 8088")
+	handmade := facts.Handmade{}
+	for _, port := range []uint16{8088, 8089} {
+		name := fmt.Sprint("p", port)
+		listen := spec.Listen{Address: rules.IPv4.Wildcard(), Ports: spec.Port(port), Protocol: spec.TCP}
+		h.LXD.Forwards = append(h.LXD.Forwards, facts.LXDForward{Listen: listen, Userspace: true, Instance: web, Device: name, TargetPorts: spec.Port(80)})
+		handmade.Devices = append(handmade.Devices, facts.ProxyDevice{Instance: web, Name: name, Own: true})
+	}
+	p := propose(t, nil, h, handmade)
+	assert.Equal(t, []string{"lxc config device remove web p8089"}, p.Retire)
+	assert.Contains(t, reasons(p), "sends port 88 to it")
+}
+
+func TestClientsOfATailnetKeepTheirAccess(t *testing.T) {
+	h := host(dnat,
+		"filter FORWARD -i tailscale0 -j MARK --set-xmark 0x40000/0xff0000", "filter FORWARD -m mark --mark 0x40000/0xff0000 -j ACCEPT",
+		"filter FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT", "filter FORWARD -s 192.0.2.0/24 -j ACCEPT", "filter FORWARD DROP")
+	h.Links = append(h.Links, link("tailscale0", "tuntap", "100.64.0.1/32"))
+	route := facts.Route{RouteKey: facts.RouteKey{Table: 52, To: netip.MustParsePrefix("100.64.0.0/10")}}
+	h.Setup = &facts.Setup{Layer3: map[string]facts.Layer3{"tailscale0": {Routes: []facts.Route{route}}}}
+	assert.Equal(t, toWeb+" from 100.64.0.0/10,192.0.2.0/24", propose(t, nil, h, facts.Handmade{}).Config[spec.Expose])
+}

@@ -32,6 +32,19 @@ func always(t truth) condition { return func(*packet) truth { return t } }
 
 func (c condition) negated() condition { return func(p *packet) truth { return yes - c(p) } }
 
+// named has a doubt say which match it is about.
+func (c condition) named(match string) condition {
+	return func(p *packet) truth {
+		t := c(p)
+		if t == maybe && p.unsure == "" {
+			p.unsure = match
+		}
+		return t
+	}
+}
+
+func unknowable(match string) condition { return always(maybe).named("`" + match + "`") }
+
 func anyOf(conditions []condition) condition {
 	return func(p *packet) (t truth) {
 		for _, c := range conditions {

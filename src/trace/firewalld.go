@@ -67,22 +67,7 @@ func oneLine(commands []string) string {
 	if len(commands) == 0 {
 		return ""
 	}
-	return strings.Join(commands, " && ") + " && " + ReloadFirewalld
-}
-
-// AlsoRemedying adds another verdict's firewalld commands to v's, while the line stays short enough to read.
-// One rule of firewalld's drops all that is not allowed, and each of its remedies opens only one thing.
-func (v Verdict) AlsoRemedying(other Verdict) Verdict {
-	const enough = 16
-	if len(v.Firewalld) == 0 || len(v.Firewalld) >= enough {
-		return v
-	}
-	joined := firewalldFix{commands: slices.Clone(v.Firewalld)}
-	for _, command := range other.Firewalld {
-		joined.appendNew(command)
-	}
-	v.Firewalld, v.Remedy = joined.commands, oneLine(joined.commands)
-	return v
+	return strings.Join(commands, andThen) + andThen + ReloadFirewalld
 }
 
 func (f *firewalldFix) allowInput() {
@@ -157,7 +142,7 @@ func (f *firewalldFix) zoneFor(link string) string {
 // zoneOf finds the zone of what arrives on a link. A zone can also be chosen by the source address.
 func (f *firewalldFix) zoneOf(link string) zone {
 	arrives := func(r rule, link string) bool {
-		p := packet{Connection: f.Connection, hook: Input, in: Side{Link: link}, firewall: f.firewall}
+		p := packet{Connection: f.Connection, hook: Input, in: Side{Link: link}, firewall: f.firewall, marks: f.marks}
 		p.reply = link != f.in.Link
 		return r.matches(&p) == yes
 	}
@@ -170,7 +155,7 @@ func (f *firewalldFix) zoneOf(link string) zone {
 	}
 	chosen, others := dispatch[at], slices.Concat(dispatch[:at], dispatch[at+1:])
 	byExactName := !arrives(chosen, link+"-")
-	onAnyLink := packet{Connection: f.Connection, hook: Input, in: Side{Link: "-"}, firewall: f.firewall, reply: link != f.in.Link}
+	onAnyLink := packet{Connection: f.Connection, hook: Input, in: Side{Link: "-"}, firewall: f.firewall, marks: f.marks, reply: link != f.in.Link}
 	return zone{
 		name:      strings.TrimPrefix(chosen.chain, zoneChain),
 		byDefault: at == len(dispatch)-1 && !byExactName,

@@ -7,22 +7,27 @@ import (
 	"strconv"
 	"strings"
 
-	"go4.org/netipx"
-
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
 var tablePriorities = map[rules.TableName]int{"raw": -300, rules.Mangle: -150, rules.NAT: dnatPriority, rules.Filter: 0, "security": 50}
 
-func fromIPTables(dump rules.Dump) []*Table {
+func fromIPTables(dump rules.Dump, native []*Table) []*Table {
 	var tables []*Table
 	for _, id := range dump.IDs() {
-		listing := dump[id]
+		listing, byHandle := dump[id], map[string][]rule(nil)
+		if at := slices.IndexFunc(native, func(t *Table) bool { return t.shared == id }); at >= 0 {
+			byHandle = native[at].byHandle
+		}
 		table := &Table{Name: id.Command() + " -t " + string(id.Name), chains: map[string][]rule{}}
 		for name, chain := range listing.Chains {
 			for _, r := range chain {
-				table.chains[name] = append(table.chains[name], parseRule(r.Text, listing))
+				if unlisted, is := byHandle[r.Handle()]; is {
+					table.add(name, unlisted...)
+				} else {
+					table.add(name, parseRule(r, listing, id.Name))
+				}
 			}
 		}
 		for _, name := range slices.Sorted(maps.Keys(listing.Policies)) {
@@ -41,35 +46,73 @@ func fromIPTables(dump rules.Dump) []*Table {
 }
 
 // The modules whose options we know, or may pass over. Any other can match or not, even with no option.
-var knownModules = []string{"tcp", "udp", "multiport", "conntrack", "state", "comment", "addrtype", "physdev", "set", "iprange", "rt"}
+var knownModules = []string{"tcp", "udp", "multiport", "conntrack", "state", "comment", "addrtype", "physdev", "set", "iprange", "rt", "mark", "connmark", "pkttype", "nfacct"}
 
 // The targets after which a packet goes on, and looks the same to us.
-var harmlessTargets = []string{"", "LOG", "NFLOG", "MARK", "CONNMARK", "TCPMSS", "CHECKSUM", "DSCP", "TOS", "TTL", "HL", "CLASSIFY", "TRACE", "AUDIT", "SET"}
+var harmlessTargets = []string{"", "LOG", "NFLOG", "TCPMSS", "CHECKSUM", "DSCP", "TOS", "TTL", "HL", "CLASSIFY", "TRACE", "AUDIT", "SET"}
 
-func parseRule(text string, listing *rules.Listing) rule {
-	options := rules.Options(text)
-	r := rule{text: text}
+func parseRule(listed rules.Rule, listing *rules.Listing, table rules.TableName) rule {
+	options := rules.Options(listed.Text)
+	r := rule{text: listed.Text}
 	var conditions []condition
-	var target string
+	var module, target string
 	for i, option := range options {
 		if option.Name == "-j" || option.Name == "-g" {
 			target = option.Value()
 			r.kind, r.chain, r.to = parseTarget(option, options[i+1:], listing)
+			if r.kind == proceed && (target == "MARK" || target == "CONNMARK") {
+				r.assignments = []assignment{parseAssignment(target, options[i+1:])}
+			}
 			break
 		}
-		matches := parseMatch(option)
-		if option.Negated {
-			matches = matches.negated()
+		if option.Name == "-m" {
+			module = option.Value()
 		}
-		conditions = append(conditions, matches)
+		conditions = append(conditions, parseOption(module, option, options[i+1:]))
 	}
-	if r.kind == proceed && !slices.Contains(harmlessTargets, target) {
-		r.kind, conditions = drop, append(conditions, always(maybe)) // such as a queue to a program
-	} else if r.kind == translate && r.to == nil {
-		conditions = append(conditions, always(maybe))
+	switch {
+	case r.kind == proceed && target == "" && listed.Handle() != "":
+		return opaqueRule(r.text, conditions, table == rules.NAT, r.text)
+	case r.kind == proceed && r.assignments == nil && !slices.Contains(harmlessTargets, target):
+		return opaqueRule(r.text, conditions, table == rules.NAT, "-j "+target) // such as a queue to a program
+	case r.kind == translate && r.to == nil:
+		conditions = append(conditions, unknowable("-j "+target))
 	}
 	r.matches = allOf(conditions)
 	return r
+}
+
+// opaqueRule may do the worst that its chain can, by a statement that we can't evaluate.
+func opaqueRule(text string, conditions []condition, nat bool, statement string) rule {
+	r := rule{text: text, kind: drop, matches: allOf(append(slices.Clone(conditions), unknowable(statement)))}
+	if nat {
+		r.kind = translate
+	}
+	return r
+}
+
+// parseOption takes the module that an option belongs to, and the options that follow it.
+func parseOption(module string, option rules.Option, later []rules.Option) condition {
+	var matches condition
+	has := func(name string) bool {
+		return slices.ContainsFunc(later, func(o rules.Option) bool { return o.Name == name })
+	}
+	switch {
+	case module == "rpfilter" && option.Name == "-m":
+		if matches = hasReversePath(has("--loose"), has("--validmark")); has("--invert") {
+			matches = matches.negated()
+		}
+	case module == "rpfilter" || module == "nfacct" || option.Name == "--comment":
+		return always(yes)
+	case option.Name == "--mark" && module == "connmark":
+		matches = hasMark(connectionMark, option.Value())
+	default:
+		matches = parseMatch(option)
+	}
+	if option.Negated {
+		matches = matches.negated()
+	}
+	return matches.named("`" + rules.Text(option.Name, option.Value()) + "`")
 }
 
 func parseTarget(target rules.Option, options []rules.Option, listing *rules.Listing) (actionKind, string, func(*packet) (netip.Addr, uint16)) {
@@ -157,6 +200,7 @@ var (
 
 func parseMatch(option rules.Option) condition {
 	value := option.Value()
+	second := strings.Join(option.Values[min(1, len(option.Values)):], "")
 	each := func(one func(item string) condition) condition {
 		var conditions []condition
 		for item := range strings.SplitSeq(value, ",") {
@@ -185,8 +229,13 @@ func parseMatch(option rules.Option) condition {
 	switch option.Name {
 	case "-m":
 		return always(max(maybe, truthOf(slices.Contains(knownModules, value))))
-	case "--comment":
-		return always(yes)
+	case "--mark":
+		return hasMark(packetMark, value)
+	case "--tcp-flags":
+		mask, set := parseFlags(strings.Split(value, ",")...), parseFlags(strings.Split(second, ",")...)
+		return func(p *packet) truth { return p.flags().and(mask).equals(set) }
+	case "--pkt-type":
+		return always(truthOf(value == "unicast"))
 	case "-f", "--rt-type":
 		return always(no)
 	case "-p", "--ctproto":
@@ -203,26 +252,12 @@ func parseMatch(option rules.Option) condition {
 		return each(func(item string) condition {
 			return func(p *packet) truth { return p.hasType(p.destination().Addr(), item) }
 		})
-	case "--physdev-is-bridged":
+	case "--physdev-is-bridged", "--physdev-is-out":
 		return func(p *packet) truth { return truthOf(p.out.Port != "") }
+	case "--physdev-is-in":
+		return func(p *packet) truth { return truthOf(p.in.Port != "") }
 	case "--match-set":
-		return inSet(option.Values)
+		return inSet(value, strings.Split(second, ","))
 	}
 	return always(maybe)
-}
-
-func inSet(values []string) condition {
-	end, known := map[string]endpoint{"src": source, "dst": destination}[strings.Join(values[min(1, len(values)):], " ")]
-	if !known {
-		return always(maybe)
-	}
-	return func(p *packet) truth {
-		set, listed := p.firewall.sets[values[0]]
-		if !listed {
-			return maybe
-		}
-		return truthOf(slices.ContainsFunc(set.Members, func(member netip.Prefix) bool {
-			return p.addressIn(end(p).Addr(), netipx.RangeOfPrefix(member)) == yes
-		}))
-	}
 }

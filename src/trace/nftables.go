@@ -3,8 +3,6 @@ package trace
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -21,8 +19,27 @@ type object map[string]json.RawMessage
 
 var handled = regexp.MustCompile(`(?m)^\t\t(.*) # handle (\d+)$`)
 
-// ReadNative takes a table as `nft --json` lists it and, for the words of its rules, as `nft --handle` does. The second may be empty.
-func ReadNative(listed, worded string) (*Table, error) {
+// ReadNative takes a table as `nft --json --terse` lists it and, for the words of its rules, as `nft --handle` does. The second may be empty.
+func ReadNative(listed, worded string) (*Table, error) { return readNative(listed, worded, false) }
+
+// ReadNativeWhole is ReadNative for a listing that is not terse, in which a set without elements is empty.
+func ReadNativeWhole(listed, worded string) (*Table, error) { return readNative(listed, worded, true) }
+
+// ShareWith leaves a table's built-in chains to iptables' listing, in which rules.Unlisted stands for each rule that only nft can show.
+func (t *Table) ShareWith(id rules.TableID) {
+	t.shared = id
+	t.bases = slices.DeleteFunc(t.bases, func(b base) bool { return b.chain == strings.ToUpper(string(b.hook)) })
+}
+
+// nativeParser holds what a table's rules can refer to.
+type nativeParser struct {
+	// elements is those of each named set and map that was listed whole, by "@name".
+	elements map[string][]json.RawMessage
+	// nat means that the table has only NAT chains.
+	nat bool
+}
+
+func readNative(listed, worded string, whole bool) (*Table, error) {
 	var listing struct {
 		Nftables []struct {
 			Table *struct {
@@ -39,6 +56,10 @@ func ReadNative(listed, worded string) (*Table, error) {
 				Handle int
 				Expr   []json.RawMessage
 			}
+			Set, Map *struct {
+				Name string
+				Elem []json.RawMessage
+			}
 		}
 	}
 	if err := json.Unmarshal([]byte(listed), &listing); err != nil {
@@ -48,7 +69,8 @@ func ReadNative(listed, worded string) (*Table, error) {
 	for _, match := range handled.FindAllStringSubmatch(worded, -1) {
 		words[match[2]] = match[1]
 	}
-	table, dormant := &Table{Native: true, chains: map[string][]rule{}}, false
+	table, dormant := &Table{Native: true, chains: map[string][]rule{}, byHandle: map[string][]rule{}}, false
+	parser := nativeParser{elements: map[string][]json.RawMessage{}}
 	for _, item := range listing.Nftables {
 		if t := item.Table; t != nil {
 			table.Name, dormant = t.Family+" "+spec.ShellWord(t.Name), strings.Contains(string(t.Flags), "dormant")
@@ -57,9 +79,16 @@ func ReadNative(listed, worded string) (*Table, error) {
 		if c := item.Chain; c != nil && c.Hook != "" && !dormant {
 			table.bases = append(table.bases, base{table, c.Name, c.Hook, c.Prio, nativeFamilies[c.Family], c.Type == "nat", c.Policy == "drop"})
 		}
+		if set := cmp.Or(item.Set, item.Map); set != nil && whole {
+			parser.elements["@"+set.Name] = set.Elem
+		}
+	}
+	parser.nat = !slices.ContainsFunc(table.bases, func(b base) bool { return !b.nat })
+	for _, item := range listing.Nftables {
 		if r := item.Rule; r != nil {
-			text := cmp.Or(words[strconv.Itoa(r.Handle)], fmt.Sprint("handle ", r.Handle))
-			table.chains[r.Chain] = append(table.chains[r.Chain], nativeRules(text, r.Expr)...)
+			handle := strconv.Itoa(r.Handle)
+			table.byHandle[handle] = parser.rules(cmp.Or(words[handle], "handle "+handle), r.Expr)
+			table.add(r.Chain, table.byHandle[handle]...)
 		}
 	}
 	return table, nil
@@ -69,87 +98,4 @@ func ReadNative(listed, worded string) (*Table, error) {
 func decode[T any](raw json.RawMessage) (value T) {
 	_ = json.Unmarshal(raw, &value)
 	return value
-}
-
-// The statements after which a packet goes on, and looks the same to us.
-var harmlessStatements = []string{"counter", "log", "mangle", "set", "flow", "ct helper"}
-
-var nativeVerdicts = map[string]actionKind{
-	"accept": accept, "drop": drop, "reject": drop, "return": leave, "jump": jump, "goto": goTo, "continue": proceed,
-	"dnat": translate, "snat": translate, "masquerade": translate, "redirect": translate,
-}
-
-// nativeRules gives one rule, or one for each entry of a verdict map.
-func nativeRules(text string, statements []json.RawMessage) []rule {
-	var conditions []condition
-	for _, raw := range statements {
-		for name, body := range decode[object](raw) {
-			_, isVerdict := nativeVerdicts[name]
-			switch {
-			case isVerdict:
-				return []rule{nativeVerdict(text, conditions, decode[object](raw))}
-			case name == "vmap":
-				return verdictMap(text, conditions, body)
-			case name == "match":
-				match := decode[struct {
-					Op          string
-					Left, Right json.RawMessage
-				}](body)
-				conditions = append(conditions, nativeMatch(match.Left, match.Op, match.Right))
-			case name == "limit" || name == "quota" || name == "meter" || name == "ct count":
-				conditions = append(conditions, always(maybe))
-			case !slices.Contains(harmlessStatements, name):
-				return []rule{{text: text, kind: drop, matches: allOf(append(conditions, always(maybe)))}}
-			}
-		}
-	}
-	return []rule{{text: text}}
-}
-
-func nativeVerdict(text string, conditions []condition, verdict object) rule {
-	r := rule{text: text}
-	for name, body := range verdict {
-		r.kind, r.chain = nativeVerdicts[name], decode[struct{ Target string }](body).Target
-		if r.kind == translate {
-			r.to = nativeEndpoint(decode[object](body))
-		}
-	}
-	if r.kind == translate && r.to == nil {
-		conditions = append(slices.Clone(conditions), always(maybe))
-	}
-	r.matches = allOf(conditions)
-	return r
-}
-
-// nativeEndpoint gives nil for a target that a map picks.
-func nativeEndpoint(to object) func(*packet) (netip.Addr, uint16) {
-	if keyOf(to["addr"]) == "ip saddr" {
-		return func(p *packet) (netip.Addr, uint16) { return p.Client.Addr(), p.Dialled.Port() }
-	}
-	text := decode[string](to["addr"])
-	if to["addr"] != nil && text == "" {
-		return nil
-	} else if text != "" {
-		text = "[" + text + "]"
-	}
-	if ports, ok := nativePorts(to["port"]); ok {
-		text += ":" + ports.String()
-	} else if to["port"] != nil {
-		return nil
-	}
-	return parseEndpoint(text)
-}
-
-func verdictMap(text string, conditions []condition, body json.RawMessage) []rule {
-	vmap := decode[struct{ Key, Data json.RawMessage }](body)
-	entries := decode[struct{ Set [][2]json.RawMessage }](vmap.Data).Set
-	if entries == nil { // a named map, whose entries we don't read
-		doubtful := allOf(append(conditions, always(maybe)))
-		return []rule{{text: text, kind: accept, matches: doubtful}, {text: text, kind: drop, matches: doubtful}}
-	}
-	var expanded []rule
-	for _, entry := range entries {
-		expanded = append(expanded, nativeVerdict(text, append(slices.Clone(conditions), nativeMatch(vmap.Key, "==", entry[0])), decode[object](entry[1])))
-	}
-	return expanded
 }

@@ -1,10 +1,13 @@
 package trace
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
+	"sync"
 
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
@@ -34,27 +37,82 @@ func keyOf(raw json.RawMessage) string {
 	return ""
 }
 
-func nativeMatch(left json.RawMessage, op string, right json.RawMessage) condition {
-	key := keyOf(left)
-	items := decode[struct{ Set []json.RawMessage }](right).Set
-	if items == nil {
-		items = decode[[]json.RawMessage](right)
+// members lists what a set or a map holds, or else the value itself. It is unknown for a name that was not listed whole.
+func (n nativeParser) members(raw json.RawMessage) (members []json.RawMessage, known bool) {
+	if name := decode[string](raw); strings.HasPrefix(name, "@") {
+		members, known = n.elements[name]
+		return members, known
 	}
-	if items == nil {
-		items = []json.RawMessage{right}
+	if members = decode[struct{ Set []json.RawMessage }](raw).Set; members == nil {
+		members = decode[[]json.RawMessage](raw)
 	}
-	var conditions []condition
-	for _, item := range items {
-		conditions = append(conditions, equals(key, item))
+	if members == nil {
+		members = []json.RawMessage{raw}
 	}
-	matches := anyOf(conditions)
+	return members, true
+}
+
+func (n nativeParser) match(left json.RawMessage, op string, right json.RawMessage) condition {
+	keys := decode[struct{ Concat []json.RawMessage }](left).Concat
+	if keys == nil {
+		keys = []json.RawMessage{left}
+	}
+	var implied []condition
+	var names []string
+	for _, key := range keys {
+		name := keyOf(key)
+		header, _, _ := strings.Cut(name, " ")
+		implied, names = append(implied, hasHeader(header)), append(names, cmp.Or(name, "a computed value"))
+	}
+	members, known := n.members(right)
+	if !known {
+		return allOf(append(implied, unknowable(decode[string](right))))
+	}
+	// A set may be huge, and few packets get as far as most of them.
+	compiled := sync.OnceValue(func() condition { return compare(keys, op, members) })
+	matches := condition(func(p *packet) truth { return compiled()(p) })
+	return allOf(append(implied, matches.named("`"+strings.Join(names, " . ")+"`")))
+}
+
+func compare(keys []json.RawMessage, op string, members []json.RawMessage) condition {
+	if op != "==" && op != "!=" && op != "in" {
+		return comparePort(keyOf(keys[0]), op, decode[uint16](members[0]))
+	}
+	var alternatives []condition
+	for _, member := range members {
+		if element := decode[struct{ Elem struct{ Val json.RawMessage } }](member).Elem.Val; element != nil {
+			member = element // one with a timeout, a counter or a comment
+		}
+		parts := decode[struct{ Concat []json.RawMessage }](member).Concat
+		if len(parts) != len(keys) {
+			parts = slices.Repeat([]json.RawMessage{member}, len(keys))
+		}
+		var each []condition
+		for i, key := range keys {
+			each = append(each, equalsComputed(key, op, parts[i]))
+		}
+		alternatives = append(alternatives, allOf(each))
+	}
 	if op == "!=" {
-		matches = matches.negated()
-	} else if op != "==" && op != "in" {
-		matches = always(maybe)
+		return anyOf(alternatives).negated()
 	}
-	header, _, _ := strings.Cut(key, " ")
-	return allOf([]condition{hasHeader(header), matches})
+	return anyOf(alternatives)
+}
+
+func comparePort(key, op string, port uint16) condition {
+	upTo, from := spec.Ports{Last: port}, spec.Ports{First: port, Last: math.MaxUint16}
+	switch end := portKeys[key]; {
+	case end == nil:
+	case op == "<=":
+		return portIn(end, upTo)
+	case op == ">":
+		return portIn(end, upTo).negated()
+	case op == ">=":
+		return portIn(end, from)
+	case op == "<":
+		return portIn(end, from).negated()
+	}
+	return always(maybe)
 }
 
 // hasHeader is what reading a field implies, whichever way it is compared.
@@ -79,6 +137,7 @@ var (
 		"tcp sport": source, "udp sport": source, "th sport": source, "tcp dport": destination, "udp dport": destination, "th dport": destination,
 		"ct original proto-dst": original,
 	}
+	protocolKeys = []string{"l4proto", "ip protocol", "ip6 nexthdr", "ct protocol", "ct original protocol"}
 )
 
 func equals(key string, item json.RawMessage) condition {
@@ -104,16 +163,27 @@ func equals(key string, item json.RawMessage) condition {
 	if key == "ip version" || key == "ip6 version" {
 		return always(yes) // as the header implies
 	}
-	if word == "" || strings.HasPrefix(word, "@") {
+	if strings.HasPrefix(key, "fib saddr") && strings.HasSuffix(key, " oif") && word == "" {
+		exists := hasReversePath(!strings.Contains(key, "iif"), strings.Contains(key, "mark"))
+		if decode[bool](item) {
+			return exists
+		}
+		return exists.negated()
+	}
+	if word == "" && slices.Contains(protocolKeys, key) {
+		word = string(item)
+	}
+	if word == "" {
 		return always(maybe)
+	}
+	if slices.Contains(protocolKeys, key) {
+		return hasProtocol(word)
 	}
 	switch key {
 	case "iifname", "iif":
 		return func(p *packet) truth { return matchesLink(word, "*", p.in.Link) }
 	case "oifname", "oif":
 		return func(p *packet) truth { return matchesLink(word, "*", p.out.Link) }
-	case "l4proto", "ip protocol", "ip6 nexthdr":
-		return hasProtocol(word)
 	case "nfproto":
 		return func(p *packet) truth { return truthOf(strings.EqualFold(word, string(p.Family()))) }
 	case "ct state", "ct status":
@@ -122,6 +192,8 @@ func equals(key string, item json.RawMessage) condition {
 		return func(p *packet) truth { return truthOf(p.reply == (word == "reply")) }
 	case "fib daddr type":
 		return func(p *packet) truth { return p.hasType(p.destination().Addr(), word) }
+	case "fib saddr type":
+		return func(p *packet) truth { return p.hasType(p.source().Addr(), word) }
 	case "pkttype":
 		return always(truthOf(slices.Contains([]string{"host", "unicast"}, word)))
 	}

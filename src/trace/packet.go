@@ -14,6 +14,11 @@ type packet struct {
 	priority           int
 	in, out            Side
 	firewall           *Firewall
+	marks              *marks
+	// unsure is the first match of the present rule that we can't evaluate.
+	unsure string
+	// inDoubt is set while the packet is in a chain that it may not have entered.
+	inDoubt *Place
 }
 
 const loopback = "lo"
@@ -40,6 +45,11 @@ func (p packet) journey() []packet {
 		return []packet{at(Prerouting, from, host), at(Input, from, host)}
 	}
 	return []packet{at(Prerouting, from, host), at(Forward, from, to), at(Postrouting, from, to)}
+}
+
+// meetsNAT is true for a first packet, until it comes back in by loopback.
+func (p *packet) meetsNAT() bool {
+	return !p.established && (p.hook != Prerouting || p.in.Link != loopback)
 }
 
 func (p *packet) beforeDNAT() bool {

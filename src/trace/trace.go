@@ -50,8 +50,10 @@ type Connection struct {
 type Scope struct {
 	Clients netip.Prefix
 	Ports   spec.Ports // the server's
-	// AnyServer means any address and port beyond the link that it leaves by. It needs Clients.
+	// AnyServer means any address and port beyond the link that it leaves by.
 	AnyServer bool
+	// Servers, if set, narrows that to these addresses.
+	Servers netip.Prefix
 }
 
 // Links sorts the host's links that have addresses, for a firewall whose remedies name zones.
@@ -75,6 +77,9 @@ type Firewall struct {
 	sets  map[string]rules.Set
 	links Links
 	span  *Span // nil unless someone measures it
+
+	foreignSets map[string]IPSet
+	router      Router // nil where routes can't be looked up
 }
 
 // New joins iptables' tables, of both backends, to native ones. Local is the host's addresses; a set that is not among sets is a doubt.
@@ -83,10 +88,12 @@ func New(dump rules.Dump, native []*Table, sets []rules.Set, local []netip.Addr)
 	for _, set := range sets {
 		f.sets[set.Name] = set
 	}
-	for _, table := range append(fromIPTables(dump), native...) {
+	for _, table := range append(fromIPTables(dump, native), native...) {
 		f.bases = append(f.bases, table.bases...)
 	}
-	slices.SortStableFunc(f.bases, func(a, b base) int { return cmp.Compare(a.priority, b.priority) })
+	slices.SortStableFunc(f.bases, func(a, b base) int {
+		return cmp.Or(cmp.Compare(a.effectivePriority(), b.effectivePriority()), cmp.Compare(a.priority, b.priority))
+	})
 	return f
 }
 
@@ -122,24 +129,16 @@ type Verdict struct {
 // Filter judges a connection's first packet, the answer, and what follows.
 func (f *Firewall) Filter(c Connection) Verdict {
 	var verdict Verdict
-	for _, first := range []packet{{Connection: c}, {Connection: c, reply: true, established: true}, {Connection: c, established: true}} {
-		for _, p := range first.journey() {
-			for _, b := range f.bases {
-				if b.nat || !b.sees(p) {
-					continue
-				}
-				p.priority, p.firewall = b.priority, f
-				end := b.walk(&p)
-				switch {
-				case end.kind == drop && end.doubt == nil:
-					return b.dropped(&p, end)
-				case end.kind == drop && !verdict.Dropped:
-					verdict = b.dropped(&p, end)
-				case !verdict.Dropped:
-					if verdict.Doubt = cmp.Or(verdict.Doubt, end.doubt); !p.established && end.place.Rule != "" {
-						verdict.Accepted = append(verdict.Accepted, end.place)
-					}
-				}
+	for v := range f.traverse(c, func(b base) bool { return !b.nat }) {
+		switch {
+		case v.nat:
+		case v.kind == drop && v.doubt == nil:
+			return v.dropped(v.packet, v.ending)
+		case v.kind == drop && !verdict.Dropped:
+			verdict = v.dropped(v.packet, v.ending)
+		case !verdict.Dropped:
+			if verdict.Doubt = cmp.Or(verdict.Doubt, v.doubt); !v.established && v.place.Rule != "" {
+				verdict.Accepted = append(verdict.Accepted, v.place)
 			}
 		}
 	}
@@ -160,19 +159,21 @@ type Translation struct {
 
 // Translate asks the NAT chains of a hook. The first that translates has the last word.
 func (f *Firewall) Translate(hook Hook, c Connection) (t Translation) {
-	for _, p := range (packet{Connection: c, firewall: f}).journey() {
-		for _, b := range f.bases {
-			if !b.nat || p.hook != hook || !b.sees(p) {
-				continue
-			}
-			p.priority = b.priority
-			end := b.walk(&p)
-			if t.Doubt = cmp.Or(t.Doubt, end.doubt); end.kind == translate {
-				t.Rule = &end.place
-				t.To, t.Port = end.to(&p)
-				t.Redirect = !t.To.IsValid() && !strings.Contains(end.place.Rule, "-j DNAT") && !strings.Contains(end.place.Rule, "dnat ")
-				return t
-			}
+	for v := range f.traverse(c, func(b base) bool { return b.nat && b.hook == hook }) {
+		if v.established {
+			break
+		} else if !v.nat || v.base.hook != hook {
+			continue
+		}
+		if t.Doubt = cmp.Or(t.Doubt, v.doubt); v.kind != translate {
+			continue
+		}
+		to, port := v.to(v.packet)
+		if t.Rule == nil {
+			t.Rule, t.To, t.Port = &v.place, to, port
+			t.Redirect = !to.IsValid() && !strings.Contains(v.place.Rule, "-j DNAT") && !strings.Contains(v.place.Rule, "dnat ")
+		} else if t.Doubt == nil && (to != t.To || port != t.Port) {
+			t.Doubt, v.place.Match = &v.place, "the order of two NAT chains of one priority"
 		}
 	}
 	return t

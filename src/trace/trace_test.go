@@ -47,7 +47,7 @@ func TestIPTablesVerdicts(t *testing.T) {
 		closed + "-A FORWARD -d 10.20.0.8/32 -p tcp -m tcp --dport 80 -j ACCEPT":             "drop reply",
 		closed + "-A FORWARD -g X; -A FORWARD -j ACCEPT":                                     "drop",
 		closed + "-A FORWARD -j X; -A FORWARD -j ACCEPT; -A X -j RETURN; -A X -j DROP":       "pass",
-		closed + "-A FORWARD -m mark --mark 0x1 -j ACCEPT":                                   "drop?",
+		closed + "-A FORWARD -m mark --mark 0x1 -j ACCEPT":                                   "drop",
 		closed + "-A FORWARD -m mark --mark 0x1 -j DROP":                                     "drop",
 		open + "-A FORWARD -m limit --limit 1/sec -j LOG --log-prefix \"-j DROP\"":           "pass",
 		open + "-A FORWARD -m comment --comment \"-i\" -j DROP":                              "drop",

@@ -18,6 +18,17 @@ type Table struct {
 	owned  bool // by a running program, so that the kernel refuses everyone else's edits
 	chains map[string][]rule
 	bases  []base
+	// assigns means that some rule of it changes a mark.
+	assigns bool
+
+	// byHandle is a native table's rules. Shared is the table of iptables' that lists most of them, if one does.
+	byHandle map[string][]rule
+	shared   rules.TableID
+}
+
+func (t *Table) add(chain string, added ...rule) {
+	t.chains[chain] = append(t.chains[chain], added...)
+	t.assigns = t.assigns || slices.ContainsFunc(added, func(r rule) bool { return len(r.assignments) > 0 })
 }
 
 // Holds reports whether the table has a chain of this name, with a rule in it.
@@ -29,11 +40,15 @@ func (t *Table) Translations() []Place {
 	for _, chain := range slices.Sorted(maps.Keys(t.chains)) {
 		for _, r := range t.chains[chain] {
 			if r.kind == translate {
-				places = append(places, Place{t.Name, chain, r.text})
+				places = append(places, t.place(chain, r))
 			}
 		}
 	}
 	return places
+}
+
+func (t *Table) place(chain string, r rule) Place {
+	return Place{Table: t.Name, Chain: chain, Rule: r.text}
 }
 
 func (t *Table) has(kind actionKind) bool {
@@ -56,7 +71,9 @@ type base struct {
 	drops    bool // by policy
 }
 
-func (b base) sees(p packet) bool { return b.hook == p.hook && slices.Contains(b.families, p.Family()) }
+func (b base) sees(p *packet) bool {
+	return b.hook == p.hook && slices.Contains(b.families, p.Family())
+}
 
 type actionKind int
 
@@ -77,6 +94,8 @@ type rule struct {
 	kind    actionKind
 	chain   string // of a jump
 	to      func(*packet) (netip.Addr, uint16)
+
+	assignments []assignment
 }
 
 // Place is a rule, or a chain's policy.
@@ -84,9 +103,15 @@ type Place struct {
 	Table string `json:"table"`
 	Chain string `json:"chain"`
 	Rule  string `json:"rule,omitempty"` // empty for the policy
+	// Match is what we can't evaluate of a rule that is in doubt.
+	Match string `json:"match,omitempty"`
 }
 
 func (p Place) String() string {
+	if match := p.Match; match != "" {
+		p.Match = ""
+		return match + " in " + p.String()
+	}
 	if p.Rule == "" {
 		return fmt.Sprintf("the policy of the chain %s (%s)", p.Chain, p.Table)
 	}
@@ -138,21 +163,27 @@ func (t *Table) walk(chain string, p *packet, depth int) (end ending) {
 	}
 	for _, r := range t.chains[chain] {
 		matches := no
-		if r.kind != proceed && depth < deepest {
+		if p.unsure = ""; (r.kind != proceed || r.assignments != nil) && depth < deepest {
 			matches = r.matches(p)
 		}
 		if matches == no {
 			continue
 		}
-		step := t.follow(r, Place{t.Name, chain, r.text}, p, depth)
+		var doubt *Place
+		if matches == maybe {
+			doubt = new(t.place(chain, r))
+			doubt.Match = p.unsure
+		}
+		outer := p.inDoubt
+		p.inDoubt = cmp.Or(outer, past, end.others[leave], end.others[accept], doubt)
+		step := t.follow(r, t.place(chain, r), p, depth)
+		p.inDoubt = outer
 		for kind := accept; kind <= leave; kind++ {
 			end.others[kind] = cmp.Or(end.others[kind], step.others[kind])
 		}
-		if matches == maybe {
-			reach(step, &Place{t.Name, chain, r.text})
+		if reach(step, doubt); doubt != nil {
 			continue
 		}
-		reach(step, nil)
 		if step.kind != proceed && step.others[proceed] == nil {
 			return end
 		} else if step.kind != proceed {
@@ -165,6 +196,9 @@ func (t *Table) walk(chain string, p *packet, depth int) (end ending) {
 
 // follow returns what a rule that matches leads to. Leaving a chain that was jumped to is going on in this one.
 func (t *Table) follow(r rule, place Place, p *packet, depth int) ending {
+	for _, assignment := range r.assignments {
+		assignment.apply(p, p.inDoubt)
+	}
 	if r.kind != jump && r.kind != goTo {
 		return ending{kind: r.kind, place: place, to: r.to}
 	}

@@ -15,12 +15,29 @@ import (
 
 const (
 	lockTimeout = 3 * time.Minute
-	lockRetry   = 10 * time.Millisecond
+	// turnWait is ample for the next in line to take a free lock. One that was stopped while it waited holds nobody up for longer.
+	turnWait  = 250 * time.Millisecond
+	lockRetry = 10 * time.Millisecond
 )
 
 // Lock waits until no other front end is changing the host.
 func (s Store) Lock(ctx context.Context) (unlock func(), err error) {
-	unlock, err = acquire(ctx, s.LockPath, func() (func(), error) { return tryLock(s.LockPath) })
+	var leaveQueue func()
+	asked := time.Now()
+	unlock, err = acquire(ctx, s.LockPath, func() (func(), error) {
+		// Whoever waits holds a second lock, so that a holder who asks again at once goes after.
+		var failure error
+		if leaveQueue == nil {
+			leaveQueue, failure = tryLock(s.LockPath + ".next")
+		}
+		if leaveQueue == nil && failure == nil && time.Since(asked) < turnWait {
+			return nil, nil
+		}
+		return tryLock(s.LockPath)
+	})
+	if leaveQueue != nil {
+		leaveQueue()
+	}
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		err = fmt.Errorf("%w; it may be waiting for LXD or for `hostnet confirm`. A change that only removes sources or forwards does not wait", err)
 	}

@@ -9,6 +9,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"lxd-hostnet/src/host/file"
 	"lxd-hostnet/src/state"
@@ -74,6 +78,19 @@ func (s Store) load() (state.State, error) {
 		return state.New(), fmt.Errorf("can't read %s: %w; use the hostnet that wrote it. The rules that are loaded stay meanwhile", s.StatePath(), err)
 	}
 	return loaded, nil
+}
+
+// Stamp differs whenever a file of the store has been written, replaced or removed.
+func (s Store) Stamp() string {
+	own, _ := filepath.Glob(filepath.Join(s.Dir, "*"))
+	backups, _ := filepath.Glob(filepath.Join(s.backupDir(), "*"))
+	var stamp strings.Builder
+	for _, path := range slices.Concat(own, backups, []string{s.notePath()}) {
+		var stat unix.Stat_t
+		err := unix.Stat(path, &stat)
+		fmt.Fprintln(&stamp, path, err, stat.Ino, stat.Size, stat.Ctim)
+	}
+	return stamp.String()
 }
 
 // damagedPath keeps what is left of a state that was lost, from which a person may still read the config.

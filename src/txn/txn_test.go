@@ -201,3 +201,21 @@ func TestBackupNeverStandsInForANewerState(t *testing.T) {
 	assert.ErrorContains(t, err, "version 99")
 	assert.NotErrorIs(t, err, ErrDamaged)
 }
+
+func TestAHolderThatAsksAgainAtOnceGoesAfterWhoeverWaits(t *testing.T) {
+	store := newStore(t)
+	unlock, err := store.Lock(t.Context())
+	require.NoError(t, err)
+	turns := make(chan string, 2)
+	take := func(who string) {
+		if unlock, err := store.Lock(t.Context()); err == nil {
+			turns <- who
+			unlock()
+		}
+	}
+	go take("command")
+	require.Eventually(t, func() bool { info, err := os.Stat(store.LockPath + ".next"); return err == nil && info.Size() > 0 }, time.Minute, time.Millisecond)
+	unlock()
+	take("daemon")
+	require.Equal(t, "command", <-turns)
+}

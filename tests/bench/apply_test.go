@@ -63,7 +63,7 @@ func BenchmarkApply(b *testing.B) {
 		memory.add(large.mebibytes, small.mebibytes)
 	}
 	const applying = "Applying 1,000 forwards"
-	results.add(&byRule, fmt.Sprintf("One `iptables` call for each of the %d rules, ms", rules), applying, 0, atLeast(20))
+	results.add(&byRule, fmt.Sprintf("One `iptables` call for each of the %d rules, ms", rules), applying, 0, atLeast(25))
 	results.add(&byPort, "One `lxc network forward port add` for each of 1,000 ports, ms", applying, 0, atLeast(20))
 	results.add(&times, applying+", ms", "Applying 100", 0, atMost(12))
 	results.add(&memory, applying+", peak MiB", "Applying 100", 0, atMost(12))

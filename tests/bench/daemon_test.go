@@ -30,7 +30,7 @@ func BenchmarkLaunch(b *testing.B) {
 	}, func() float64 {
 		return plain.timeLaunch(b, plain, func(guest netip.Addr) string { return rig.At(guest, 80) })
 	})
-	results.add(&c, "Launch until reachable through the forward, ms", "Until reachable from the host", 0, atMost(1.2))
+	results.add(&c, "Launch until reachable through the forward, ms", "Until reachable from the host", 0, atMost(1.1))
 }
 
 // timeLaunch replaces the site's guest, and returns the milliseconds from `lxc launch` to its first answer.

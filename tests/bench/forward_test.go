@@ -74,7 +74,7 @@ func BenchmarkForward(b *testing.B) {
 		target
 	}{
 		{"Routed, with connection tracking", path{from, rig.At(plain.guest.IPv4, sinkPort), plain.guest, from.IPv4}, atLeast(0.95)},
-		{"LXD's network forward", path{from, lxd.At(lastPort), lxd.guest, from.IPv4}, level},
+		{"LXD's network forward", path{from, lxd.At(lastPort), lxd.guest, from.IPv4}, atLeast(0.99)},
 		{"LXD's userspace proxy", path{from, plain.At(lastPort), plain.guest, loopback}, none},
 	} {
 		var bytes, exchanges comparison

@@ -43,5 +43,5 @@ func BenchmarkUpdateStatus(b *testing.B) {
 
 	host.Must("lxc", "stop", "--force", "web7")
 	unit.Refreshed().Is("active", "web7") // so the hook does look
-	results.add(&c, "`update-status` with 20 instances, ms", "`lxc list`", 0, atMost(1.5))
+	results.add(&c, "`update-status` with 20 instances, ms", "`lxc list`", 0, atMost(1.3))
 }

@@ -23,11 +23,14 @@ func atMost(bound float64) target {
 	return target{fmt.Sprint("at most ", bound), func(c *comparison) bool { return c.ratios.median() <= bound }}
 }
 
+// moreByAtMost bounds the difference of the medians, not their ratio.
+func moreByAtMost(bound float64) target {
+	return target{fmt.Sprintf("at most %v more", bound), func(c *comparison) bool { return c.subject.median()-c.baseline.median() <= bound }}
+}
+
 var (
-	// level allows for noise alone: two equal sides would miss "at least 1" in every other run.
-	level = target{"level", func(c *comparison) bool { _, high := c.interval(); return high >= 1 }}
-	less  = target{"under 1", func(c *comparison) bool { return c.ratios.median() < 1 }}
-	none  = target{"none", func(*comparison) bool { return true }}
+	less = target{"under 1", func(c *comparison) bool { return c.ratios.median() < 1 }}
+	none = target{"none", func(*comparison) bool { return true }}
 )
 
 // table is a benchmark's rows of docs/performance.md.

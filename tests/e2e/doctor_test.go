@@ -106,17 +106,10 @@ func TestDoctorCuresAHostThatIsNotOurs(t *testing.T) {
 	step("a drop in the other backend", func(t *testing.T, host *rig.Machine) {
 		host.Sh("iptables-legacy -P FORWARD DROP; iptables-legacy -A INPUT -p tcp --dport 23 -j DROP")
 		require.False(t, pings(host))
-		cured(t, host, doctor.MixedBackends, "the policy of FORWARD is DROP", doctor.ForeignDrop)
-		host.Sh("iptables -C INPUT -p tcp --dport 23 -j DROP")
-		cured(t, host, doctor.ForeignDrop, "FORWARD (iptables -t filter)")
+		cured(t, host, doctor.MixedBackends, "FORWARD (iptables-legacy -t filter)")
 		soonPings(t, host)
-
-		host.Sh("iptables-legacy -A INPUT -p tcp --dport 23 -j ACCEPT")
-		before := host.Snapshot()
-		cured(t, host, doctor.MixedBackends, "only saves and lists", doctor.MixedBackends)
-		require.Equal(t, before, host.Snapshot(), "an accept is not merged with rules that drop")
-		require.Contains(t, host.Sh("cat /root/iptables-legacy-filter.rules"), "--dport 23 -j ACCEPT")
-		host.Sh("iptables-legacy -F; iptables -P FORWARD ACCEPT; iptables -F")
+		host.Sh("iptables-legacy -C INPUT -p tcp --dport 23 -j DROP")
+		host.Sh("iptables-legacy -P FORWARD ACCEPT; iptables-legacy -F; iptables -P FORWARD ACCEPT; iptables -F")
 	})
 	step("LXD's own isolation", func(t *testing.T, host *rig.Machine) {
 		host.Sh("lxc network set lxdbr0 ipv4.routing=false")
@@ -151,7 +144,7 @@ func TestDoctorCuresAHostThatIsNotOurs(t *testing.T) {
 		require.Equal(t, before, host.Snapshot(), "doctor changes nothing")
 		cured(t, host, doctor.DatabaseOpen, "forwards the port 27017")
 		rig.CannotReach(t, remote, host.At(27017))
-		rig.Reaches(t, neighbour, host.At(27017), "web")
+		rig.CannotReach(t, neighbour, host.At(27017))
 		host.Sh("iptables -t nat -F PREROUTING; hostnet reset")
 	})
 	step("a controller beside another instance", func(t *testing.T, host *rig.Machine) {
@@ -162,7 +155,7 @@ func TestDoctorCuresAHostThatIsNotOurs(t *testing.T) {
 			rig.SoonReaches(t, remote, host.At(port), "web")
 			cured(t, host, doctor.ControllerOpen, says)
 			rig.CannotReach(t, remote, host.At(port))
-			rig.Reaches(t, neighbour, host.At(port), "web")
+			rig.CannotReach(t, neighbour, host.At(port))
 			rig.Reaches(t, remote, host.At(443), "shop")
 		}
 		dnat := fmt.Sprintf("PREROUTING -i eth0 -p tcp --dport 17070 -j DNAT --to %s", host.Find("web").IPv4)
@@ -177,7 +170,7 @@ func TestDoctorCuresAHostThatIsNotOurs(t *testing.T) {
 		rig.Reaches(t, remote, host.At(37017), host.Name)
 		cured(t, host, doctor.DatabaseOpen, "this host is a Juju controller")
 		rig.CannotReach(t, remote, host.At(37017), rig.At(host.IPv6, 37017))
-		rig.Reaches(t, neighbour, host.At(37017), host.Name)
+		rig.CannotReach(t, neighbour, host.At(37017))
 		// The next step gives the host's address to another link, which would be a new way in.
 		host.Sh("for command in iptables ip6tables; do $command -I INPUT -p tcp --dport 37017 -j DROP; done")
 	})
@@ -219,6 +212,7 @@ func TestDoctorLeadsFromThreeNetworksToAnExposedController(t *testing.T) {
 		}
 		require.NotZero(t, dial(0).Code)
 		cured(t, host, doctor.ManyNetworks, "3 private addresses")
+		host.Apply("firewall-allowlist=" + strings.Join(networks, ".0/24,") + ".0/24," + neighbour.IPv4.String())
 		controller := host.StartController("ctl")
 		require.Equal(t, controller.IPv4.String()+" (eth0)", host.Sh("lxc list ctl -c 4 -f csv"), "its only IPv4 address")
 		rig.SoonReaches(t, neighbour, host.At(17070), "ctl")
@@ -229,7 +223,7 @@ func TestDoctorLeadsFromThreeNetworksToAnExposedController(t *testing.T) {
 		diagnosed(t, host)
 	})
 	step("open to everyone", func(t *testing.T, host *rig.Machine) {
-		host.Apply("firewall-allowlist=")
+		host.Apply("firewall-allowlist=200.0.0.0/5," + neighbour.IPv4.String())
 		rig.Reaches(t, remote, host.At(17070), "ctl")
 		cured(t, host, doctor.ControllerOpen, "hostnet forwards 17070")
 		rig.CannotReach(t, remote, host.At(17070))
@@ -264,9 +258,10 @@ func TestDoctorLeadsFromThreeNetworksToAnExposedController(t *testing.T) {
 	})
 	step("routed", func(t *testing.T, host *rig.Machine) {
 		host.Apply("mode=routed", "routed-tunnel=none", "peers="+neighbour.IPv4.String()+"=10.77.0.0/24")
-		require.Equal(t, spec.Routed, diagnosed(t, host).Mode)
+		require.Equal(t, spec.Routed, diagnosed(t, host, doctor.PeerSilent).Mode, "the neighbour has no route back")
+		host.Must("hostnet", "unexpose-controller")
 		host.Sh("lxc stop -f ctl; lxc network set lxdbr0 ipv4.address=10.77.0.1/24")
-		cured(t, host, doctor.PeerOverlap, "10.77.0.0/24")
+		cured(t, host, doctor.PeerOverlap, "10.77.0.0/24", doctor.PeerSilent)
 		require.Contains(t, host.Sh("ip route show 10.77.0.0/24"), neighbour.IPv4.String())
 	})
 }
@@ -314,8 +309,8 @@ func TestDoctorKnowsTheNextBootAndAnswersAsAnAction(t *testing.T) {
 		var diagnosis doctor.Diagnosis
 		require.NoError(t, json.Unmarshal([]byte(results["json"]), &diagnosis))
 		require.Equal(t, strings.TrimSpace(diagnosis.String()), strings.TrimSpace(results["report"]))
-		sources, isAction := strings.CutPrefix(diagnosis.Findings[0].Fix.Commands[0], "juju run "+charmName+"/0 expose-controller --string-args allow=")
-		require.True(t, isAction, results["report"])
+		require.Equal(t, []string{"juju run " + charmName + "/0 expose-controller --string-args allow=none"}, diagnosis.Findings[0].Fix.Commands)
+		sources := neighbour.IPv4.String()
 		unit.Act("expose-controller", "allow="+sources)
 		require.Equal(t, "0", unit.Act("doctor")["findings"])
 		rig.Reaches(t, neighbour, host.At(17070), "ctl")

@@ -115,19 +115,55 @@ func (q *quiz) run(t *testing.T, setUp string) {
 	})
 }
 
-func TestExplainNeverDisagreesWithPackets(t *testing.T) {
+// newQuiz returns the expose option to go with its instances too.
+func newQuiz(t *testing.T) (q *quiz, lines string) {
 	host, remote, _ := setUp(t)
 	neighbour := rig.NewNeighbour(t)
 	neighbour.RouteTo(host)
 	host.Serve("service", "9000")
-	q := &quiz{host: host, random: rand.New(rand.NewPCG(*questionSeed, 0)), counts: map[explain.Verdict]int{}, askers: []asker{
+	q = &quiz{host: host, random: rand.New(rand.NewPCG(*questionSeed, 0)), counts: map[explain.Verdict]int{}, askers: []asker{
 		{remote, "", remote.IPv4, remote.IPv6}, {neighbour, "", neighbour.IPv4, neighbour.IPv6}, {host, "host", host.IPv4, host.IPv6},
 	}}
 	q.add(host.Start("web"))
 	q.add(host.StartController("ctl"))
+	return q, fmt.Sprintf("expose=8080 -> web:80; 8081 -> web:443 from any; 8082 -> ctl:81; 8083 -> lan:80; 5514/udp -> web; -> ctl:22 from %s", neighbour.IPv4)
+}
+
+func TestExplainNeverDisagreesWithPacketsBesideOtherPrograms(t *testing.T) {
+	q, lines := newQuiz(t)
+	host := q.host
+	programs := []struct{ name, script string }{
+		{"Docker", docker}, {"Kubernetes", kubernetes(q.askers[4].ipv4, 9001)}, {"Tailscale", tailscale}, {"fail2ban", fail2ban(q.askers[0].ipv4)},
+		{"a native rule among iptables' own", "iptables -t nat -A PREROUTING -j LOG; nft add rule ip nat PREROUTING tcp dport 3389 dnat to 10.1.0.5"},
+		{"a full tunnel", fullTunnel},
+	}
+	beside := func(name, script string) {
+		host.Sh("%s", script)
+		host.Apply(exposeController, lines, allowRemote+",2001:db8:113::/64")
+		q.run(t, name)
+		host.Sh("hostnet reset; %s", leaveNoProgram)
+	}
+	var together []string
+	for _, program := range programs {
+		beside(program.name, program.script)
+		together = append(together, program.script)
+	}
+	beside("together", strings.Join(together, "\n"))
+
+	t.Logf("verdicts: %v", q.counts)
+	require.Positive(t, q.counts[explain.Reachable])
+	require.Positive(t, q.counts[explain.NoPath])
+	// A small sample says little of so small a share.
+	if asked := (len(programs) + 1) * *questions; asked >= 300 {
+		require.Less(t, 50*q.counts[explain.Unknown], asked)
+	}
+}
+
+func TestExplainNeverDisagreesWithPackets(t *testing.T) {
+	q, lines := newQuiz(t)
+	host := q.host
 	q.run(t, "untouched")
 
-	lines := fmt.Sprintf("expose=8080 -> web:80; 8081 -> web:443 from any; 8082 -> ctl:81; 8083 -> lan:80; 5514/udp -> web; -> ctl:22 from %s", neighbour.IPv4)
 	host.Apply(exposeController, lines)
 	q.run(t, "open")
 	for _, method := range []string{"proxy", "proxy-userspace", "dnat"} {
@@ -187,8 +223,8 @@ func TestExplainNamesTheCauseOrSaysThatItCannot(t *testing.T) {
 
 	host.Sh("nsenter -n -t $(lxc list -c p -f csv ctl) iptables -A INPUT -p tcp --dport 80 -j DROP")
 	says("host", "ctl:80", explain.NoPath, "on ctl, the rule `-p tcp -m tcp --dport 80 -j DROP`")
-	host.Sh("nft 'add table inet mine; add chain inet mine routed { type filter hook forward priority 0; }; add rule inet mine routed meta mark 7 drop'")
-	says(remote.IPv4.String(), "host", explain.Unknown, "`meta mark 0x00000007 drop`")
+	host.Sh("nft 'add table inet mine; add chain inet mine routed { type filter hook forward priority 0; }; add rule inet mine routed limit rate over 500/second drop'")
+	says(remote.IPv4.String(), "host", explain.Unknown, "`limit` in the rule `limit rate over 500/second")
 	host.Sh("lxc stop -f ctl")
 	says("host", "ctl", explain.NoPath, "lxc start ctl")
 

@@ -10,20 +10,6 @@ import (
 	"lxd-hostnet/tests/rig"
 )
 
-// docker makes the chains and the policy that Docker's engine does.
-const docker = `for chain in DOCKER DOCKER-USER DOCKER-ISOLATION; do iptables -N $chain; done
-	iptables -A DOCKER-USER -j RETURN
-	iptables -A DOCKER-ISOLATION -o docker0 ! -i docker0 -m conntrack --ctstate INVALID -j DROP
-	iptables -I FORWARD -i docker0 -j ACCEPT
-	iptables -I FORWARD -o docker0 -j DOCKER
-	iptables -I FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
-	iptables -I FORWARD -j DOCKER-ISOLATION
-	iptables -I FORWARD -j DOCKER-USER
-	iptables -P FORWARD DROP
-	iptables -t nat -N DOCKER
-	iptables -t nat -A PREROUTING -m addrtype --dst-type LOCAL -j DOCKER
-	iptables -t nat -A DOCKER ! -i docker0 -p tcp --dport 5000 -j DNAT --to-destination 172.17.0.2:5000`
-
 var printedFix = regexp.MustCompile("run `([^`]+)`")
 
 // unblock checks that status names what drops a forward, and that its fix works.

@@ -21,7 +21,7 @@ echo "== sysctls"; sysctl -a -r '^net\.(ipv[46]\.(conf|ip_forward)|bridge)' 2>/d
 echo "== ports"; grep -H . /sys/class/net/*/brport/hairpin_mode 2>/dev/null | grep -v ':0$' || true
 echo "== files"
 shopt -s nullglob
-find /etc /usr/local /var/lib/hostnet* /run/hostnet* /run/netplan* /run/systemd/system -name .updated -prune -o -printf '%p %y %m %l\n' | grep -v '/hostnet.lock\(.firewall\|.intent\)\? \|^/run/netplan d' | sort
+find /etc /usr/local /var/lib/hostnet* /run/hostnet* /run/netplan* /run/systemd/system -name .updated -prune -o -printf '%p %y %m %l\n' | grep -v '/hostnet.lock\(.firewall\|.next\|.intent\)\? \|^/run/netplan d' | sort
 find /etc /var/lib/hostnet* -type f ! -name .updated -exec md5sum {} + | sort -k2
 if [ -e /var/lib/lxd/database ] && systemctl is-active -q lxd; then
 	echo "== lxd"

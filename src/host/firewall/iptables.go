@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
 
-	"github.com/coreos/go-iptables/iptables"
 	"golang.org/x/sys/unix"
 
 	"lxd-hostnet/src/host/program"
@@ -26,10 +24,13 @@ func save(ctx context.Context, id rules.TableID) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	for _, table := range []rules.TableName{rules.NAT, rules.Mangle} {
-		if strings.Contains(saved, fmt.Sprintf("Table `%s' is incompatible", table)) {
-			return "", fmt.Errorf("the %s table holds nftables rules that %s can't read", table, id.Command())
+	for _, match := range passedOver.FindAllStringSubmatch(saved, -1) {
+		id.Name = rules.TableName(match[1])
+		table, err := saveByChain(ctx, id)
+		if err != nil {
+			return "", fmt.Errorf("the %s table holds nftables rules that %s can't read: %w", id.Name, id.Command(), err)
 		}
+		saved += table
 	}
 	return saved, nil
 }
@@ -56,64 +57,35 @@ func Read(ctx context.Context, families ...rules.Family) (rules.Dump, error) {
 
 // Load makes the owner's part of a table equal to want. Its chains change in one transaction.
 func Load(ctx context.Context, want *rules.Table) error {
-	table := string(want.ID.Name)
+	// iptables has no exit code for it, and we run it in the C locale.
+	if err := load(ctx, want, false); err == nil || !strings.Contains(err.Error(), "Message too long") {
+		return err
+	}
+	return load(ctx, want, true)
+}
+
+// load runs one program, which commits the parts of its script in turn and stops at the first that fails.
+func load(ctx context.Context, want *rules.Table, inStages bool) error {
 	dump, err := readBackend(ctx, want.ID)
 	if err != nil {
 		return err
 	}
 	have := dump.Owned(want.ID, want.Owner)
 	update := rules.Diff(have, want)
-	jumps := sync.OnceValues(func() (*iptables.IPTables, error) { return jumpEditor(want.ID) })
-	for _, jump := range update.RemoveJumps {
-		editor, err := jumps()
-		if err == nil {
-			err = editor.Delete(table, jump.From, rules.Words(jump.Rule)...)
-		}
-		if err != nil {
-			return fmt.Errorf("remove a jump from %s: %w", jump.From, err)
-		}
+	if update.Empty() {
+		return nil
 	}
-	if err := loadChains(ctx, update.Script, have, want); err != nil {
-		return err
+	chains := update.Script
+	if chains != "" && (inStages || overflows(want.ID, chains)) {
+		chains = strings.Join(rules.Stages(have, want), "")
 	}
-	for _, jump := range update.AddJumps {
-		editor, err := jumps()
-		if err == nil {
-			err = editor.Insert(table, jump.From, dump.Position(want, jump), rules.Words(jump.Rule)...)
-		}
-		if err != nil {
-			return fmt.Errorf("add a jump to %s: %w", jump.From, err)
-		}
-	}
-	for _, jump := range update.MoveJumps {
-		if err := restore(ctx, want.ID, dump.MoveScript(want, jump)); err != nil {
-			return fmt.Errorf("move a jump in %s: %w", jump.From, err)
-		}
-	}
-	return nil
+	before, after := dump.JumpScripts(want, update)
+	return restore(ctx, want.ID, before+chains+after)
 }
 
 func restore(ctx context.Context, id rules.TableID, script string) error {
 	_, err := program.Run(ctx, strings.NewReader(script), id.Command()+"-restore", "--noflush", "--counters", "--wait", strconv.Itoa(lockWaitSeconds))
 	return err
-}
-
-func loadChains(ctx context.Context, whole string, have, want *rules.Table) error {
-	if whole == "" {
-		return nil
-	}
-	if !overflows(want.ID, whole) {
-		// iptables has no exit code for it, and we run it in the C locale.
-		if err := restore(ctx, want.ID, whole); err == nil || !strings.Contains(err.Error(), "Message too long") {
-			return err
-		}
-	}
-	for _, stage := range rules.Stages(have, want) {
-		if err := restore(ctx, want.ID, stage); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // overflows reports whether a script is sure not to fit in one message to nftables, which spares a long try.
@@ -127,16 +99,4 @@ func overflows(id rules.TableID, script string) bool {
 	room, err := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_SNDBUF)
 	return err == nil && len(script) > room && cmp.Or(id.Backend, defaultBackend()) == rules.NFT &&
 		errors.Is(unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, len(script)), unix.EPERM)
-}
-
-func jumpEditor(id rules.TableID) (*iptables.IPTables, error) {
-	path, err := program.Find(id.Command())
-	if err != nil {
-		return nil, err
-	}
-	protocol := iptables.ProtocolIPv4
-	if id.Family == rules.IPv6 {
-		protocol = iptables.ProtocolIPv6
-	}
-	return iptables.New(iptables.IPFamily(protocol), iptables.Path(path), iptables.Timeout(lockWaitSeconds))
 }

@@ -3,13 +3,15 @@ package firewall
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/google/nftables"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"lxd-hostnet/src/host/events"
 	"lxd-hostnet/src/host/program"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/trace"
@@ -24,20 +26,35 @@ var familyNames = map[nftables.TableFamily]string{
 
 var iptablesFamilies = map[rules.Family]string{rules.IPv4: "ip", rules.IPv6: "ip6"}
 
+// connect reaches nftables in the network that ctx is about.
+func connect(ctx context.Context) (conn *nftables.Conn, release func(), err error) {
+	if isOwnNetwork(ctx) {
+		return &nftables.Conn{}, func() {}, nil
+	}
+	namespace, err := os.Open(program.Proc(ctx) + "/ns/net")
+	if err != nil {
+		return nil, nil, err
+	}
+	return &nftables.Conn{NetNS: int(namespace.Fd())}, func() { _ = namespace.Close() }, nil
+}
+
+func isOwnNetwork(ctx context.Context) bool { return program.Proc(ctx) == "/proc/self" }
+
+func tableOf(chain *nftables.Chain) nativeName {
+	return nativeName{familyNames[chain.Table.Family], chain.Table.Name}
+}
+
 // hookedChains lists, for each table that has a chain, those that the kernel calls. It runs no program, and reads no rule.
 func hookedChains(ctx context.Context) map[nativeName][]string {
-	hooked, conn := map[nativeName][]string{}, &nftables.Conn{}
-	if proc := program.Proc(ctx); proc != "/proc/self" {
-		namespace, err := os.Open(proc + "/ns/net")
-		if err != nil {
-			return hooked
-		}
-		defer namespace.Close()
-		conn.NetNS = int(namespace.Fd())
+	hooked := map[nativeName][]string{}
+	conn, release, err := connect(ctx)
+	if err != nil {
+		return hooked
 	}
+	defer release()
 	chains, _ := conn.ListChains() // a kernel without nftables has none
 	for _, chain := range chains {
-		table := nativeName{familyNames[chain.Table.Family], chain.Table.Name}
+		table := tableOf(chain)
 		if chain.Hooknum != nil {
 			hooked[table] = append(hooked[table], chain.Name)
 		} else if hooked[table] == nil {
@@ -53,17 +70,50 @@ func (t nativeName) byIPTables(chain string) bool {
 		slices.Contains([]string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}, chain)
 }
 
-// readNative leaves out the elements of named sets, which can be millions. The words of rules take a second listing.
-func readNative(ctx context.Context, table nativeName, worded bool) (*trace.Table, error) {
-	listed, err := program.Run(ctx, nil, "nft", "--json", "--terse", "list", "table", table.family, table.name)
+// readNative leaves out the elements of named sets, which can be millions, unless they are asked for or a map may hold a port.
+// The words of rules take a second listing.
+func (o Observer) readNative(ctx context.Context, table nativeName) (*trace.Table, error) {
+	list := func(flags ...string) (string, error) {
+		return program.Run(ctx, nil, "nft", append(flags, "list", "table", table.family, table.name)...)
+	}
+	read := trace.ReadNative
+	listed, err := list("--json", "--terse")
+	if namesSet := strings.Contains(listed, `"@`); err == nil && namesSet && (o.Elements || strings.Contains(listed, `"type": "nat"`)) {
+		read = trace.ReadNativeWhole
+		listed, err = list("--json")
+	}
 	if err != nil {
 		return nil, err
 	}
 	var words string
-	if worded {
-		words, _ = program.Run(ctx, nil, "nft", "--handle", "--stateless", "--terse", "list", "table", table.family, table.name)
+	if o.Worded {
+		words, _ = list("--handle", "--stateless", "--terse")
 	}
-	return trace.ReadNative(listed, words)
+	return read(listed, words)
+}
+
+// generation changes with each transaction in nftables. It is 0 if the kernel does not tell.
+func generation() uint32 {
+	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETGEN, 0)
+	request.AddData(&nl.Nfgenmsg{Version: nl.NFNETLINK_V0})
+	messages, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+	if err != nil || len(messages) == 0 {
+		return 0
+	}
+	if id := attributesOf(messages[0][nl.SizeofNfgenmsg:])[unix.NFTA_GEN_ID]; len(id) == 4 {
+		return binary.BigEndian.Uint32(id)
+	}
+	return 0
+}
+
+// attributesOf indexes netlink attributes by their type, without its flags.
+func attributesOf(data []byte) map[uint16][]byte {
+	parsed, _ := nl.ParseRouteAttr(data) // what is cut short has none
+	attributes := make(map[uint16][]byte, len(parsed))
+	for _, attribute := range parsed {
+		attributes[attribute.Attr.Type&nl.NLA_TYPE_MASK] = attribute.Value
+	}
+	return attributes
 }
 
 func hasNFT() bool {
@@ -79,9 +129,4 @@ func DropTable(ctx context.Context, id rules.TableID) error {
 	}
 	_, err = program.Run(ctx, nil, "nft", "delete", "table", iptablesFamilies[id.Family], string(id.Name))
 	return err
-}
-
-// Watch calls changed after any change to nftables, until ctx ends. The legacy backend sends no events.
-func Watch(ctx context.Context, changed func()) error {
-	return events.Subscription{Protocol: unix.NETLINK_NETFILTER, Groups: []uint{unix.NFNLGRP_NFTABLES}}.Watch(ctx, changed)
 }

@@ -18,8 +18,43 @@ import (
 
 // Observe reads the rules of both of iptables' backends and of nftables, and our sets. Worded asks for the text of native rules.
 func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.Firewall, error) {
+	return Observer{Worded: worded}.Observe(ctx, families)
+}
+
+// Observer says how much to read.
+type Observer struct {
+	// Worded asks for the text of native rules, and Elements for what is in the sets that other people's rules name.
+	Worded, Elements bool
+	// Earlier, if set, was read in the same way. Its rules stand for the present ones if none has changed, though their counters have.
+	Earlier *facts.Firewall
+}
+
+// Observe reads the firewalls.
+func (o Observer) Observe(ctx context.Context, families []rules.Family) (observed facts.Firewall, err error) {
+	var now uint32
+	usesLegacy := slices.ContainsFunc(families, func(family rules.Family) bool { return inUse(ctx, rules.Legacy, family, nil) })
+	if isOwnNetwork(ctx) && !usesLegacy && defaultBackend() == rules.NFT {
+		now = generation() // first, so that a change during the reading shows next time
+	}
+	if e := o.Earlier; e != nil && now != 0 && e.Generation == now && e.HasNFT() == hasNFT() && len(e.Unusable)+len(e.Unread) == 0 {
+		observed = *e
+	} else {
+		observed = o.readRules(ctx, families)
+	}
+	observed.Generation, observed.Saved = now, nil
+	if observed.Sets, err = ownSets(); len(observed.Sets) > 0 || o.Worded {
+		observed.Saved = Saved()
+	}
+	if o.Elements && isOwnNetwork(ctx) {
+		observed.ForeignSets = foreignSets(observed.Rules)
+	}
+	return observed, errors.Join(err, ctx.Err())
+}
+
+func (o Observer) readRules(ctx context.Context, families []rules.Family) facts.Firewall {
 	observed := facts.Firewall{Backend: defaultBackend(), Rules: rules.Dump{}, Unusable: map[rules.Family]error{}}
 	hooked := hookedChains(ctx)
+	native := map[nativeName]*trace.Table{}
 	var mutex sync.Mutex
 	var reading sync.WaitGroup
 	readRules := func(id rules.TableID) {
@@ -31,11 +66,11 @@ func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.F
 		}
 	}
 	readTable := func(name nativeName) {
-		table, err := readNative(ctx, name, worded)
+		table, err := o.readNative(ctx, name)
 		mutex.Lock()
 		defer mutex.Unlock()
 		if err == nil {
-			observed.Native = append(observed.Native, table)
+			native[name] = table
 		} else if _, stillThere := hookedChains(ctx)[name]; stillThere {
 			observed.Unread = append(observed.Unread, name.family+" "+name.name)
 		}
@@ -46,7 +81,6 @@ func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.F
 			reading.Go(func() { readRules(rules.TableID{Family: family, Backend: other}) })
 		}
 	}
-	var leftToIPTables []nativeName
 	for name, chains := range hooked {
 		switch {
 		case name.family == "" || len(chains) == 0:
@@ -56,33 +90,39 @@ func Observe(ctx context.Context, families []rules.Family, worded bool) (facts.F
 			}
 		case slices.ContainsFunc(chains, func(chain string) bool { return !name.byIPTables(chain) }):
 			reading.Go(func() { readTable(name) })
-		default:
-			leftToIPTables = append(leftToIPTables, name)
 		}
 	}
-	sets, err := ownSets()
 	_, hasTags := hooked[nativeName{"bridge", "hostnet"}]
 	tags, tagPorts := observeTagFilter(ctx, hasTags)
-	var saved []facts.SavedRules
-	if len(sets) > 0 || worded {
-		saved = Saved()
-	}
 	reading.Wait()
-	for _, name := range leftToIPTables {
-		// iptables passes over a table of its own to which nft has added a rule.
-		listed := func(id rules.TableID) bool {
-			return iptablesFamilies[id.Family] == name.family && string(id.Name) == name.name && observed.BackendOf(id) == rules.NFT
-		}
-		if !slices.ContainsFunc(observed.Rules.IDs(), listed) {
+	for name, chains := range hooked {
+		id, listed := listingOf(observed, name)
+		// Some rules of iptables' own tables are known only to nft.
+		if name.byIPTables("OUTPUT") && len(chains) > 0 && native[name] == nil && (!listed || observed.Rules.HasUnlisted(id)) {
 			readTable(name)
 		}
+		if table := native[name]; table != nil {
+			if observed.Native = append(observed.Native, table); listed {
+				table.ShareWith(id)
+			}
+		}
 	}
-	observed.Sets, observed.TagGuard, observed.LXDChains = sets, tags, hooked[lxdTable]
-	observed.TagPorts, observed.Saved = tagPorts, saved
+	observed.TagGuard, observed.TagPorts, observed.LXDChains = tags, tagPorts, hooked[lxdTable]
 	slices.SortFunc(observed.Native, func(a, b *trace.Table) int { return strings.Compare(a.Name, b.Name) })
 	slices.Sort(observed.Unread)
+	observed.Unread = slices.Compact(observed.Unread)
 	slices.Sort(observed.BridgeTables)
-	return observed, errors.Join(err, ctx.Err())
+	return observed
+}
+
+// listingOf finds a table of nftables among those that iptables has listed.
+func listingOf(observed facts.Firewall, name nativeName) (rules.TableID, bool) {
+	for id := range observed.Rules {
+		if iptablesFamilies[id.Family] == name.family && string(id.Name) == name.name && observed.BackendOf(id) == rules.NFT {
+			return id, true
+		}
+	}
+	return rules.TableID{}, false
 }
 
 func defaultBackend() rules.Backend {

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/coreos/go-iptables/iptables"
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/program"
 	"lxd-hostnet/src/rules"
 )
 
@@ -16,7 +18,7 @@ var lxdTable = nativeName{"inet", "lxd"}
 // DeleteProxyRules deletes what LXD made for a device in NAT mode, with either of its drivers.
 func DeleteProxyRules(device facts.DeviceID, listed []rules.NATRule) error {
 	for _, rule := range listed {
-		editor, err := jumpEditor(rule.Table)
+		editor, err := ruleEditor(rule.Table)
 		if err == nil {
 			err = editor.DeleteIfExists(string(rules.NAT), rule.Chain, rules.Words(rule.Text)...)
 		}
@@ -36,4 +38,16 @@ func DeleteProxyRules(device facts.DeviceID, listed []rules.NATRule) error {
 		return err
 	}
 	return nil
+}
+
+func ruleEditor(id rules.TableID) (*iptables.IPTables, error) {
+	path, err := program.Find(id.Command())
+	if err != nil {
+		return nil, err
+	}
+	protocol := iptables.ProtocolIPv4
+	if id.Family == rules.IPv6 {
+		protocol = iptables.ProtocolIPv6
+	}
+	return iptables.New(iptables.IPFamily(protocol), iptables.Path(path), iptables.Timeout(lockWaitSeconds))
 }

@@ -1,14 +1,17 @@
 package link
 
 import (
+	"encoding/binary"
 	"errors"
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
 )
 
 // Lookup asks for a route in the network of a process, or in the host's if pid is 0. No packet is sent.
@@ -26,19 +29,75 @@ func Lookup(pid int, lookup facts.Lookup) (facts.Way, error) {
 		return facts.Way{}, err
 	}
 	defer handle.Close()
-	routes, err := handle.RouteGetWithOptions(lookup.To.AsSlice(), &netlink.RouteGetOptions{Iif: lookup.In, SrcAddr: lookup.From.AsSlice()})
-	if _, refused := errors.AsType[unix.Errno](err); err != nil && (!refused || errors.Is(err, unix.EPERM)) {
+	socket, err := nl.GetNetlinkSocketAt(namespace, netns.None(), unix.NETLINK_ROUTE)
+	if err != nil {
 		return facts.Way{}, err
-	} else if len(routes) == 0 || routes[0].Type != unix.RTN_UNICAST && routes[0].Type != unix.RTN_LOCAL {
+	}
+	defer socket.Close()
+	attributes, err := lookupAttributes(handle, lookup)
+	if err != nil {
+		return facts.Way{}, err
+	}
+	answer, err := getRoute(socket, lookup, attributes, 0)
+	if err != nil {
+		return facts.Way{}, err
+	}
+	kind := nl.DeserializeRtMsg(answer.header).Type
+	if kind != unix.RTN_UNICAST && kind != unix.RTN_LOCAL {
 		return facts.Way{}, facts.ErrNoRoute
 	}
-	route := facts.Way{Gateway: toAddr(routes[0].Gw), Source: toAddr(routes[0].Src), Local: routes[0].Type == unix.RTN_LOCAL}
-	if via, is := routes[0].Via.(*netlink.Via); is {
-		route.Gateway, _ = netip.AddrFromSlice(via.Addr)
+	route := facts.Way{Gateway: toAddr(answer.attr(unix.RTA_GATEWAY)), Source: toAddr(answer.attr(unix.RTA_PREFSRC)), Local: kind == unix.RTN_LOCAL}
+	if via := answer.attr(unix.RTA_VIA); len(via) > 2 {
+		route.Gateway, _ = netip.AddrFromSlice(via[2:]) // after its family
 	}
-	link, err := handle.LinkByIndex(routes[0].LinkIndex)
+	if entry, err := getRoute(socket, lookup, attributes, unix.RTM_F_FIB_MATCH); err == nil {
+		route.Default = nl.DeserializeRtMsg(entry.header).Dst_len <= 1 && !route.Local
+	}
+	link, err := handle.LinkByIndex(int(answer.number(unix.RTA_OIF)))
 	if err == nil {
 		route.Link = link.Attrs().Name
 	}
 	return route, err
+}
+
+// lookupAttributes spells the question itself, since the library's has no protocol or ports.
+func lookupAttributes(handle *netlink.Handle, lookup facts.Lookup) ([]*nl.RtAttr, error) {
+	attributes := []*nl.RtAttr{nl.NewRtAttr(unix.RTA_DST, lookup.To.AsSlice()), nl.NewRtAttr(unix.RTA_MARK, nl.Uint32Attr(lookup.Mark))}
+	if lookup.From.IsValid() {
+		attributes = append(attributes, nl.NewRtAttr(unix.RTA_SRC, lookup.From.AsSlice()))
+	}
+	if protocol, is := map[spec.Protocol]uint8{spec.TCP: unix.IPPROTO_TCP, spec.UDP: unix.IPPROTO_UDP}[lookup.Protocol]; is {
+		attributes = append(attributes, nl.NewRtAttr(unix.RTA_IP_PROTO, nl.Uint8Attr(protocol)),
+			nl.NewRtAttr(unix.RTA_SPORT, binary.BigEndian.AppendUint16(nil, lookup.FromPort)),
+			nl.NewRtAttr(unix.RTA_DPORT, binary.BigEndian.AppendUint16(nil, lookup.ToPort)))
+	}
+	for kind, name := range map[int]string{unix.RTA_IIF: lookup.In, unix.RTA_OIF: lookup.Out} {
+		if name == "" {
+			continue
+		}
+		link, err := handle.LinkByName(name)
+		if err != nil {
+			return nil, err
+		}
+		attributes = append(attributes, nl.NewRtAttr(kind, nl.Uint32Attr(uint32(link.Attrs().Index))))
+	}
+	return attributes, nil
+}
+
+func getRoute(socket *nl.NetlinkSocket, lookup facts.Lookup, attributes []*nl.RtAttr, flags uint32) (message, error) {
+	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, 0)
+	request.Sockets = map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: {Socket: socket}}
+	request.AddData(&nl.RtMsg{RtMsg: unix.RtMsg{
+		Family: uint8(nl.GetIPFamily(lookup.To.AsSlice())), Dst_len: uint8(lookup.To.BitLen()), Src_len: uint8(lookup.From.BitLen()), Flags: flags,
+	}})
+	for _, attribute := range attributes {
+		request.AddData(attribute)
+	}
+	answers, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWROUTE)
+	if _, refused := errors.AsType[unix.Errno](err); err != nil && (!refused || errors.Is(err, unix.EPERM)) {
+		return message{}, err
+	} else if len(answers) == 0 {
+		return message{}, facts.ErrNoRoute
+	}
+	return parseMessage(answers[0], unix.SizeofRtMsg)
 }

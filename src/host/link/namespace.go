@@ -26,7 +26,7 @@ func (Kernel) LinksBehind(veth string) (map[string]facts.GuestLink, error) {
 	} else if port.Type() != "veth" || port.Attrs().NetNsID < 0 {
 		return nil, errors.ErrUnsupported
 	}
-	return linksIn(uint32(port.Attrs().NetNsID))
+	return linksIn(uint32(port.Attrs().NetNsID), uint32(port.Attrs().ParentIndex))
 }
 
 // IsPlain reports whether a link exists, and is of a kind that no network of LXD's is.
@@ -36,7 +36,8 @@ func (Kernel) IsPlain(name string) bool {
 }
 
 // linksIn lists the links of the network namespace that has this id, by name, with their MACs and addresses.
-func linksIn(namespace uint32) (map[string]facts.GuestLink, error) {
+// Peer is the index that a veth's far end has there.
+func linksIn(namespace, peer uint32) (map[string]facts.GuestLink, error) {
 	socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_ROUTE)
 	if err != nil {
 		return nil, err
@@ -64,12 +65,18 @@ func linksIn(namespace uint32) (map[string]facts.GuestLink, error) {
 		return err
 	}
 
-	links, names := map[string]facts.GuestLink{}, map[uint32]string{}
+	links, names, masters := map[string]facts.GuestLink{}, map[uint32]string{}, map[uint32]uint32{}
 	linksErr := dump(unix.RTM_GETLINK, nl.NewIfInfomsg(unix.AF_UNSPEC), unix.IFLA_TARGET_NETNSID, func(message []byte, attributes map[uint16][]byte) {
 		name := unix.ByteSliceToString(attributes[unix.IFLA_IFNAME])
-		names[uint32(nl.DeserializeIfInfomsg(message).Index)] = name
-		links[name] = facts.GuestLink{MAC: net.HardwareAddr(attributes[unix.IFLA_ADDRESS]).String()}
+		index := uint32(nl.DeserializeIfInfomsg(message).Index)
+		names[index], links[name] = name, facts.GuestLink{MAC: net.HardwareAddr(attributes[unix.IFLA_ADDRESS]).String()}
+		if master := attributes[unix.IFLA_MASTER]; len(master) == 4 {
+			masters[index] = nl.NativeEndian().Uint32(master)
+		}
 	})
+	for index := peer; names[index] != "" && !links[names[index]].Attached; index = masters[index] {
+		links[names[index]] = facts.GuestLink{MAC: links[names[index]].MAC, Attached: true}
+	}
 	addressesErr := dump(unix.RTM_GETADDR, nl.NewIfAddrmsg(unix.AF_UNSPEC), unix.IFA_TARGET_NETNSID, func(message []byte, attributes map[uint16][]byte) {
 		// LXD lists an address that has a label, such as eth0:1, apart from its link.
 		name := cmp.Or(unix.ByteSliceToString(attributes[unix.IFA_LABEL]), names[nl.DeserializeIfAddrmsg(message).Index])

@@ -28,16 +28,24 @@ func containerState(kernel Kernel, instance api.Instance) *api.InstanceState {
 		if config["type"] != "nic" {
 			continue
 		}
-		macs = append(macs, cmp.Or(config["hwaddr"], instance.Config["volatile."+device+".hwaddr"]))
-		if links == nil {
-			if behind, err := kernel.LinksBehind(instance.Config["volatile."+device+".host_name"]); err == nil {
-				links = behind
+		mac := cmp.Or(config["hwaddr"], instance.Config["volatile."+device+".hwaddr"])
+		behind, err := kernel.LinksBehind(instance.Config["volatile."+device+".host_name"])
+		if macs = append(macs, mac); err != nil {
+			continue
+		} else if links == nil {
+			links = behind
+		}
+		// A guest may change a NIC's MAC, or move its address to a bridge of its own.
+		for name, link := range behind {
+			if link.Attached {
+				link.MAC = mac
+				links[name] = link
 			}
 		}
 	}
 	state := &api.InstanceState{StatusCode: instance.StatusCode, Network: map[string]api.InstanceStateNetwork{}}
 	for name, link := range links {
-		// The MACs show that the namespace is this container's, and holds all its NICs.
+		// A NIC that is no veth is known only by its MAC.
 		macs = slices.DeleteFunc(macs, func(mac string) bool { return strings.EqualFold(mac, link.MAC) })
 		network := api.InstanceStateNetwork{Hwaddr: link.MAC}
 		for _, addr := range link.Addresses {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
+	"strings"
 
 	client "github.com/canonical/lxd/client"
 	"github.com/canonical/lxd/shared/api"
@@ -25,6 +27,7 @@ func (dial Dialer) Observe(ctx context.Context, kernel Kernel) (*facts.LXD, erro
 		if err != nil {
 			return err
 		}
+		observed.APIPort = apiPort(info.Addresses)
 		var networks []api.Network
 		var all []api.Instance
 		var projects []api.Project
@@ -82,6 +85,16 @@ func (dial Dialer) Observe(ctx context.Context, kernel Kernel) (*facts.LXD, erro
 		return nil, err
 	}
 	return &observed, nil
+}
+
+// apiPort takes the URLs of core.https_address, which all have its port.
+func apiPort(urls []string) uint16 {
+	for _, url := range urls {
+		if address, err := netip.ParseAddrPort(strings.TrimPrefix(url, "https://")); err == nil {
+			return address.Port()
+		}
+	}
+	return 0
 }
 
 // isOn reports whether something located at location is this member's. Outside a cluster, all is.

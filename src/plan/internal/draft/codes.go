@@ -92,6 +92,7 @@ const (
 	FilterOnOVS           Code = "filter-on-ovs"
 	NICBypassesFilter     Code = "nic-bypasses-filter"
 	FilterOnOVN           Code = "filter-on-ovn"
+	NetmaskAsSource       Code = "netmask-as-source"
 	RestrictionsInherited Code = "restrictions-inherited"
 )
 

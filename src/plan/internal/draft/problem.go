@@ -29,6 +29,11 @@ type Problem struct {
 
 func (p Problem) String() string { return p.Error.Error() }
 
+// IsAboutTarget reports whether the instance that a line names is missing, stopped or without an address.
+func (p Problem) IsAboutTarget() bool {
+	return p.Code == InstanceMissing || p.Code == InstanceUnavailable
+}
+
 // Issue is a problem whose severity is not decided yet.
 type Issue struct {
 	Code Code

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/agnivade/levenshtein"
+
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/draft"
 	"lxd-hostnet/src/rules"
@@ -61,7 +63,7 @@ func (s *stage) resolveForwards() {
 		targets, whyNot := s.topo.Targets(forward.Instance)
 		if whyNot != "" && !s.request.WaitsForLXD && !warned[forward.Target] {
 			warned[forward.Target] = true
-			s.draft.Warn(forward.absence(whyNot))
+			s.draft.Warn(s.absence(*forward, whyNot))
 		}
 		forward.Translations = s.translations(forward.Forward, targets)
 		if s.IsProxied(*forward) {
@@ -83,12 +85,12 @@ func (f Forward) Entry() string {
 	return line.String()
 }
 
-func (f Forward) absence(whyNot string) draft.Issue {
+func (s *stage) absence(f Forward, whyNot string) draft.Issue {
 	if f.Instance.Ref.IsZero() {
 		return draft.Issue{
 			Code:   draft.InstanceMissing,
 			Option: f.Option, Entry: f.Entry(), Cause: fmt.Sprintf("the instance %s does not exist on this host", f.Target),
-			Fix: "create the instance, and this line then takes effect",
+			Fix: s.suggestName(f.Target) + "create the instance, and this line then takes effect",
 		}
 	}
 	issue := draft.Issue{
@@ -97,8 +99,21 @@ func (f Forward) absence(whyNot string) draft.Issue {
 	}
 	if !f.Instance.Running {
 		issue.Fix = fmt.Sprintf("run `%s`", f.Instance.Ref.LXC("start %s"))
+	} else if nics := f.Instance.NICs; len(nics) > 0 && s.topo.StaleAddress(nics[0]).IsValid() {
+		issue.Fix = fmt.Sprintf("run `%s`, for a new lease", f.Instance.Ref.LXC("restart %s"))
 	}
 	return issue
+}
+
+// suggestName starts a fix, if an instance's name is a slip of the finger away.
+func (s *stage) suggestName(typed spec.Ref) string {
+	const slip = 2
+	for _, instance := range s.topo.Instances {
+		if name := typed.String(); len(name) > slip && levenshtein.ComputeDistance(name, instance.Ref.String()) <= slip {
+			return fmt.Sprintf("write %s if you meant that, or ", instance.Ref)
+		}
+	}
+	return ""
 }
 
 // obstacle says why a forward can't be made, whatever its target's address turns out to be.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/draft"
@@ -26,10 +25,11 @@ type portRegistry struct {
 	*stage
 	owners    []owner
 	committed map[spec.Listen]bool
+	nat       foreignNAT
 }
 
 func (s *stage) newPortRegistry() portRegistry {
-	registry := portRegistry{stage: s, committed: map[spec.Listen]bool{}}
+	registry := portRegistry{stage: s, committed: map[spec.Listen]bool{}, nat: newForeignNAT(s.topo)}
 	for _, forward := range s.request.Committed.Spec.Forwards {
 		registry.committed[forward.Listen] = true
 	}
@@ -39,7 +39,6 @@ func (s *stage) newPortRegistry() portRegistry {
 	for _, listener := range ForeignListeners(s.topo) {
 		registry.owners = append(registry.owners, owner{listen: listener.Listen, name: cmp.Or(listener.Program, "a program on this host"), socket: true})
 	}
-	registry.owners = append(registry.owners, s.foreignTranslations()...)
 	for _, listener := range s.topo.Host.LoopbackListeners {
 		// A proxy that listens on every address takes loopback too.
 		if s.request.Config.Spec.ExposeMethod != spec.DNAT && listener.Protocol == spec.TCP {
@@ -47,22 +46,6 @@ func (s *stage) newPortRegistry() portRegistry {
 		}
 	}
 	return registry
-}
-
-// foreignTranslations finds other people's DNAT of host ports, such as Docker's or hand-made rules.
-func (s *stage) foreignTranslations() []owner {
-	var owners []owner
-	for _, rule := range s.topo.Host.Firewall.Rules.ForeignNAT() {
-		if rule.ByLXD() && strings.Contains(rule.Text, "("+facts.ProxyPrefix) {
-			continue // a device of ours, under LXD's xtables driver
-		}
-		for _, listen := range rule.Listens() {
-			if !listen.Specific() || s.topo.IsLocal(listen.Address) {
-				owners = append(owners, owner{listen: listen, name: fmt.Sprintf("the %s rule `-t nat -A %s %s`", rule.Table.Command(), rule.Chain, rule.Text), handmade: rule.Keeper() == ""})
-			}
-		}
-	}
-	return owners
 }
 
 // owner returns who, other than our forwards, has one of these ports.
@@ -78,7 +61,7 @@ func (r portRegistry) owner(listen spec.Listen) (owner, bool) {
 			return o, true
 		}
 	}
-	return owner{}, false
+	return r.nat.owner(listens)
 }
 
 // free reports whether a controller could be given this TCP port.

@@ -3,7 +3,6 @@ package firewall
 import (
 	"fmt"
 
-	"lxd-hostnet/src/plan/internal/policy"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
@@ -109,7 +108,7 @@ func (f renderer) acceptInput(table *rules.Table) {
 	}
 	for _, caller := range f.policy.Required.APICallers {
 		if f.family.Has(caller.Address) {
-			table.Add(acceptInput, fmt.Sprintf("-s %s -i %s", spec.Single(caller.Address), caller.Link), rules.ToPorts(spec.TCP, spec.Port(policy.LXDAPIPort)), accept)
+			table.Add(acceptInput, fmt.Sprintf("-s %s -i %s", spec.Single(caller.Address), caller.Link), rules.ToPorts(spec.TCP, spec.Port(f.policy.Required.APIPort)), accept)
 		}
 	}
 	if f.family != rules.IPv4 || !f.policy.Overlay.Exists() {

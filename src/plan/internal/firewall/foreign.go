@@ -36,7 +36,9 @@ func (s *Stage) CheckRequiredFlows() []Drop {
 	for _, id := range dump.IDs() {
 		without = append(without, rules.NewTable(id, rules.Host))
 	}
-	others := trace.New(dump.With(append(without, s.accepts...)...), s.topo.Host.Firewall.Native, slices.Collect(maps.Values(s.sets)), s.topo.Local).WithLinks(s.policy.SortLinks())
+	expected := s.topo.Host.Firewall
+	expected.Rules, expected.Sets = dump.With(append(without, s.accepts...)...), slices.Collect(maps.Values(s.sets))
+	others := expected.Trace(s.topo.Local).WithLinks(s.policy.SortLinks())
 	s.checkMasquerading(others)
 	if !others.Drops() {
 		return nil

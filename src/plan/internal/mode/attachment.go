@@ -16,7 +16,7 @@ func (s *stage) decideAttachment() {
 	wanted := s.request.Config.Spec.EffectiveMode()
 	s.Attachment.Mode = wanted
 	if wanted != spec.Bridge && wanted != spec.Macvlan && len(s.request.Config.Spec.BridgeNIC) > 0 {
-		s.draft.Note("mode=%s ignores bridge-nic. To bridge, set mode=bridge too.", wanted)
+		s.draft.Note("bridge-nic has no effect under mode=%s. It takes mode=bridge to bridge.", wanted)
 	}
 	problem := s.decideLinks()
 	if problem == nil {

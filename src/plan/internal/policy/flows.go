@@ -32,6 +32,11 @@ func (p *Policy) SortLinks() trace.Links {
 	return p.topo.SortLinks(p.topo.Host.Network, p.network.Attachment.NIC)
 }
 
+// SampleClients picks a few outside addresses that a line admits.
+func (p *Policy) SampleClients(line spec.Forward, family rules.Family) []netip.Addr {
+	return slices.DeleteFunc(sampleClients(p.SourcesOf(line), family), p.IsInside)
+}
+
 // sampleClients picks a few admitted addresses of a family.
 func sampleClients(sources spec.Sources, family rules.Family) []netip.Addr {
 	const most = 8
@@ -109,21 +114,21 @@ func (p *Policy) networkFlows() []RequiredFlow {
 	}
 	const anyService = 22
 	host, on := trace.Side{}, func(link string) trace.Side { return trace.Side{Link: link} }
-	anyone, only := trace.Scope{}, func(client netip.Addr) trace.Scope { return trace.Scope{Clients: spec.Single(client)} }
+	anywhere, only := trace.Scope{AnyServer: true}, func(client netip.Addr) trace.Scope { return trace.Scope{Clients: spec.Single(client)} }
 	for _, bridge := range p.Required.SwitchingBridges {
 		// Turning the filter on would cut these instances off, so that is refused.
 		own := cmp.Or(p.topo.IPv4Of(bridge), p.topo.IPv4Of(p.network.Attachment.NIC))
 		outside, inside := trace.Side{Link: bridge, Port: cmp.Or(p.network.Attachment.NIC, "uplink")}, trace.Side{Link: bridge, Port: "veth00000000"}
-		add(draft.Blocking, "the frames of the instances on "+bridge, spec.TCP, own.Next(), trace.Stranger(rules.IPv4), anyService, inside, outside, anyone)
+		add(draft.Blocking, "the frames of the instances on "+bridge, spec.TCP, own.Next(), trace.Stranger(rules.IPv4), anyService, inside, outside, anywhere)
 	}
 	for _, bridge := range p.Required.ServedBridges {
 		flows = append(flows, p.gatewayFlows(bridge)...)
 	}
 	for _, caller := range p.Required.APICallers {
 		what := "the connections of the controller " + caller.Controller.String()
-		add(draft.Obstructed, what+" to LXD", spec.TCP, caller.Address, p.topo.IPv4Of(caller.Link), LXDAPIPort, on(caller.Link), host, only(caller.Address))
+		add(draft.Obstructed, what+" to LXD", spec.TCP, caller.Address, p.topo.IPv4Of(caller.Link), p.Required.APIPort, on(caller.Link), host, only(caller.Address))
 		if p.topo.Host.DefaultLink != "" && p.topo.Host.DefaultLink != caller.Link {
-			add(draft.Warning, what+" to the outside", spec.TCP, caller.Address, trace.Stranger(rules.IPv4), httpsPort, on(caller.Link), on(p.topo.Host.DefaultLink), anyone)
+			add(draft.Warning, what+" to the outside", spec.TCP, caller.Address, trace.Stranger(rules.IPv4), httpsPort, on(caller.Link), on(p.topo.Host.DefaultLink), anywhere)
 		}
 	}
 	bridge := p.Required.RoutedBridge
@@ -136,7 +141,7 @@ func (p *Policy) networkFlows() []RequiredFlow {
 		if bridge != "" {
 			theirs, ours := peer.Subnet.Addr().Next().Next(), p.topo.IPv4Of(bridge).Next()
 			add(draft.Obstructed, "traffic from the instances of "+mode.NameOf(peer), spec.TCP, theirs, ours, anyService, on(link), on(bridge), trace.Scope{Clients: peer.Subnet, AnyServer: true})
-			add(draft.Obstructed, "traffic to the instances of "+mode.NameOf(peer), spec.TCP, ours, theirs, anyService, on(bridge), on(link), anyone)
+			add(draft.Obstructed, "traffic to the instances of "+mode.NameOf(peer), spec.TCP, ours, theirs, anyService, on(bridge), on(link), trace.Scope{AnyServer: true, Servers: peer.Subnet})
 		}
 	}
 	for _, member := range p.topo.Members {

@@ -21,6 +21,7 @@ func (p *Policy) InstanceFlows(bridge string) []RequiredFlow {
 	}
 	internet := netip.AddrPortFrom(trace.Stranger(rules.IPv4), httpsPort)
 	outbound := sample(spec.TCP, gateway.Next(), internet, bridge, p.topo.Host.DefaultLink)
+	outbound[0].Scope.AnyServer = true
 	return append(flows, RequiredFlow{"connections to the outside from the instances on " + bridge, outbound, draft.Warning})
 }
 

@@ -3,6 +3,7 @@ package policy
 import (
 	"math"
 	"net/netip"
+	"slices"
 
 	"go4.org/netipx"
 
@@ -54,6 +55,17 @@ func IsOpen(sources spec.Sources, family rules.Family) bool {
 	}
 	// The rest of a list, beside one such block, doesn't make it open.
 	return blocks >= 2
+}
+
+// Narrowed is sources without their widest entries, for as long as those make them open. It adds nobody.
+func Narrowed(sources spec.Sources) spec.Sources {
+	kept := spec.Listed(sources.Prefixes())
+	for _, family := range rules.Families {
+		for bits := 0; IsOpen(kept, family); bits++ {
+			kept = spec.Listed(slices.DeleteFunc(slices.Clone(kept.Prefixes()), func(p netip.Prefix) bool { return family.Has(p.Addr()) && p.Bits() == bits }))
+		}
+	}
+	return kept
 }
 
 func intersection(a, b *netipx.IPSet) *netipx.IPSet {

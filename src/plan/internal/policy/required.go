@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -10,8 +11,8 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// LXDAPIPort is where a controller dials LXD.
-const LXDAPIPort = 8443
+// defaultAPIPort is where Juju has LXD listen, if it does not yet.
+const defaultAPIPort = 8443
 
 // Required is what other firewalls must pass, beside the forwards and the overlay.
 type Required struct {
@@ -25,6 +26,7 @@ type Required struct {
 	ServedBridges []string
 	// APICallers is the exposed controllers, which must reach LXD's API.
 	APICallers []APICaller
+	APIPort    uint16
 }
 
 // APICaller is one address of a controller.
@@ -41,7 +43,7 @@ func (p *Policy) required() Required {
 			direct = append(direct, line)
 		}
 	}
-	return Required{grantsOf(direct), p.switchingBridges(), p.network.RoutedBridge(), p.servedBridges(), p.apiCallers()}
+	return Required{grantsOf(direct), p.switchingBridges(), p.network.RoutedBridge(), p.servedBridges(), p.apiCallers(), cmp.Or(p.topo.APIPort, defaultAPIPort)}
 }
 
 func (p *Policy) switchingBridges() []string {

@@ -110,10 +110,24 @@ func (t *Topology) Targets(instance facts.Instance) (targets []netip.Addr, whyNo
 			return targets, fmt.Sprintf("shares %s with another instance (%s)", addr, spec.Join(rivals, ", "))
 		}
 	}
-	if len(targets) == 0 {
-		return nil, fmt.Sprintf("has no address in the network of %s yet", nic.Device)
+	switch stale := t.StaleAddress(nic); {
+	case stale.IsValid():
+		return targets, fmt.Sprintf("has the address %s, which is not one for an instance on %s", stale, nic.Parent)
+	case len(targets) > 0:
+		return targets, ""
+	case instance.VM:
+		return nil, fmt.Sprintf("reports no address on a link with the MAC of its NIC %s", nic.Device)
 	}
-	return targets, ""
+	return nil, fmt.Sprintf("has no address on its NIC %s yet", nic.Device)
+}
+
+// StaleAddress is a NIC's IPv4 address, if it has none in its bridge's subnet: as after a change of that subnet.
+func (t *Topology) StaleAddress(nic facts.NIC) netip.Addr {
+	at := slices.IndexFunc(nic.Addresses, netip.Addr.Is4)
+	if at < 0 || nic.Type != facts.Bridged || !t.IPv4Of(nic.Parent).IsValid() || slices.ContainsFunc(t.Plausible(nic), netip.Addr.Is4) {
+		return netip.Addr{}
+	}
+	return nic.Addresses[at]
 }
 
 // Steadiness ranks what LXD assigned above what comes from the MAC, and that above temporary addresses.

@@ -1,0 +1,79 @@
+package daemon
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/host/firewall"
+	"lxd-hostnet/src/host/link"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+)
+
+// interest is what can concern the config, going by the last reconcile. The rest of a busy host's events wait for the timer.
+type interest struct {
+	// nics is the instances', by MAC, and subnets the networks that they are or may be on.
+	nics    map[string]facts.NIC
+	subnets []netip.Prefix
+	// accepts means that we have rules in the filter table, and routes that the mode has some.
+	accepts, routes bool
+}
+
+func interestOf(o plan.Outcome) *interest {
+	i := &interest{nics: map[string]facts.NIC{}, accepts: len(o.Plan.Accepts) > 0, routes: o.Plan.Attachment.Mode != spec.NAT}
+	lxd := o.State.Memory.LXD
+	if lxd == nil {
+		return i
+	}
+	parents := []string{o.Plan.Attachment.Parent}
+	for _, network := range lxd.Networks {
+		parents = append(parents, network.Name)
+	}
+	for _, instance := range lxd.Instances {
+		for _, nic := range instance.NICs {
+			i.nics[nic.MAC], parents = nic, append(parents, nic.Parent)
+			for _, addr := range nic.Static {
+				i.subnets = append(i.subnets, spec.Single(addr))
+			}
+		}
+	}
+	for _, parent := range o.Facts.Links {
+		if slices.Contains(parents, parent.Name) {
+			i.subnets = append(i.subnets, parent.Addresses...)
+		}
+	}
+	return i
+}
+
+// inNeighbour is true for an instance's address that we don't know yet.
+func (i *interest) inNeighbour(addr netip.Addr, mac string) bool {
+	nic, isInstance := i.nics[mac]
+	return isInstance && !slices.Contains(nic.Addresses, addr)
+}
+
+func (i *interest) inAddress(addr netip.Addr) bool {
+	return slices.ContainsFunc(i.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(addr) })
+}
+
+func (d *daemon) watchNeighbours(ctx context.Context, changed func()) error {
+	return link.WatchSomeNeighbours(ctx, func(addr netip.Addr, mac string) bool { return d.interest.Load().inNeighbour(addr, mac) }, changed)
+}
+
+func (d *daemon) watchLeases(ctx context.Context, changed func()) error {
+	return link.WatchSomeLeases(ctx, func(addr netip.Addr) bool { return d.interest.Load().inAddress(addr) }, changed)
+}
+
+func (d *daemon) watchRoutes(ctx context.Context, changed func()) error {
+	return engine.WatchRoutes(ctx, func() {
+		if d.interest.Load().routes {
+			changed()
+		}
+	})
+}
+
+func (d *daemon) watchRules(ctx context.Context, changed func()) error {
+	return firewall.WatchWhile(ctx, func() bool { return d.interest.Load().accepts }, changed)
+}

@@ -1,0 +1,49 @@
+package engine
+
+import (
+	"reflect"
+	"slices"
+	"time"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+)
+
+// rest is a reconcile that had nothing to do. Planning is pure, so the same state and facts need no new plan.
+type rest struct {
+	outcome plan.Outcome
+	stamp   string // of the store
+}
+
+// reading is some facts, and what was asked for.
+type reading struct {
+	facts facts.Facts
+	need  facts.Need
+}
+
+// isAtRest is false too where the next plan depends on the time, on a probe, or on more than a plain reading.
+func isAtRest(o plan.Outcome) bool {
+	for _, item := range o.State.Memory.Kept.Items {
+		if !item.At.IsZero() {
+			return false
+		}
+	}
+	pending := len(o.Done) + len(o.Failures) + len(o.Plan.Steps) + len(o.Plan.Held) + len(o.Plan.Paths)
+	return pending == 0 && !o.Plan.Blocked() && !o.Plan.NeedsSetup
+}
+
+func newRest(o plan.Outcome, stamp string) *rest {
+	o.Unchanged = true
+	return &rest{o, stamp}
+}
+
+// isFor reports whether the state is as it was. A nil rest is for none.
+func (r *rest) isFor(stamp string) bool {
+	return r != nil && r.stamp == stamp && !slices.ContainsFunc(r.outcome.State.Charm.Units, isGone)
+}
+
+func (r *rest) wasPlannedFrom(now facts.Facts) bool {
+	then := r.outcome.Facts
+	then.Now, now.Now = time.Time{}, time.Time{}
+	return reflect.DeepEqual(then, now)
+}

@@ -1,0 +1,66 @@
+package firewall
+
+import (
+	"context"
+	"strings"
+	"syscall"
+
+	"github.com/google/nftables"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"lxd-hostnet/src/host/events"
+	"lxd-hostnet/src/rules"
+)
+
+// Watch calls changed after each change to nftables that may have hurt our rules, until ctx ends. The legacy backend sends no events.
+func Watch(ctx context.Context, changed func()) error {
+	return WatchWhile(ctx, func() bool { return true }, changed)
+}
+
+// WatchWhile is Watch, but passes over others' rules in the filter table unless accepting says that we have accepts among them.
+func WatchWhile(ctx context.Context, accepting func() bool, changed func()) error {
+	matters := func(m syscall.NetlinkMessage) bool { return eventOf(m).concernsUs(accepting()) }
+	return events.Subscription{Protocol: unix.NETLINK_NETFILTER, Groups: []uint{unix.NFNLGRP_NFTABLES}, Matters: matters}.Watch(ctx, changed)
+}
+
+// event is a change to a table, to one of its chains, or to a rule in that.
+type event struct {
+	table  nativeName
+	chain  string
+	isRule bool
+}
+
+func eventOf(m syscall.NetlinkMessage) event {
+	if len(m.Data) < nl.SizeofNfgenmsg {
+		return event{}
+	}
+	attributes := attributesOf(m.Data[nl.SizeofNfgenmsg:])
+	text := func(kind uint16) string { return unix.ByteSliceToString(attributes[kind]) }
+	// Each kind of object names its table in its first attribute.
+	e := event{table: nativeName{familyNames[nftables.TableFamily(m.Data[0])], text(unix.NFTA_TABLE_NAME)}}
+	switch m.Header.Type & 0xff {
+	case unix.NFT_MSG_NEWRULE, unix.NFT_MSG_DELRULE:
+		e.chain, e.isRule = text(unix.NFTA_RULE_CHAIN), true
+	case unix.NFT_MSG_NEWCHAIN, unix.NFT_MSG_DELCHAIN:
+		e.chain = text(unix.NFTA_CHAIN_NAME)
+	case unix.NFT_MSG_NEWGEN:
+		return event{}
+	}
+	return e
+}
+
+func (e event) concernsUs(accepting bool) bool {
+	switch table := rules.TableName(e.table.name); {
+	case e.table.name == "hostnet" || e.table == lxdTable || strings.HasPrefix(e.chain, string(rules.Host)):
+		return true
+	case !e.table.byIPTables("OUTPUT"):
+		return false
+	case table == rules.Mangle:
+		return true // an accept in any of its chains can get ahead of the filter
+	case table == rules.Filter:
+		return (e.chain == "INPUT" || e.chain == "FORWARD") && (accepting || !e.isRule)
+	default:
+		return table == rules.NAT && e.table.byIPTables(e.chain)
+	}
+}
