@@ -186,7 +186,7 @@ func (e *exam) unsaved(link facts.Link, definition netplan.Definition) (evidence
 		}
 	}
 	for _, route := range e.Setup.Layer3[link.Name].Routes {
-		if route.Table == explain.AnswerTable {
+		if explain.IsAnswerTable(route.Table) {
 			continue // it comes back with the VPN that needs it
 		}
 		added := (route.Origin == facts.ByHand || route.Origin == fromFile) && !e.isPeerRoute(route) && !route.To.Addr().IsLinkLocalUnicast()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"lxd-hostnet/src/facts"
@@ -99,18 +100,41 @@ func (w *walk) stopMisrouted(reason string) bool {
 	return w.stop(reason, strings.Join(w.Commands, " && "))
 }
 
-// AnswerTable is the routing table of the fix for misrouted answers.
-const AnswerTable = 17070
+// The fix for misrouted answers gives each of a few uplinks a table, and a bit of the mark that Tailscale, Kubernetes and wg-quick leave alone.
+const (
+	firstAnswerTable = 17070
+	firstAnswerBit   = 0x10000000
+	answerTables     = 4
+)
 
-// arrivalMark is that fix's mark. Tailscale, Kubernetes and wg-quick leave its bit alone.
-const arrivalMark = "0x10000000/0x10000000"
+// IsAnswerTable reports whether a routing table is one that the fix makes.
+func IsAnswerTable(table uint32) bool {
+	return table >= firstAnswerTable && table < firstAnswerTable+answerTables
+}
+
+// uplinkNumber is 0 for the default route's link. The other Ethernet links follow, as the host lists them.
+func (w *walk) uplinkNumber(name string) int {
+	names := []string{w.host.DefaultLink}
+	for _, link := range w.host.Links {
+		if link.Name != names[0] && len(link.Addresses) > 0 && link.MAC != "" && !w.plan.IsPrivate(link.Name) {
+			names = append(names, link.Name)
+		}
+	}
+	return slices.Index(names, name)
+}
 
 // answerByArrival spells the commands that route this port's connections by their link's router, and leave all other traffic as it is.
 func (w *walk) answerByArrival() []string {
 	c := w.conn
 	direct, err := w.probe.Route(spec.Ref{}, facts.Lookup{To: c.Client.Addr(), Out: c.From.Link})
-	if err != nil || !direct.Gateway.IsValid() {
+	uplink := w.uplinkNumber(c.From.Link)
+	if err != nil || !direct.Gateway.IsValid() || uplink < 0 || uplink >= answerTables {
 		return nil
+	}
+	table, mark := firstAnswerTable+uplink, fmt.Sprintf("%#x/%#[1]x", uint32(firstAnswerBit)<<uplink)
+	dialled := rules.ToAddress(c.Dialled.Addr())
+	if w.isLocal(c.Dialled.Addr()) {
+		dialled = "-m addrtype --dst-type LOCAL"
 	}
 	ip, mangle := "ip", rules.TableID{Family: c.Family()}.Command()+" -t mangle"
 	if c.Family() == rules.IPv6 {
@@ -122,12 +146,12 @@ func (w *walk) answerByArrival() []string {
 	}
 	link := spec.ShellWord(c.From.Link)
 	commands := []string{
-		fmt.Sprintf("%s route replace default via %s dev %s table %d", ip, direct.Gateway, link, AnswerTable),
-		fmt.Sprintf("%s rule add fwmark %s table %d", ip, arrivalMark, AnswerTable),
-		fmt.Sprintf("%s rule add fwmark %s table main suppress_prefixlength 1", ip, arrivalMark),
-		fmt.Sprintf("%s -A PREROUTING -m connmark --mark %s -j MARK --set-xmark %[2]s", mangle, arrivalMark),
-		fmt.Sprintf("%s -A OUTPUT -m connmark --mark %s -j MARK --set-xmark %[2]s", mangle, arrivalMark),
-		fmt.Sprintf("%s -I PREROUTING -i %s %s -m conntrack --ctstate NEW -j CONNMARK --set-xmark %s", mangle, link, rules.ToPorts(c.Protocol, ports), arrivalMark),
+		fmt.Sprintf("%s route replace default via %s dev %s table %d", ip, direct.Gateway, link, table),
+		fmt.Sprintf("%s rule add fwmark %s table %d", ip, mark, table),
+		fmt.Sprintf("%s rule add fwmark %s table main suppress_prefixlength 1", ip, mark),
+		fmt.Sprintf("%s -A PREROUTING -m connmark --mark %s -j MARK --set-xmark %[2]s", mangle, mark),
+		fmt.Sprintf("%s -A OUTPUT -m connmark --mark %s -j MARK --set-xmark %[2]s", mangle, mark),
+		fmt.Sprintf("%s -I PREROUTING -i %s %s %s -m conntrack --ctstate NEW -j CONNMARK --set-xmark %s", mangle, link, rules.ToPorts(c.Protocol, ports), dialled, mark),
 	}
 	if c.Family() == rules.IPv4 {
 		// With this, the reverse-path filter sees the mark.

@@ -16,11 +16,13 @@ func TestAPortIsHeldByTheRuleThatAnOutsideClientMeets(t *testing.T) {
 	const takes = " -p tcp -m tcp --dport 8080 -j REDIRECT --to-ports 3128"
 	for lines, held := range map[string]bool{
 		"PREROUTING -m addrtype --dst-type LOCAL -j NODE; NODE -p tcp -m tcp --dport 8080 -j POD; POD -p tcp -j DNAT --to-destination 10.1.0.5:80": true,
-		"PREROUTING -s 192.0.2.0/24" + takes: true,
-		"PREROUTING -i wg0" + takes:          true,
-		"PREROUTING -i lxdbr0" + takes:       false,
-		"OUTPUT" + takes:                     false,
-		"UNUSED" + takes:                     false,
+		"PREROUTING -s 192.0.2.0/24" + takes:                  true,
+		"PREROUTING -i wg0" + takes:                           true,
+		"PREROUTING -i lxdbr0" + takes:                        false,
+		"PREROUTING -s 10.20.0.0/24" + takes:                  false,
+		"PREROUTING -p tcp -j DNAT --to-destination 10.1.0.5": false,
+		"OUTPUT" + takes:                                      false,
+		"UNUSED" + takes:                                      false,
 	} {
 		h := host(web())
 		h.Firewall.Rules.Read(rules.IPv4, "*nat\n:PREROUTING ACCEPT\n:OUTPUT ACCEPT\n[0:0] -A "+strings.ReplaceAll(lines, "; ", "\n[0:0] -A "))

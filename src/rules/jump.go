@@ -51,6 +51,9 @@ const deepestJump = 32
 
 func (l *Listing) leadsTo(rule Rule, depth int, verdicts ...string) bool {
 	target := rule.Target()
+	if target == "" && rule.Handle() != "" {
+		target = "ACCEPT" // for all we know, as by a verdict map
+	}
 	return slices.Contains(verdicts, target) ||
 		depth < deepestJump && slices.ContainsFunc(l.Chains[target], func(next Rule) bool { return l.leadsTo(next, depth+1, verdicts...) })
 }

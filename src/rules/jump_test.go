@@ -35,3 +35,11 @@ func TestAJumpIsMisplacedOnlyWhereItsPlaceMatters(t *testing.T) {
 		assert.True(t, Diff(dump.With(want).Owned(id, Host), want).Empty(), c.chain)
 	}
 }
+
+func TestTheFilterGoesAheadOfARuleThatIPTablesCannotList(t *testing.T) {
+	dump := Dump{}
+	dump.Read(IPv4, "*mangle\n:FORWARD ACCEPT\n:HOSTNET-FORWARD -\n[0:0] -A FORWARD "+Unlisted(7, "").Text+"\n[0:0] -A FORWARD -j HOSTNET-FORWARD\n")
+	if jumps := dump.Owned(TableID{Family: IPv4, Name: Mangle}, Host).Jumps; len(jumps) != 1 || !jumps[0].Astray {
+		t.Errorf("the jump is not astray: %v", jumps)
+	}
+}

@@ -1,20 +1,33 @@
 package trace
 
 import (
+	"cmp"
 	"iter"
 	"net/netip"
+
+	"go4.org/netipx"
 
 	"lxd-hostnet/src/spec"
 )
 
 // Claim is some ports of an address that NAT sends elsewhere, for some clients.
 type Claim struct {
-	Ports spec.Ports
-	Rule  Place
+	Ports   spec.Ports
+	Clients netipx.IPRange
+	Rule    Place
+	// Blanket means that the rule takes every port, as a transparent proxy's does.
+	Blanket bool
 	// To is unset for a redirect, or if the rule is in doubt. ToPorts is unset in the second case.
 	To      netip.Addr
 	ToPorts spec.Ports
 }
+
+// A plan asks about each forward, so a huge list of sources must not make as many questions.
+const (
+	mostClientSpans = 256
+	// manyMembers is the size from which Claims takes a set of sources for unknown.
+	manyMembers = 100
+)
 
 // Claims tries every client on each of some ports, a span at a time. C gives the protocol, the address and the link.
 // A rule that we can't evaluate claims a port only if it tells that port from others.
@@ -29,18 +42,22 @@ func (f *Firewall) Claims(c Connection, ports spec.Ports) iter.Seq[Claim] {
 		c.Server = c.Dialled
 		return firewall.Translate(hook, c)
 	}
+	coarse := *f
+	coarse.coarse = true
+	everyone := netipx.RangeOfPrefix(netip.PrefixFrom(c.Family().Wildcard(), 0))
 	return func(yield func(Claim) bool) {
-		for client := c.Family().Wildcard(); client.IsValid(); {
-			firewall, span := f.Measuring()
+		for client, spans := everyone.From(), 0; client.IsValid() && spans < mostClientSpans; spans++ {
+			firewall, span := coarse.Measuring()
 			for port := int(ports.First); port <= int(ports.Last); port += span.Ports {
 				span.Ports = int(ports.Last) - port + 1
 				t := translate(firewall, client, uint16(port))
 				claim := Claim{Ports: spec.Ports{First: uint16(port), Last: uint16(port + span.Ports - 1)}}
+				claim.Clients = netipx.IPRangeFrom(client, cmp.Or(span.NextClient.Prev(), everyone.To()))
 				switch {
 				case t.Rule != nil:
-					claim.Rule, claim.To = *t.Rule, t.To
-					claim.ToPorts = spec.Ports{First: t.Port, Last: max(t.Port, translate(f, client, claim.Ports.Last).Port)}
-				case t.Doubt != nil && !sameDoubt(t.Doubt, translate(f, client, 0).Doubt):
+					claim.Rule, claim.To, claim.Blanket = *t.Rule, t.To, isAlso(t.Rule, translate(&coarse, client, 0).Rule)
+					claim.ToPorts = spec.Ports{First: t.Port, Last: max(t.Port, translate(&coarse, client, claim.Ports.Last).Port)}
+				case t.Doubt != nil && !isAlso(t.Doubt, translate(&coarse, client, 0).Doubt):
 					claim.Rule = *t.Doubt
 				default:
 					continue
@@ -54,7 +71,7 @@ func (f *Firewall) Claims(c Connection, ports spec.Ports) iter.Seq[Claim] {
 	}
 }
 
-func sameDoubt(a, b *Place) bool { return b != nil && *a == *b }
+func isAlso(a, b *Place) bool { return b != nil && *a == *b }
 
 // MayClaim is false where no NAT rule sees what arrives.
 func (f *Firewall) MayClaim() bool {

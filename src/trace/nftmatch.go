@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -65,12 +66,21 @@ func (n nativeParser) match(left json.RawMessage, op string, right json.RawMessa
 		implied, names = append(implied, hasHeader(header)), append(names, cmp.Or(name, "a computed value"))
 	}
 	members, known := n.members(right)
+	if bytes.Contains(left, []byte(`"flags"`)) && decode[[]string](right) != nil {
+		members = []json.RawMessage{right} // all of these flags, not any
+	}
 	if !known {
 		return allOf(append(implied, unknowable(decode[string](right))))
 	}
 	// A set may be huge, and few packets get as far as most of them.
 	compiled := sync.OnceValue(func() condition { return compare(keys, op, members) })
-	matches := condition(func(p *packet) truth { return compiled()(p) })
+	manySources := len(members) > manyMembers && slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, "saddr") })
+	matches := condition(func(p *packet) truth {
+		if manySources && p.firewall.coarse {
+			return maybe
+		}
+		return compiled()(p)
+	})
 	return allOf(append(implied, matches.named("`"+strings.Join(names, " . ")+"`")))
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 
 	"lxd-hostnet/src/rules"
@@ -11,6 +12,9 @@ import (
 
 // The statements after which a packet goes on, and looks the same to us.
 var harmlessStatements = []string{"counter", "log", "set", "flow", "ct helper"}
+
+// limiting finds a statement by which an update of a set can fail to match.
+var limiting = regexp.MustCompile(`"(limit|quota|ct count)":`)
 
 var nativeVerdicts = map[string]actionKind{
 	"accept": accept, "drop": drop, "reject": drop, "return": leave, "jump": jump, "goto": goTo, "continue": proceed,
@@ -46,6 +50,8 @@ func (n nativeParser) rules(text string, statements []json.RawMessage) []rule {
 				return n.verdict(r, conditions, object{"reject": nil})
 			case name == "limit" || name == "quota" || name == "meter" || name == "ct count" || name == "xt" && xt.Type == "match":
 				conditions = append(conditions, unknowable(rules.Text(name, xt.Name)))
+			case name == "set" && limiting.Match(body):
+				conditions = append(conditions, unknowable("limit"))
 			case !slices.Contains(harmlessStatements, name):
 				return []rule{opaqueRule(text, conditions, n.nat, rules.Text(name, xt.Name))}
 			}

@@ -80,6 +80,7 @@ type Firewall struct {
 
 	foreignSets map[string]IPSet
 	router      Router // nil where routes can't be looked up
+	coarse      bool   // see manyMembers
 }
 
 // New joins iptables' tables, of both backends, to native ones. Local is the host's addresses; a set that is not among sets is a doubt.

@@ -108,6 +108,8 @@ func TestNativeVerdicts(t *testing.T) {
 		match(saddr, "!=", `{"set": [{"prefix": {"addr": "192.0.2.0", "len": 24}}, "10.0.0.1"]}`) + accepts:                            "pass",
 		match(`{"payload": {"protocol": "ip6", "field": "saddr"}}`, "!=", `"::1"`) + accepts:                                           "drop",
 		match(`{"payload": {"protocol": "udp", "field": "dport"}}`, "!=", `53`) + accepts:                                              "drop",
+		match(`{"&": [{"payload": {"protocol": "tcp", "field": "flags"}}, ["fin", "syn"]]}`, "!=", `["fin", "syn"]`) + accepts:         "pass",
+		`{"set": {"op": "update", "set": "@flood", "stmt": [{"limit": {"rate": 10}}]}}, ` + accepts:                                    "drop?",
 		match(saddr, "==", `"@named"`) + accepts:                                                                                       "drop?",
 		`{"vmap": {"key": {"ct": {"key": "state"}}, "data": {"set": [["new", {"accept": null}], ["established", {"accept": null}]]}}}`: "pass",
 	} {

@@ -18,7 +18,7 @@ func Watch(ctx context.Context, changed func()) error {
 	return WatchWhile(ctx, func() bool { return true }, changed)
 }
 
-// WatchWhile is Watch, but passes over others' rules in the filter table unless accepting says that we have accepts among them.
+// WatchWhile is Watch, but passes over others' specific rules in the filter table unless accepting says that we have accepts among them.
 func WatchWhile(ctx context.Context, accepting func() bool, changed func()) error {
 	matters := func(m syscall.NetlinkMessage) bool { return eventOf(m).concernsUs(accepting()) }
 	return events.Subscription{Protocol: unix.NETLINK_NETFILTER, Groups: []uint{unix.NFNLGRP_NFTABLES}, Matters: matters}.Watch(ctx, changed)
@@ -26,9 +26,10 @@ func WatchWhile(ctx context.Context, accepting func() bool, changed func()) erro
 
 // event is a change to a table, to one of its chains, or to a rule in that.
 type event struct {
-	table  nativeName
-	chain  string
-	isRule bool
+	table nativeName
+	chain string
+	// conditional is true for a rule, unless that has a verdict for every packet.
+	conditional bool
 }
 
 func eventOf(m syscall.NetlinkMessage) event {
@@ -41,7 +42,7 @@ func eventOf(m syscall.NetlinkMessage) event {
 	e := event{table: nativeName{familyNames[nftables.TableFamily(m.Data[0])], text(unix.NFTA_TABLE_NAME)}}
 	switch m.Header.Type & 0xff {
 	case unix.NFT_MSG_NEWRULE, unix.NFT_MSG_DELRULE:
-		e.chain, e.isRule = text(unix.NFTA_RULE_CHAIN), true
+		e.chain, e.conditional = text(unix.NFTA_RULE_CHAIN), outline(attributes).Handle() != ""
 	case unix.NFT_MSG_NEWCHAIN, unix.NFT_MSG_DELCHAIN:
 		e.chain = text(unix.NFTA_CHAIN_NAME)
 	case unix.NFT_MSG_NEWGEN:
@@ -59,7 +60,7 @@ func (e event) concernsUs(accepting bool) bool {
 	case table == rules.Mangle:
 		return true // an accept in any of its chains can get ahead of the filter
 	case table == rules.Filter:
-		return (e.chain == "INPUT" || e.chain == "FORWARD") && (accepting || !e.isRule)
+		return (e.chain == "INPUT" || e.chain == "FORWARD") && (accepting || !e.conditional)
 	default:
 		return table == rules.NAT && e.table.byIPTables(e.chain)
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"go4.org/netipx"
+
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/topology"
 	"lxd-hostnet/src/rules"
@@ -22,6 +24,7 @@ type foreignNAT struct {
 
 func newForeignNAT(topo *topology.Topology) foreignNAT {
 	others := topo.Host.Firewall
+	others.ForeignSets = nil // the daemon does not read them, and must come to the same answer
 	others.Native = slices.DeleteFunc(slices.Clone(others.Native), func(t *trace.Table) bool { return t.Name == "inet lxd" })
 	others.Rules = others.Rules.Foreign(func(rule rules.Rule) bool {
 		ourDevice := rules.NATRule{Rule: rule}.ByLXD() && strings.Contains(rule.Text, "("+facts.ProxyPrefix) // under LXD's xtables driver
@@ -47,6 +50,9 @@ func (n foreignNAT) owner(listens []spec.Listen) (owner, bool) {
 	for _, listen := range listens {
 		for _, arrival := range n.arrivals(listen) {
 			for claim := range n.firewall.Claims(arrival, listen.Ports) {
+				if claim.Blanket || n.areInstances(claim.Clients) {
+					continue
+				}
 				listen.Ports = claim.Ports
 				importable := strings.Contains(claim.Rule.Rule, "-j DNAT") && rules.NATRule{Chain: claim.Rule.Chain}.Keeper() == ""
 				claim.Rule.Match = ""
@@ -55,6 +61,15 @@ func (n foreignNAT) owner(listens []spec.Listen) (owner, bool) {
 		}
 	}
 	return owner{}, false
+}
+
+func (n foreignNAT) areInstances(clients netipx.IPRange) bool {
+	return slices.ContainsFunc(n.topo.Host.Links, func(link facts.Link) bool {
+		return n.topo.IsPrivate(link.Name) &&
+			slices.ContainsFunc(link.Addresses, func(subnet netip.Prefix) bool {
+				return subnet.Contains(clients.From()) && subnet.Contains(clients.To())
+			})
+	})
 }
 
 // arrivals lists the ways in to each address that is listened on.
