@@ -59,6 +59,7 @@ func TestBusyHostKeepsItsPortsAndOurFilter(t *testing.T) {
 		diagnosed(t, host)
 		require.Contains(t, ask(t, host, neighbour.IPv4.String(), host.At(3389)).Reason, "not in firewall-allowlist")
 		host.Refuses([]string{"expose=3389 -> web:80"}, "dnat to")
+		require.Contains(t, host.Must("hostnet", "import"), "1 not expressed")
 
 		host.Apply("firewall-allowlist="+neighbour.IPv4.String(), "expose=8080 -> web:80")
 		rig.CannotReach(t, remote, host.At(8080), host.At(3389))
@@ -73,6 +74,21 @@ func TestBusyHostKeepsItsPortsAndOurFilter(t *testing.T) {
 		require.Contains(t, rules, "ct mark set 0x00000005")
 		rig.Reaches(t, remote, host.At(3389), "pod")
 		host.Sh("nft delete table ip mangle; %s", leaveNoProgram)
+	})
+
+	step("explain's fixes admit the client that was asked about", func(t *testing.T, host *rig.Machine) {
+		host.Serve("service", "9000")
+		host.Apply("expose=8080 -> web:80")
+		host.Sh(`nft 'add table inet mine; add chain inet mine on { type filter hook forward priority 0; policy drop; }
+			add chain inet mine in { type filter hook input priority 0; }; add rule inet mine in tcp dport 9000 drop'`)
+		for port, server := range map[uint16]string{8080: "web", 9000: host.Name} {
+			rig.CannotReach(t, remote, host.At(port))
+			host.Sh("%s", ask(t, host, remote.IPv4.String(), host.At(port)).Fix)
+			require.Equal(t, explain.Reachable, ask(t, host, remote.IPv4.String(), host.At(port)).Verdict)
+			rig.Reaches(t, remote, host.At(port), server)
+			rig.CannotReach(t, neighbour, host.At(port))
+		}
+		host.Sh("nft delete table inet mine; hostnet reset")
 	})
 
 	step("a tailnet keeps what was imported", func(t *testing.T, host *rig.Machine) {

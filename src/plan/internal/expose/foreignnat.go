@@ -54,9 +54,11 @@ func (n foreignNAT) owner(listens []spec.Listen) (owner, bool) {
 					continue
 				}
 				listen.Ports = claim.Ports
-				importable := strings.Contains(claim.Rule.Rule, "-j DNAT") && rules.NATRule{Chain: claim.Rule.Chain}.Keeper() == ""
 				claim.Rule.Match = ""
-				return owner{listen: listen, name: claim.Rule.String(), handmade: importable}, true
+				if keeper := (rules.NATRule{Chain: claim.Rule.Chain}).Keeper(); keeper != "" {
+					return owner{listen: listen, name: keeper + ", with " + claim.Rule.String()}, true
+				}
+				return owner{listen: listen, name: claim.Rule.String(), handmade: strings.Contains(claim.Rule.Rule, "-j DNAT")}, true
 			}
 		}
 	}

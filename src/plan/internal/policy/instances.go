@@ -31,14 +31,14 @@ func (p *Policy) gatewayFlows(bridge string) []RequiredFlow {
 	if !gateway.IsValid() {
 		return nil
 	}
-	toPort := func(port uint16) []trace.Connection {
-		return sample(spec.UDP, gateway.Next(), netip.AddrPortFrom(gateway, port), bridge, "")
+	flow := func(service string, protocol spec.Protocol, port uint16, severity draft.Severity) RequiredFlow {
+		return RequiredFlow{service + " from the instances on " + bridge, sample(protocol, gateway.Next(), netip.AddrPortFrom(gateway, port), bridge, ""), severity}
 	}
-	dns := RequiredFlow{"DNS from the instances on " + bridge, toPort(spec.DNSPort), draft.Warning}
+	dns := []RequiredFlow{flow("DNS", spec.UDP, spec.DNSPort, draft.Warning), flow("DNS over TCP", spec.TCP, spec.DNSPort, draft.Warning)}
 	if slices.ContainsFunc(p.topo.Networks, func(n facts.LXDNetwork) bool { return n.Name == bridge && n.NoDHCP }) {
-		return []RequiredFlow{dns}
+		return dns
 	}
-	return []RequiredFlow{{"DHCP from the instances on " + bridge, toPort(spec.DHCPPort), draft.Obstructed}, dns}
+	return append([]RequiredFlow{flow("DHCP", spec.UDP, spec.DHCPPort, draft.Obstructed)}, dns...)
 }
 
 func sample(protocol spec.Protocol, client netip.Addr, server netip.AddrPort, from, to string) []trace.Connection {
