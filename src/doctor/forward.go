@@ -20,6 +20,9 @@ func (e *exam) checkTargets() {
 		return
 	}
 	for _, problem := range e.Plan.Problems {
+		if problem.IsAboutPin() {
+			e.find(TargetUnavailable, "a forward's target has no usable address", []string{problem.Cause}, onHost(byHand(problem.Fix)))
+		}
 		at := slices.IndexFunc(e.Plan.Forwards, func(f plan.Forward) bool { return problem.IsAboutTarget() && f.Entry() == problem.Entry })
 		if at < 0 {
 			continue

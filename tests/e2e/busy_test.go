@@ -59,7 +59,9 @@ func TestBusyHostKeepsItsPortsAndOurFilter(t *testing.T) {
 		diagnosed(t, host)
 		require.Contains(t, ask(t, host, neighbour.IPv4.String(), host.At(3389)).Reason, "not in firewall-allowlist")
 		host.Refuses([]string{"expose=3389 -> web:80"}, "dnat to")
-		require.Contains(t, host.Must("hostnet", "import"), "1 not expressed")
+		imported := host.Must("hostnet", "import")
+		require.Contains(t, imported, "dport 3389")
+		require.NotContains(t, imported, "HOSTNET")
 
 		host.Apply("firewall-allowlist="+neighbour.IPv4.String(), "expose=8080 -> web:80")
 		rig.CannotReach(t, remote, host.At(8080), host.At(3389))

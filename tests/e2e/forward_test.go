@@ -177,7 +177,7 @@ func TestPortInUseIsRefusedNamingItsHolder(t *testing.T) {
 		iptables -t nat -A PREROUTING -p tcp --dport 8082 -j DNAT --to-destination %s:80`, web.IPv4)
 	host.Refuses([]string{"expose=8443 -> web:443"}, "8443/tcp is in use by lxd")
 	host.Refuses([]string{"expose=8000-8081 -> web"}, "the proxy device site of web")
-	host.Refuses([]string{"expose=8082 -> web"}, "the iptables rule", "--dport 8082")
+	host.Refuses([]string{"expose=8082 -> web"}, "in the chain PREROUTING (iptables -t nat)", "--dport 8082")
 	host.Refuses([]string{exposeController, "expose=17070 -> web"}, "in use by expose-controller")
 
 	// A conflict that comes later withdraws its one forward, and holds up no other change.

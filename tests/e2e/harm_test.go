@@ -111,6 +111,7 @@ func TestPinnedInstanceStartsOnARenumberedNetwork(t *testing.T) {
 	host.Sh("lxc network set lxdbr0 ipv4.address=10.97.0.1/24")
 	require.Contains(t, host.Status().Headline(), "web is pinned to")
 	host.Idle()
+	require.Contains(t, host.Try("hostnet", "doctor").Stdout, "target-unavailable")
 	host.Try("lxc", "restart", "-f", "web") // LXD gives no chance to remove the pin before this has failed
 	rig.SoonReaches(t, remote, host.At(8080), "web")
 

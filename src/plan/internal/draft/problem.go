@@ -34,6 +34,9 @@ func (p Problem) IsAboutTarget() bool {
 	return p.Code == InstanceMissing || p.Code == InstanceUnavailable
 }
 
+// IsAboutPin reports whether a target is held to an address that its network no longer has.
+func (p Problem) IsAboutPin() bool { return p.Code == PinOutsideNetwork }
+
 // Issue is a problem whose severity is not decided yet.
 type Issue struct {
 	Code Code

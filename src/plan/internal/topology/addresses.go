@@ -111,7 +111,7 @@ func (t *Topology) Targets(instance facts.Instance) (targets []netip.Addr, whyNo
 		}
 	}
 	switch stale := t.StaleAddress(nic); {
-	case stale.IsValid():
+	case stale.IsValid() && instance.AddressPin.Device != nic.Device: // a pin of ours has its own warning
 		return targets, fmt.Sprintf("has the address %s, which is not one for an instance on %s", stale, nic.Parent)
 	case len(targets) > 0:
 		return targets, ""
