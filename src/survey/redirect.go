@@ -16,30 +16,36 @@ func (s *survey) keepRedirectedSockets() {
 	if s.config.ExposeMethod == spec.ProxyUserspace {
 		return
 	}
+	redirects := map[spec.Protocol][]trace.Claim{}
 	for _, o := range s.going() {
 		for _, path := range o.ingressPaths {
 			if path.target.IsValid() {
 				continue
 			}
-			if claim, found := s.redirectTo(path.listen); found {
-				o.leave(fmt.Sprintf("%s sends port %s to it, and would not reach a forward; write an expose line for that port, delete that rule, and import again", claim.Rule, claim.Ports))
+			claims, known := redirects[path.listen.Protocol]
+			if !known {
+				claims = s.redirects(path.listen.Protocol)
+				redirects[path.listen.Protocol] = claims
+			}
+			if at := slices.IndexFunc(claims, func(c trace.Claim) bool { return c.ToPorts.Overlaps(path.listen.Ports) }); at >= 0 {
+				o.leave(fmt.Sprintf("%s sends port %s to it, and would not reach a forward; write an expose line for that port, delete that rule, and import again", claims[at].Rule, claims[at].Ports))
 			}
 		}
 	}
 }
 
-func (s *survey) redirectTo(socket spec.Listen) (trace.Claim, bool) {
+// redirects lists what NAT sends to the host itself.
+func (s *survey) redirects(protocol spec.Protocol) (claims []trace.Claim) {
 	for _, addr := range append(s.host.Addresses(), loopbacks[0].Addr().Next(), loopbacks[1].Addr()) {
 		link, _ := s.host.LinkWith(addr)
 		for _, from := range slices.Compact([]trace.Side{s.host.Side(link.Name, s.host.UplinkOf(link.Name), rules.FamilyOf(addr)), {}}) {
-			arrival := trace.Connection{Protocol: socket.Protocol, Dialled: netip.AddrPortFrom(addr, 0), From: from}
+			arrival := trace.Connection{Protocol: protocol, Dialled: netip.AddrPortFrom(addr, 0), From: from}
 			for claim := range s.firewall.Claims(arrival, spec.Ports{First: 1, Last: math.MaxUint16}) {
-				staysOnHost := !claim.To.IsValid() || claim.To.IsLoopback() || slices.Contains(s.host.Addresses(), claim.To)
-				if staysOnHost && claim.ToPorts.Overlaps(socket.Ports) {
-					return claim, true
+				if !claim.To.IsValid() || claim.To.IsLoopback() || slices.Contains(s.host.Addresses(), claim.To) {
+					claims = append(claims, claim)
 				}
 			}
 		}
 	}
-	return trace.Claim{}, false
+	return claims
 }

@@ -33,7 +33,7 @@ func (n nativeParser) rules(text string, statements []json.RawMessage) []rule {
 			case isVerdict:
 				return n.verdict(r, conditions, decode[object](raw))
 			case name == "vmap":
-				return n.eachEntry(r, conditions, body, func(verdict json.RawMessage) object { return decode[object](verdict) })
+				return n.eachEntry(r, conditions, body, decode[object])
 			case name == "match":
 				match := decode[struct {
 					Op          string

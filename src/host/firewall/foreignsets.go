@@ -17,20 +17,28 @@ func foreignSets(dump rules.Dump) map[string]trace.IPSet {
 	sets := map[string]trace.IPSet{}
 	for _, listing := range dump {
 		for _, chain := range listing.Chains {
-			for _, rule := range chain {
-				for _, option := range rules.Options(rule.Text) {
-					name := option.Value()
-					if _, read := sets[name]; read || option.Name != "--match-set" || strings.HasPrefix(name, rules.SetPrefix) {
-						continue
-					}
-					if set, err := readForeignSet(name); err == nil {
-						sets[name] = set
-					}
+			for _, name := range foreignSetNames(chain) {
+				if _, read := sets[name]; read {
+					continue
+				}
+				if set, err := readForeignSet(name); err == nil {
+					sets[name] = set
 				}
 			}
 		}
 	}
 	return sets
+}
+
+func foreignSetNames(chain []rules.Rule) (names []string) {
+	for _, rule := range chain {
+		for _, option := range rules.Options(rule.Text) {
+			if option.Name == "--match-set" && !strings.HasPrefix(option.Value(), rules.SetPrefix) {
+				names = append(names, option.Value())
+			}
+		}
+	}
+	return names
 }
 
 // readForeignSet parses the answer itself: the library drops a member's nomatch, and logs what it does not know.

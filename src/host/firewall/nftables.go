@@ -64,10 +64,14 @@ func hookedChains(ctx context.Context) map[nativeName][]string {
 	return hooked
 }
 
+// isIPTables reports whether iptables makes a table of this name.
+func (t nativeName) isIPTables() bool {
+	return (t.family == "ip" || t.family == "ip6") && slices.Contains([]string{"raw", "mangle", "nat", "filter", "security"}, t.name)
+}
+
 // byIPTables reports whether iptables makes a chain of this name in this table.
 func (t nativeName) byIPTables(chain string) bool {
-	return (t.family == "ip" || t.family == "ip6") && slices.Contains([]string{"raw", "mangle", "nat", "filter", "security"}, t.name) &&
-		slices.Contains([]string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}, chain)
+	return t.isIPTables() && slices.Contains([]string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}, chain)
 }
 
 // readNative leaves out the elements of named sets, which can be millions, unless they are asked for or a map may hold a port.

@@ -98,7 +98,7 @@ func (o Observer) readRules(ctx context.Context, families []rules.Family) facts.
 	for name, chains := range hooked {
 		id, listed := listingOf(observed, name)
 		// Some rules of iptables' own tables are known only to nft.
-		if name.byIPTables("OUTPUT") && len(chains) > 0 && native[name] == nil && (!listed || observed.Rules.HasUnlisted(id)) {
+		if name.isIPTables() && len(chains) > 0 && native[name] == nil && (!listed || observed.Rules.HasUnlisted(id)) {
 			readTable(name)
 		}
 		if table := native[name]; table != nil {
@@ -143,7 +143,7 @@ func inUse(ctx context.Context, backend rules.Backend, family rules.Family, hook
 		return len(names) > 0
 	}
 	for name := range hooked {
-		if name.family == iptablesFamilies[family] && name.byIPTables("OUTPUT") {
+		if name.family == iptablesFamilies[family] && name.isIPTables() {
 			return true
 		}
 	}

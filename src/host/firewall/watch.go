@@ -55,7 +55,7 @@ func (e event) concernsUs(accepting bool) bool {
 	switch table := rules.TableName(e.table.name); {
 	case e.table.name == "hostnet" || e.table == lxdTable || strings.HasPrefix(e.chain, string(rules.Host)):
 		return true
-	case !e.table.byIPTables("OUTPUT"):
+	case !e.table.isIPTables():
 		return false
 	case table == rules.Mangle:
 		return true // an accept in any of its chains can get ahead of the filter

@@ -1,7 +1,6 @@
 package lxd
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -28,7 +27,7 @@ func containerState(kernel Kernel, instance api.Instance) *api.InstanceState {
 		if config["type"] != "nic" {
 			continue
 		}
-		mac := cmp.Or(config["hwaddr"], instance.Config["volatile."+device+".hwaddr"])
+		mac := macOf(instance, device)
 		behind, err := kernel.LinksBehind(instance.Config["volatile."+device+".host_name"])
 		if macs = append(macs, mac); err != nil {
 			continue

@@ -57,7 +57,7 @@ func toInstance(instance api.Instance, state *api.InstanceState, networks []api.
 		if config := instance.ExpandedDevices[device]; config["type"] == "nic" {
 			nic := toNIC(device, config, networks)
 			nic.Name = insideName(device)
-			nic.MAC = strings.ToLower(cmp.Or(config["hwaddr"], instance.Config["volatile."+device+".hwaddr"]))
+			nic.MAC = strings.ToLower(macOf(instance, device))
 			if observed.Running {
 				nic.Port = instance.Config["volatile."+device+".host_name"]
 			}
@@ -68,6 +68,11 @@ func toInstance(instance api.Instance, state *api.InstanceState, networks []api.
 		}
 	}
 	return observed
+}
+
+// macOf is the MAC that LXD gives a NIC.
+func macOf(instance api.Instance, device string) string {
+	return cmp.Or(instance.ExpandedDevices[device]["hwaddr"], instance.Config["volatile."+device+".hwaddr"])
 }
 
 func toNIC(device string, config map[string]string, networks []api.Network) facts.NIC {
@@ -163,9 +168,8 @@ func (dial Dialer) Revive(ctx context.Context, ref spec.Ref, device string) erro
 		err = dial.talk(ctx, func(_ context.Context, server client.InstanceServer) error {
 			instance, _, err := server.UseProject(ref.Project).GetInstanceFull(ref.Name)
 			if down = false; err == nil && instance.State != nil && instance.StatusCode == api.Running {
-				mac := cmp.Or(instance.ExpandedDevices[device]["hwaddr"], instance.Config["volatile."+device+".hwaddr"])
 				// A virtual machine without its agent reports no links.
-				down = len(instance.State.Network) > 0 && !isUp(instance.State, mac)
+				down = len(instance.State.Network) > 0 && !isUp(instance.State, macOf(instance.Instance, device))
 			}
 			return err
 		})
