@@ -16,7 +16,7 @@ import (
 
 // Explain follows one connection across the host.
 func (e *Engine) Explain(ctx context.Context, question explain.Question) (explain.Answer, error) {
-	o, err := e.Examine(ctx, facts.Need{Programs: true, Words: true})
+	o, err := e.Examine(ctx, facts.Need{Detail: true, Words: true})
 	if err != nil {
 		return explain.Answer{}, err
 	}

@@ -162,6 +162,11 @@ func (w *walk) hasRouteHere(client netip.Addr, back facts.Way, instance facts.In
 		w.hop(Route, "it is a peer's, which routes %s to this host", w.plan.Subnet)
 		return true
 	}
+	// The client's routes can't be read, but a tracked connection shows where they lead.
+	if slices.ContainsFunc(w.host.Flows, func(f facts.Flow) bool { return f.Client.Addr() == client && f.Dialled.Addr() == to }) {
+		w.hop(Route, "it has a route here: this host tracks a connection from it to %s", to)
+		return true
+	}
 	answer := trace.Connection{Protocol: w.conn.Protocol, Client: w.conn.Dialled, Dialled: w.conn.Client, Server: w.conn.Client, To: trace.Side{Link: back.Link}}
 	if onward, err := w.probe.Route(spec.Ref{}, facts.Lookup{To: to}); err == nil && !onward.Local {
 		answer.From.Link = onward.Link
@@ -169,7 +174,7 @@ func (w *walk) hasRouteHere(client netip.Addr, back facts.Way, instance facts.In
 	if nat := w.firewall.Translate(trace.Postrouting, answer); back.Gateway.IsValid() && nat.Rule != nil && w.plan.Attachment.Mode != spec.Routed {
 		return w.stop(fmt.Sprintf("%s is behind this host's NAT, and a machine beyond a router has no route to it, unless one was added", to), w.howToReach(instance, back.Source))
 	}
-	w.unsure(fmt.Sprintf("this host lets it through, but %s needs a route to %s via this host", client, to), fmt.Sprintf("there: ip route add %s via %s", to, back.Source))
+	w.unsure(fmt.Sprintf("this host lets it through, but %s needs a route to %s via this host, and has not used one lately", client, to), fmt.Sprintf("there: ip route add %s via %s", to, back.Source))
 	if back.Gateway.IsValid() {
 		w.doubtFix = fmt.Sprintf("on the router: ip route add %s via %s", to, back.Source)
 	}

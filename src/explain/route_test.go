@@ -1,6 +1,7 @@
 package explain_test
 
 import (
+	"net/netip"
 	"testing"
 
 	"lxd-hostnet/src/explain"
@@ -36,13 +37,21 @@ func TestRoutesOnTheHost(t *testing.T) {
 }
 
 func TestAnInstancesOwnAddressFromOutside(t *testing.T) {
+	tracked := func(client, server string) func(*site) {
+		return func(s *site) {
+			s.Flows = []facts.Flow{{Client: netip.AddrPortFrom(addr(client), 40000), Dialled: netip.AddrPortFrom(addr(server), 22)}}
+		}
+	}
 	run(t, map[string]scenario{
-		"behind NAT":               {from: office, to: "web:80", verdict: explain.NoPath, reason: "NAT", fix: "80/tcp -> web"},
-		"with a forward":           {options: toWeb, from: office, to: "web:80", verdict: explain.NoPath, fix: "--map 10.20.0.10:80=198.51.100.10:8080"},
-		"with a closed forward":    {options: toWeb + onlyOffice, from: stranger, to: "web:80", verdict: explain.NoPath, fix: "firewall-allowlist"},
-		"a controller":             {before: webIsController, from: office, to: "web", verdict: explain.NoPath, fix: "hostnet expose-controller --allow " + office},
-		"a neighbour":              {from: neighbour, to: "web:80", verdict: explain.Unknown, fix: "ip route add 10.20.0.10 via " + hostAddress},
-		"a neighbour, not allowed": {options: onlyOffice, from: neighbour, to: "web:80", verdict: explain.NoPath, reason: neighbour, fix: "firewall-allowlist"},
+		"behind NAT":                  {from: office, to: "web:80", verdict: explain.NoPath, reason: "NAT", fix: "80/tcp -> web"},
+		"with a forward":              {options: toWeb, from: office, to: "web:80", verdict: explain.NoPath, fix: "--map 10.20.0.10:80=198.51.100.10:8080"},
+		"with a closed forward":       {options: toWeb + onlyOffice, from: stranger, to: "web:80", verdict: explain.NoPath, fix: "firewall-allowlist"},
+		"a controller":                {before: webIsController, from: office, to: "web", verdict: explain.NoPath, fix: "hostnet expose-controller --allow " + office},
+		"a neighbour":                 {from: neighbour, to: "web:80", verdict: explain.Unknown, fix: "ip route add 10.20.0.10 via " + hostAddress},
+		"a neighbour that has tried":  {before: tracked(neighbour, "10.20.0.10"), from: neighbour, to: "web:80", verdict: explain.Reachable, hop: "tracks a connection"},
+		"a static route in use":       {before: tracked(office, "10.20.0.10"), from: office, to: "web:80", verdict: explain.Reachable},
+		"a route to another instance": {before: tracked(neighbour, "10.20.0.11"), from: neighbour, to: "web:80", verdict: explain.Unknown},
+		"a neighbour, not allowed":    {options: onlyOffice, from: neighbour, to: "web:80", verdict: explain.NoPath, reason: neighbour, fix: "firewall-allowlist"},
 		"a neighbour, not on the port's line": {
 			options: "expose=-> web:80 from 203.0.113.0/24", from: neighbour, to: "web:80", verdict: explain.NoPath, reason: "203.0.113.0/24", fix: "`from`",
 		},

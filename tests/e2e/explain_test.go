@@ -96,6 +96,7 @@ func (q *quiz) run(t *testing.T, setUp string) {
 				toText += "/udp"
 			}
 			asking.Go(func() error {
+				answers(t, from, to, udp, 200*time.Millisecond) // whoever asks has just tried
 				answer := ask(t, q.host.On(t), fromText, toText)
 				switch answer.Verdict {
 				case explain.Reachable:
@@ -103,6 +104,7 @@ func (q *quiz) run(t *testing.T, setUp string) {
 				case explain.NoPath:
 					assert.False(t, answers(t, from, to, udp, 1500*time.Millisecond), "a packet got through:\n%s", answer)
 				default:
+					t.Logf("%s -> %s: %s", fromText, toText, answer.Headline())
 					assert.Regexp(t, "needs a route|the rest is up to the network", answer.Reason, "only another machine may be beyond it here:\n%s", answer)
 				}
 				q.mutex.Lock()
@@ -113,6 +115,16 @@ func (q *quiz) run(t *testing.T, setUp string) {
 		}
 		_ = asking.Wait()
 	})
+}
+
+func (q *quiz) requireFewUnknown(t *testing.T) {
+	t.Logf("verdicts: %v", q.counts)
+	reachable, noPath, unknown := q.counts[explain.Reachable], q.counts[explain.NoPath], q.counts[explain.Unknown]
+	require.Greater(t, min(reachable, noPath), 2*unknown)
+	// A small sample says little of so small a share.
+	if asked := reachable + noPath + unknown; asked >= 300 {
+		require.Less(t, 50*unknown, asked)
+	}
 }
 
 // newQuiz returns the expose option to go with its instances too.
@@ -150,13 +162,7 @@ func TestExplainNeverDisagreesWithPacketsBesideOtherPrograms(t *testing.T) {
 	}
 	beside("together", strings.Join(together, "\n"))
 
-	t.Logf("verdicts: %v", q.counts)
-	require.Positive(t, q.counts[explain.Reachable])
-	require.Positive(t, q.counts[explain.NoPath])
-	// A small sample says little of so small a share.
-	if asked := (len(programs) + 1) * *questions; asked >= 300 {
-		require.Less(t, 50*q.counts[explain.Unknown], asked)
-	}
+	q.requireFewUnknown(t)
 }
 
 func TestExplainNeverDisagreesWithPackets(t *testing.T) {
@@ -201,9 +207,7 @@ func TestExplainNeverDisagreesWithPackets(t *testing.T) {
 	host.Settled()
 	q.run(t, "macvlan")
 
-	t.Logf("verdicts: %v", q.counts)
-	require.Greater(t, q.counts[explain.Reachable], 2*q.counts[explain.Unknown])
-	require.Greater(t, q.counts[explain.NoPath], 2*q.counts[explain.Unknown])
+	q.requireFewUnknown(t)
 }
 
 func TestExplainNamesTheCauseOrSaysThatItCannot(t *testing.T) {
