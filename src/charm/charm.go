@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"strings"
+	"sync"
 
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/juju"
@@ -31,7 +32,13 @@ type charm struct {
 // Dispatch runs one hook or action. It fails only when Juju's own tools do:
 // a failed hook would hold up every other, the one that brings the fix included.
 func Dispatch(ctx context.Context, unit *juju.Context, e *engine.Engine) error {
-	return dispatch(ctx, unit, agentTools{unit}, localMachine{}, e)
+	if unit.Kind != juju.Hook || unit.Name != "update-status" {
+		return dispatch(ctx, unit, agentTools{unit}, localMachine{}, e)
+	}
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	early := startReading(ctx, &reading, agentTools{unit}, localMachine{})
+	return dispatch(ctx, unit, early, early, e)
 }
 
 func dispatch(ctx context.Context, unit *juju.Context, tools hookTools, host machine, e *engine.Engine) error {

@@ -24,13 +24,19 @@ func BenchmarkLaunch(b *testing.B) {
 	ours.Must("hostnet", "install")
 	ours.Must("hostnet", "apply", "-c", ours.writeConfig(1, 80, 1, from.IPv4))
 
+	fromHost := func(s site) func() float64 {
+		return func() float64 { return s.timeLaunch(b, s, func(guest netip.Addr) string { return rig.At(guest, 80) }) }
+	}
 	var c comparison
 	c.measure(*runs*pairsPerRun, func() float64 {
 		return ours.timeLaunch(b, from, func(netip.Addr) string { return ours.At(lastPort) })
-	}, func() float64 {
-		return plain.timeLaunch(b, plain, func(guest netip.Addr) string { return rig.At(guest, 80) })
-	})
+	}, fromHost(plain))
 	results.add(&c, "Launch until reachable through the forward, ms", "Until reachable from the host", 0, atMost(1.1))
+
+	var noise comparison
+	twin := newSite(b, "true")
+	noise.measure(*runs*pairsPerRun, fromHost(twin), fromHost(plain))
+	results.add(&noise, "The same baseline on a second host, ms", "Until reachable from the host", 0, none)
 }
 
 // timeLaunch replaces the site's guest, and returns the milliseconds from `lxc launch` to its first answer.

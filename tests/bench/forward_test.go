@@ -64,7 +64,7 @@ func BenchmarkForward(b *testing.B) {
 
 	rig.CannotReach(b, from, rig.At(plain.guest.IPv4, 80))
 	from.RouteTo(plain.Machine)
-	lxd.Sh("lxc network forward create lxdbr0 %[1]s; lxc network forward port add lxdbr0 %[1]s tcp %d %s %d", lxd.IPv4, lastPort, lxd.guest.IPv4, sinkPort)
+	byLXD := lxd.addNetworkForward(from)
 	plain.addProxy(sinkPort)
 
 	connections := 0
@@ -74,7 +74,7 @@ func BenchmarkForward(b *testing.B) {
 		target
 	}{
 		{"Routed, with connection tracking", path{from, rig.At(plain.guest.IPv4, sinkPort), plain.guest, from.IPv4}, atLeast(0.95)},
-		{"LXD's network forward", path{from, lxd.At(lastPort), lxd.guest, from.IPv4}, atLeast(0.99)},
+		{"LXD's network forward", byLXD, atLeast(0.99)},
 		{"LXD's userspace proxy", path{from, plain.At(lastPort), plain.guest, loopback}, none},
 	} {
 		var bytes, exchanges comparison
@@ -91,6 +91,16 @@ func BenchmarkForward(b *testing.B) {
 		results.add(&exchanges, "New connections a second", other.name, 0, other.target)
 	}
 	ours.requireCounted(b, connections)
+
+	var noise comparison
+	noise.measureConnections(b, *runs*connectionsPerRun, newSite(b, "true").addNetworkForward(from), byLXD)
+	results.add(&noise, "New connections a second, through LXD's network forward on a second host", "LXD's network forward", 0, none)
+}
+
+// addNetworkForward leads lastPort to the guest, through a forward of LXD's own.
+func (s site) addNetworkForward(from *rig.Machine) path {
+	s.Sh("lxc network forward create lxdbr0 %[1]s; lxc network forward port add lxdbr0 %[1]s tcp %d %s %d", s.IPv4, lastPort, s.guest.IPv4, sinkPort)
+	return path{from, s.At(lastPort), s.guest, from.IPv4}
 }
 
 var loopback = netip.MustParseAddr("127.0.0.1")

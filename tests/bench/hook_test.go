@@ -41,7 +41,12 @@ func BenchmarkUpdateStatus(b *testing.B) {
 	require.Len(b, unit.History(), hooks+len(c.ratios))
 	require.Equal(b, before, host.Snapshot(), "the hook had something to do")
 
+	var noise comparison
+	list := func() float64 { return costOf(b, host, "lxc", "list").milliseconds }
+	noise.measure(*runs*pairsPerRun, list, list)
+
 	host.Must("lxc", "stop", "--force", "web7")
 	unit.Refreshed().Is("active", "web7") // so the hook does look
 	results.add(&c, "`update-status` with 20 instances, ms", "`lxc list`", 0, atMost(1.3))
+	results.add(&noise, "`lxc list`, ms", "Itself", 0, none)
 }
