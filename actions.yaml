@@ -35,11 +35,21 @@ move-instances:
       description: Move Juju controllers too, whose agents know only their present address.
   additionalProperties: false
 plan:
-  description: Show what a config would change, and which connections it would cut. Nothing is changed.
+  description: Show who would gain and lose which ports under a config, what it would change, and which connections it would cut. Nothing is changed.
   params:
     config:
       type: string
       description: Options to try on top of the present ones, as "OPTION=VALUE OPTION=VALUE".
+    removal:
+      type: boolean
+      default: false
+      description: Show what removing this unit would do to its host.
+  additionalProperties: false
+history:
+  description: Show the last 100 changes to this host's config, with when, who and what.
+  additionalProperties: false
+refused:
+  description: Show who was refused on this host in the last day, and on which port. It lists the latest 300.
   additionalProperties: false
 show-network:
   description: Show the mode, the forwards with their counters, the allowlist and drift.

@@ -86,12 +86,14 @@ options:
     description: |
       More forwards, one per line or split by ";":
 
-        [ADDRESS:]PORT[-PORT][/tcp|/udp] -> [PROJECT/]INSTANCE[:PORT[-PORT]] [from SOURCES|from any]
+        [ADDRESS:]PORT[-PORT][/tcp|/udp] -> [PROJECT/]INSTANCE[:PORT[-PORT]] [[only] from SOURCES]
 
       For example: "8080 -> web:80; 5514/udp -> logs from 198.51.100.0/24".
       The defaults are TCP, the same port, the project "default" and both IP
       versions. IPv6 takes brackets. With nothing before "->", a line only
-      sets who may reach that port directly.
+      sets who may reach that port directly. "from" judges outside sources;
+      "only from" binds instances and peers too, and may name instances, as in
+      "-> db:5432 only from web, @office".
   expose-method:
     type: string
     default: dnat
@@ -118,10 +120,29 @@ options:
     default: ""
     description: |
       Who, from outside the host, may connect to any port of any LXD instance
-      on it: addresses and CIDRs of both IP versions, split by commas, spaces
-      or lines, with "#" comments; or "none". An IP version with no entry is
-      denied. Empty filters nothing. The host's own services, such as SSH, are
-      never filtered.
+      on it: addresses, CIDRs, ranges and @GROUPs of both IP versions, split by
+      commas, spaces or lines, with "#" comments; or "none". An entry may end
+      in "until 2027-01-31T18:00:00Z". An IP version with no entry is denied.
+      Empty filters nothing. The host's own services, such as SSH, are never
+      filtered.
+  controller-allowlist:
+    type: string
+    default: ""
+    description: |
+      Who may reach Juju controllers, in place of firewall-allowlist and in the
+      same form. It closes nothing else.
+  source-groups:
+    type: string
+    default: ""
+    description: |
+      Lists of sources that other options can name as @NAME, one per line or
+      split by ";", as in "office = 203.0.113.0/24; ci = 198.51.100.7".
+  firewall-required:
+    type: boolean
+    default: false
+    description: |
+      Refuse a config that leaves anything open to all without the word "any",
+      as when firewall-allowlist is set from a variable that is empty.
   rollback-timeout:
     type: int
     default: 60

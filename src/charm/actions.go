@@ -23,6 +23,7 @@ type params struct {
 	Unit      string `json:"unit"`
 	Force     bool   `json:"force"`
 	Undo      bool   `json:"undo"`
+	Removal   bool   `json:"removal"`
 }
 
 type action func(c *charm, ctx context.Context, p params) (results, error)
@@ -37,6 +38,8 @@ var actions = map[string]action{
 	"explain":             (*charm).explain,
 	"graph":               (*charm).graph,
 	"import":              (*charm).importSetup,
+	"history":             (*charm).history,
+	"refused":             (*charm).refused,
 	"retry":               (*charm).retry,
 	"forget-peer":         (*charm).forgetPeer,
 }
@@ -125,6 +128,9 @@ func (c *charm) moveInstances(ctx context.Context, p params) (results, error) {
 }
 
 func (c *charm) plan(ctx context.Context, p params) (results, error) {
+	if p.Removal {
+		return c.planRemoval(ctx, p)
+	}
 	values, configErr := c.config(ctx)
 	changes, changesErr := spec.ParseAssignmentLine(p.Config)
 	if err := errors.Join(configErr, changesErr); err != nil {
@@ -142,6 +148,17 @@ func (c *charm) plan(ctx context.Context, p params) (results, error) {
 		err = fmt.Errorf("this config would be refused: %w", &engine.Refused{Problems: outcome.Refusals})
 	}
 	return planResults(report.NewPlan(outcome)), err
+}
+
+func (c *charm) planRemoval(ctx context.Context, p params) (results, error) {
+	if p.Config != "" {
+		return nil, &spec.Error{Option: "removal", Cause: "a removal takes no config", Fix: "give one of the two"}
+	}
+	outcome, err := c.engine.PreviewRemoval(ctx, state.Leave(c.unit))
+	if err != nil {
+		return nil, err
+	}
+	return planResults(report.NewRemovalPlan(outcome, c.machine.service(ctx))), nil
 }
 
 func (c *charm) showNetwork(ctx context.Context, _ params) (results, error) {

@@ -3,6 +3,7 @@ package charm
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net/netip"
 	"strings"
@@ -43,7 +44,7 @@ func Dispatch(ctx context.Context, unit *juju.Context, e *engine.Engine) error {
 
 func dispatch(ctx context.Context, unit *juju.Context, tools hookTools, host machine, e *engine.Engine) error {
 	c := &charm{juju: unit, tools: tools, machine: host, engine: e, unit: state.Unit{Name: unit.Unit, Dir: unit.CharmDir}}
-	e.Permit = denyTurn
+	e.Permit, e.Author = denyTurn, engine.Author{Who: fmt.Sprintf("Juju, in %s of %s", unit.Name, unit.Unit)}
 	e.Progress = func(step plan.Step, undoing bool) {
 		// Hook tools may stall while the network is down, so the log is kept for afterwards.
 		if undoing {

@@ -133,6 +133,9 @@ func (c *charm) announce(ctx context.Context, outcome plan.Outcome, failure erro
 		return report.Applied{}, errors.Join(failure, c.block(ctx, failure))
 	}
 	applied := report.NewApplied(outcome, facts.ServiceRunning)
+	if len(applied.Access) > 0 {
+		c.log(ctx, slog.LevelInfo, applied.Access.String())
+	}
 	for _, note := range applied.Notes {
 		c.log(ctx, slog.LevelInfo, note)
 	}

@@ -29,7 +29,7 @@ func (a *app) changeCommand(command *cobra.Command, makeEdit func(args []string)
 		if err != nil {
 			return err
 		}
-		return a.print(describe(report.NewApplied(outcome, engine.Service(ctx))))
+		return a.print(describe(a.afterAnnouncing(report.NewApplied(outcome, engine.Service(ctx)))))
 	})
 	return command
 }
@@ -53,6 +53,7 @@ func (a *app) applyCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	flags.addTo(command)
+	flags.addExact(command)
 	confirm := command.Flags().Bool("confirm", false, "undo the change unless \"hostnet confirm\" is run within rollback-timeout")
 	return a.changeCommand(command, func([]string) (state.Edit, error) {
 		if *confirm {
@@ -110,16 +111,37 @@ then unused is removed.`,
 }
 
 func (a *app) rollbackCommand() *cobra.Command {
-	return a.changeCommand(&cobra.Command{
-		Use:     "rollback",
-		Short:   "Return to the config before the last apply",
-		Long:    "Return to the config that was in force before the last apply that changed it. This goes one step only.",
-		Example: "  sudo hostnet rollback",
+	command := &cobra.Command{
+		Use:   "rollback",
+		Short: "Return to the config before the last change, or to one of the history",
+		Long: `Return to the config that was in force before the last change, which goes one step
+only, or to the one that a change of "hostnet history" led to. The config file
+stays as it is.`,
+		Example: "  sudo hostnet rollback\n  sudo hostnet rollback --to 12",
 		Args:    cobra.NoArgs,
-	}, func([]string) (state.Edit, error) { return state.Rollback, nil }, plainly)
+	}
+	to := command.Flags().Int("to", 0, "return to the config after change `N`")
+	force, yes := addForce(command), addYes(command)
+	command.RunE = asRoot(func(ctx context.Context, _ []string) error {
+		edit, toHistory := state.Edit(state.Rollback), command.Flags().Changed("to")
+		if toHistory {
+			config, err := a.engine.ConfigAfter(*to)
+			if err != nil {
+				return err
+			}
+			edit = state.Deciding(state.Reconfigure(func(spec.Config) (spec.Config, error) { return config, nil }))
+			a.engine.Author.Note = fmt.Sprint("back to ", *to)
+		}
+		applied, err := a.applyAsking(ctx, state.ByHand(edit, *force), readmits, *yes || !toHistory)
+		if err != nil {
+			return err
+		}
+		return a.print(a.afterAnnouncing(applied))
+	})
+	return command
 }
 
-func (a *app) exposeCommand() *cobra.Command {
+func (a *app) exposeControllerCommand() *cobra.Command {
 	var allow []string
 	command := &cobra.Command{
 		Use:   "expose-controller [[PROJECT/]INSTANCE]",
@@ -137,7 +159,7 @@ until that option next changes. The sources of --allow stay even then.`,
 	}, func(applied report.Applied) fmt.Stringer { return report.NewExposure(applied) })
 }
 
-func (a *app) unexposeCommand() *cobra.Command {
+func (a *app) unexposeControllerCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "unexpose-controller [[PROJECT/]INSTANCE]",
 		Short:   "Stop forwarding this host's Juju controllers",
@@ -166,11 +188,15 @@ func (a *app) resetCommand() *cobra.Command {
 		Use:     "reset",
 		Short:   "Remove all that is ours",
 		Long:    "Remove all that is ours: rules, sets, keys in LXD, connections, the services and\ntheir binary, and the stored state. Your config file stays. So does a network that\ninstances still use, with its allowlist, until they are moved. Where the\npackage is installed, the services stay, idle, until it is removed.",
-		Example: "  sudo hostnet reset",
+		Example: "  sudo hostnet reset --dry-run\n  sudo hostnet reset",
 		Args:    cobra.NoArgs,
 	}
 	force := addForce(command)
+	dryRun := command.Flags().Bool("dry-run", false, "show what it would do, and change nothing")
 	command.RunE = asRoot(func(ctx context.Context, _ []string) error {
+		if *dryRun {
+			return a.planRemoval(ctx, false)
+		}
 		said, err := a.reset(ctx, *force)
 		if err != nil {
 			return err

@@ -47,7 +47,7 @@ func Main(e *engine.Engine, args []string) int {
 	a := &app{engine: e, stdout: os.Stdout, stderr: os.Stderr, format: formatText}
 	root := a.rootCommand()
 	refuseUnknownWords(root)
-	root.SetArgs(args)
+	root.SetArgs(shieldArrows(args))
 	command, err := root.ExecuteContextC(ctx)
 	if code, silent := errors.AsType[exit](err); silent || err == nil {
 		return int(code)
@@ -81,12 +81,12 @@ Exit codes: 0 done, 1 failed, 2 bad input or refusal, 3 changes pending, finding
 4 rolled back.`,
 		Example: `  On the LXD host:
     sudo hostnet install
-    sudo hostnet apply --set expose-controller=true --set firewall-allowlist=203.0.113.0/24
+    sudo hostnet apply --set expose-controller=true --set controller-allowlist=203.0.113.0/24
   On your workstation:
     sudo hostnet connect my-remote -- juju bootstrap my-cloud`,
 		SilenceErrors:    true,
 		SilenceUsage:     true,
-		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
+		PersistentPreRun: func(*cobra.Command, []string) { a.started, a.engine.Author.Who = true, invoker() },
 	}
 	a.offerFormats(root)
 
@@ -100,8 +100,9 @@ Exit codes: 0 done, 1 failed, 2 bad input or refusal, 3 changes pending, finding
 	cobra.EnableCommandSorting = false
 	group("On an LXD host",
 		a.installCommand(), a.checkCommand(), a.planCommand(), a.applyCommand(), a.statusCommand(),
-		a.exposeCommand(), a.unexposeCommand(), a.confirmCommand(), a.rollbackCommand(), a.resetCommand(),
+		a.exposeControllerCommand(), a.unexposeControllerCommand(), a.confirmCommand(), a.rollbackCommand(), a.resetCommand(),
 		a.moveCommand(), a.netplanCommand(), a.daemonCommand())
+	group("To say who may connect", a.allowCommand(), a.revokeCommand(), a.exposeCommand(), a.unexposeCommand(), a.configCommand(), a.historyCommand(), a.refusedCommand())
 	group("To find out why, on any LXD host", a.doctorCommand(), a.explainCommand(), a.graphCommand(), a.importCommand())
 	group("On a client", a.connectCommand(), a.disconnectCommand())
 	root.AddCommand(a.versionCommand(), a.bootCommand(), a.guardCommand(), a.followCommand(), a.dispatchCommand(), a.packageCommand())

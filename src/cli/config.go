@@ -2,13 +2,10 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -16,7 +13,7 @@ import (
 	"lxd-hostnet/src/state"
 )
 
-const defaultConfig = "/etc/hostnet/config.yaml"
+const defaultConfig = state.DefaultFile
 
 const configHelp = `The options come from the file that -c names, or else from ` + defaultConfig + `.
 With neither, and on a host that the charm manages, they are those last applied.
@@ -27,6 +24,7 @@ more than what is in force, through an option that no --set names.`
 type configFlags struct {
 	path        string
 	assignments []string
+	exact       bool
 }
 
 func (c *configFlags) addTo(command *cobra.Command) {
@@ -38,6 +36,10 @@ func (c *configFlags) addTo(command *cobra.Command) {
 	}
 	_ = command.RegisterFlagCompletionFunc("set", cobra.FixedCompletions(keys, cobra.ShellCompDirectiveNoSpace|cobra.ShellCompDirectiveNoFileComp))
 	_ = command.MarkFlagFilename("config", "yaml", "yml")
+}
+
+func (c *configFlags) addExact(command *cobra.Command) {
+	command.Flags().BoolVar(&c.exact, "exact", false, "also drop overrides, so that the options alone decide")
 }
 
 // edit reads and validates the options, and returns the edit that sets them.
@@ -56,10 +58,11 @@ func (c *configFlags) edit(charmManages bool) (state.Edit, error) {
 		return deciding(state.SetOptions(nil, changes), changes), spec.Validate(changes)
 	}
 	options, err := spec.Parse(values.With(changes))
+	edit := deciding(state.OverFile(options, changes, defaultConfig), changes)
 	if c.path != "" || len(changes) == 0 {
-		return state.Deciding(state.SetOptions(&options, changes)), err
+		edit = state.Deciding(state.SetOptions(&options, changes))
 	}
-	return deciding(state.OverFile(options, changes, defaultConfig), changes), err
+	return state.StillRequired(edit, values.With(changes)), err
 }
 
 // deciding lets changes replace a lost config if they say who is admitted.
@@ -99,33 +102,15 @@ func (a *app) hostEdit(flags *configFlags) (state.Edit, error) {
 	if err != nil {
 		return nil, err
 	}
-	return flags.edit(current.Charm.Manages())
-}
-
-// normalised is a config as `check` prints it: itself a config file.
-type normalised spec.Values
-
-func (n normalised) String() string {
-	var text strings.Builder
-	for _, option := range spec.Options {
-		value := n[option.Name]
-		if option.Type == spec.String {
-			value = strconv.Quote(value)
-		}
-		fmt.Fprintf(&text, "%s: %s\n", option.Name, value)
+	edit, err := flags.edit(current.Charm.Manages())
+	if err != nil || !flags.exact {
+		return edit, err
 	}
-	return text.String()
-}
-
-// MarshalJSON gives each option its own type.
-func (n normalised) MarshalJSON() ([]byte, error) {
-	typed := map[spec.Name]json.RawMessage{}
-	for _, option := range spec.Options {
-		if typed[option.Name] = json.RawMessage(n[option.Name]); option.Type == spec.String {
-			typed[option.Name] = json.RawMessage(strconv.Quote(n[option.Name]))
-		}
+	if current.Charm.Manages() && flags.path == "" {
+		changes, _ := spec.ParseAssignments(flags.assignments) // they have just been parsed
+		edit = state.SetOptions(current.Charm.Options, changes)
 	}
-	return json.Marshal(typed)
+	return state.Exactly(edit), nil
 }
 
 func (a *app) checkCommand() *cobra.Command {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/report"
 )
 
 // format is the value of --format.
@@ -96,10 +97,23 @@ func (a *app) printError(err error) {
 	}
 }
 
-// showProgress prints each step before it runs, unless the output is for a script.
+// afterAnnouncing leaves out of an apply's text what showProgress has put first.
+func (a *app) afterAnnouncing(applied report.Applied) report.Applied {
+	if a.format == formatText {
+		applied.Access = nil
+	}
+	return applied
+}
+
+// showProgress prints who gains and loses, and then each step before it runs, unless the output is for a script.
 func (a *app) showProgress() {
 	if a.format != formatText {
 		return
+	}
+	a.engine.Announce = func(o plan.Outcome) {
+		if access := report.NewAccess(o); len(access) > 0 {
+			fmt.Fprintln(a.stdout, access)
+		}
 	}
 	a.engine.Progress = func(step plan.Step, undoing bool) {
 		if undoing {

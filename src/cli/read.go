@@ -13,14 +13,17 @@ import (
 
 func (a *app) planCommand() *cobra.Command {
 	var flags configFlags
-	var exitCode bool
+	var exitCode, removal bool
 	command := &cobra.Command{
 		Use:     "plan",
-		Short:   "Show what apply would change, and the risk",
-		Long:    "Show what apply would change, and which open connections it would cut. Nothing is changed.\n\n" + configHelp,
+		Short:   "Show who would gain and lose, what apply would change, and the risk",
+		Long:    "Show who would gain and lose which ports, what apply would change, and which open\nconnections it would cut. Nothing is changed.\n\n" + configHelp,
 		Example: "  sudo hostnet plan --set firewall-allowlist=203.0.113.0/24\n  sudo hostnet plan -c new.yaml --exit-code",
 		Args:    cobra.NoArgs,
 		RunE: asRoot(func(ctx context.Context, _ []string) error {
+			if removal {
+				return a.planRemoval(ctx, exitCode)
+			}
 			edit, err := a.hostEdit(&flags)
 			if err != nil {
 				return err
@@ -29,21 +32,39 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			planned := report.NewPlan(outcome)
-			switch err := a.print(planned); {
-			case err != nil:
-				return err
-			case planned.Refused:
-				return exit(exitRefused)
-			case planned.Pending && exitCode:
-				return exit(exitPending)
-			}
-			return nil
+			return a.printPlan(report.NewPlan(outcome), exitCode)
 		}),
 	}
 	flags.addTo(command)
 	command.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 3 if changes are pending")
+	flags.addExact(command)
+	command.Flags().BoolVar(&removal, "removal", false, "show what \"hostnet reset\" would do")
+	for _, other := range []string{"config", "set", "exact"} {
+		command.MarkFlagsMutuallyExclusive("removal", other)
+	}
 	return command
+}
+
+func (a *app) planRemoval(ctx context.Context, exitCode bool) error {
+	outcome, err := a.engine.PreviewRemoval(ctx, state.Reset)
+	if err != nil {
+		return err
+	}
+	planned := report.NewRemovalPlan(outcome, engine.Service(ctx))
+	planned.Notes = append(planned.Notes, engine.SavedCopies()...)
+	return a.printPlan(planned, exitCode)
+}
+
+func (a *app) printPlan(planned report.Plan, exitCode bool) error {
+	switch err := a.print(planned); {
+	case err != nil:
+		return err
+	case planned.Refused:
+		return exit(exitRefused)
+	case planned.Pending && exitCode:
+		return exit(exitPending)
+	}
+	return nil
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -57,7 +78,9 @@ func (a *app) statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(report.NewStatus(outcome, engine.Service(ctx)))
+			status := report.NewStatus(outcome, engine.Service(ctx))
+			status.File = outcome.State.CompareFile(new(configFlags).readFile())
+			return a.print(status)
 		}),
 	}
 }

@@ -31,6 +31,17 @@ func refuseUnknownWords(root *cobra.Command) {
 	}
 }
 
+// shieldArrows keeps a line that starts with its arrow from being taken for a flag.
+func shieldArrows(args []string) []string {
+	args = slices.Clone(args)
+	for i := 1; i < len(args) && !slices.Contains(args, "--"); i++ {
+		if strings.HasPrefix(args[i], "->") && (slices.Contains(args[:i], "expose") || slices.Contains(args[:i], "unexpose")) {
+			args[i] = " " + args[i]
+		}
+	}
+	return args
+}
+
 // usageError turns cobra's complaint about a command line into one line, with the likeliest fix.
 func usageError(command *cobra.Command, err error) error {
 	cause, suggested, _ := strings.Cut(err.Error(), "\n\nDid you mean this?")

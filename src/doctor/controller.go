@@ -68,14 +68,19 @@ func (e *exam) exposeSafely(controller spec.Ref) Fix {
 		}
 	}
 	values := spec.Values{spec.ExposeController: "true"}
-	kept := plan.Narrowed(e.State.Config.ExposureOf(controller, true).Allow.Or(e.options.Allowlist)).String()
+	kept := plan.Narrowed(e.State.Config.At(e.Now).ExposureOf(controller, true).Allow.Or(e.options.ControllerSources())).String()
 	switch {
-	case !only.IsZero() || e.State.Config.Override.Tagged != nil || !e.hasAllowlist() && !e.maySetAllowlist():
+	case !only.IsZero() || e.State.Config.Override.Tagged != nil:
 		return e.expose(only, kept).note(yourSources)
-	case e.hasAllowlist():
+	case !isOpen(e.options.ControllerSources()):
 		return e.configure(values)
+	case !e.options.ControllerAllowlist.IsZero():
+		values[spec.ControllerAllowlist] = kept
+	case e.maySetAllowlist():
+		values[spec.FirewallAllowlist] = kept
+	default:
+		return e.expose(only, kept).note(yourSources)
 	}
-	values[spec.FirewallAllowlist] = kept
 	return e.configure(values).note(yourSources)
 }
 
@@ -85,8 +90,10 @@ func (e *exam) maySetAllowlist() bool {
 	return !others && e.canFilter() && !e.hasAllowlist() && !e.State.Charm.Manages()
 }
 
-func (e *exam) hasAllowlist() bool {
-	return !plan.IsOpen(e.options.Allowlist, rules.IPv4) && !plan.IsOpen(e.options.Allowlist, rules.IPv6)
+func (e *exam) hasAllowlist() bool { return !isOpen(e.options.Allowlist) }
+
+func isOpen(sources spec.Sources) bool {
+	return plan.IsOpen(sources, rules.IPv4) || plan.IsOpen(sources, rules.IPv6)
 }
 
 // canFilter reports whether every instance's traffic passes the host's filter, without which an allowlist is refused.

@@ -42,11 +42,11 @@ type exam struct {
 
 // Diagnose judges a host.
 func Diagnose(host Host) Diagnosis {
-	e := &exam{Host: host, Diagnosis: Diagnosis{Findings: []Finding{}, Unchecked: []string{}}, options: host.State.Config.Spec}
+	e := &exam{Host: host, Diagnosis: Diagnosis{Findings: []Finding{}, Unchecked: []string{}}, options: host.State.Config.At(host.Now).Spec}
 	if host.LXD != nil {
 		e.lxd = *host.LXD
 	}
-	e.firewall = host.Firewall.Trace(host.Addresses()).WithLinks(e.Plan.SortLinks(host.Network))
+	e.firewall = host.Firewall.Trace(host.Addresses()).At(host.Now).WithLinks(e.Plan.SortLinks(host.Network))
 	e.strangers = map[rules.Family]netip.Addr{rules.IPv4: e.Plan.Stranger(rules.IPv4), rules.IPv6: e.Plan.Stranger(rules.IPv6)}
 	// A cause is looked for before its symptoms, whose checks ask what was found.
 	checks := []func(){
@@ -62,8 +62,19 @@ func Diagnose(host Host) Diagnosis {
 	}
 	slices.SortStableFunc(e.Findings, func(a, b Finding) int { return slices.Index(Codes, a.Code) - slices.Index(Codes, b.Code) })
 	e.spellChanges()
+	e.noteOverrides()
 	e.Mode, e.Reason = e.suitableMode()
 	return e.Diagnosis
+}
+
+func (e *exam) noteOverrides() {
+	e.Overrides = []string{}
+	for _, override := range e.State.Overrides() {
+		e.Overrides = append(e.Overrides, "overridden on this host: "+override)
+	}
+	if difference := e.State.CompareFile(e.File, nil); difference != nil {
+		e.Overrides = append(e.Overrides, difference.String())
+	}
 }
 
 func (e *exam) find(code Code, summary string, evidence []string, fix Fix) {

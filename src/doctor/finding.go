@@ -80,6 +80,8 @@ type Diagnosis struct {
 	Reason   string    `json:"mode-reason"`
 	// Unchecked says what could not be judged.
 	Unchecked []string `json:"unchecked"`
+	// Overrides is where the host departs from its options, or its config file from the config in force. Neither is a finding.
+	Overrides []string `json:"overrides"`
 }
 
 // Headline is the diagnosis in one line.
@@ -106,6 +108,7 @@ func (d Diagnosis) String() string {
 		lines("    ", finding.Fix.Commands)
 		text.WriteString("\n")
 	}
+	lines("Note: ", d.Overrides)
 	lines("Not checked: ", d.Unchecked)
 	if len(d.Findings) == 0 {
 		text.WriteString("No findings.\n")

@@ -41,6 +41,9 @@ func (e *Engine) carryOut(ctx context.Context, o *plan.Outcome, permit func(plan
 	case unfinished != nil:
 		return unfinished
 	}
+	if err := e.consent(*o); err != nil {
+		return err
+	}
 	if o.Plan.Relinks && permit != nil {
 		if err := permit(*o); err != nil {
 			return err
@@ -52,6 +55,7 @@ func (e *Engine) carryOut(ctx context.Context, o *plan.Outcome, permit func(plan
 			return err
 		}
 	}
+	e.announce(*o)
 	return e.applyChange(ctx, o)
 }
 

@@ -55,6 +55,8 @@ func (e *Engine) applyChange(ctx context.Context, o *plan.Outcome) error {
 	if err != nil {
 		return c.fail(ctx, err)
 	}
+	before, _ := o.Committed.Narrowed(e.Store.Narrowing()) // a narrowing has its own entry
+	e.recordChange(ctx, o, before.Config, o.State)
 	if err := errors.Join(e.Store.Tidy(), e.Store.Save(o.State)); err != nil {
 		return err
 	}

@@ -33,6 +33,11 @@ type Engine struct {
 	Witnesses Witnesses
 	// Permit, if set, is asked before links are changed. Its error ends the apply, with nothing changed. A removal does not ask.
 	Permit func(plan.Outcome) error
+	// Consent, if set, is asked before new config is applied, and must not wait. Its error ends the apply, with nothing changed.
+	Consent func(plan.Outcome) error
+	// Announce, if set, hears of new config before its first step.
+	Announce func(plan.Outcome)
+	Author   Author
 	// Safeguards, if set, replaces those of the machine that this process runs on.
 	Safeguards Safeguards
 
@@ -126,8 +131,22 @@ func (e *Engine) preview(ctx context.Context, edit state.Edit, need facts.Need) 
 	if o.Reconfigures {
 		before := plan.Build(o.Committed, o.Committed.Config, o.Facts)
 		o.Refusals, o.Cuts = o.Plan.Refusals(before), o.Plan.Cuts(before, o.Facts.Flows)
+		o.Access = o.Plan.AccessFrom(before)
 	}
 	return o, nil
+}
+
+func (e *Engine) consent(o plan.Outcome) error {
+	if e.Consent == nil || !o.Reconfigures {
+		return nil
+	}
+	return e.Consent(o)
+}
+
+func (e *Engine) announce(o plan.Outcome) {
+	if e.Announce != nil {
+		e.Announce(o)
+	}
 }
 
 // Examine reads as much as is asked of any host, managed or not, and plans for its committed config. It sends no packet, and takes no lock.
@@ -226,4 +245,19 @@ func IsRefusal(err error) bool {
 	_, refused := errors.AsType[*Refused](err)
 	_, badInput := errors.AsType[*spec.Error](err)
 	return refused || badInput
+}
+
+// Instances names those of this host and its cluster, if LXD answers at once.
+func (e *Engine) Instances(ctx context.Context) (names []spec.Ref) {
+	host, _ := e.Host.Observe(ctx, facts.Need{LXD: true, LXDTimeout: promptly}) // without it there are no names
+	if host.LXD == nil {
+		return nil
+	}
+	for _, instance := range host.LXD.Instances {
+		names = append(names, instance.Ref)
+	}
+	for _, instance := range host.LXD.Elsewhere {
+		names = append(names, instance.Ref)
+	}
+	return names
 }

@@ -32,7 +32,7 @@ func roleOf(step plan.Step) role {
 		return role{locks: filters, narrows: filters && step.On, enforces: filters && step.On}
 	case plan.GuardTags:
 		return role{locks: true, narrows: step.On, enforces: step.On}
-	case plan.DeleteProxyRules:
+	case plan.DeleteProxyRules, plan.Bind: // bindings open the ports that the filter has been told of
 		return role{locks: true, narrows: true}
 	case plan.DestroySet, plan.DropTable:
 		return role{locks: true}

@@ -76,6 +76,8 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 		return firewall.GuardTags(ctx, step.On)
 	case plan.GuardNamedPorts:
 		return firewall.GuardNamedPorts(ctx, step.Ports)
+	case plan.Bind:
+		return firewall.Bind(ctx, step.Bindings)
 	case plan.Install:
 		return Install(ctx)
 	case plan.WriteFile:

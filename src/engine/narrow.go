@@ -74,6 +74,7 @@ func (e *Engine) applyNarrowing(ctx context.Context, edit state.Edit) (plan.Outc
 		}
 	}
 	o.Committed, o.Reconfigures, o.Cuts, o.Done = narrowed.Committed, true, narrowed.Cuts, slices.Concat(narrowed.Done, o.Done)
+	o.Access, o.Notes = narrowed.Access, append(o.Notes, narrowed.Notes...)
 	return o, err
 }
 
@@ -111,7 +112,11 @@ func (e *Engine) narrow(ctx context.Context, edit state.Edit) (plan.Outcome, err
 	if len(o.Plan.Refusals(before)) > 0 {
 		return o, errMustWait // LXD's present answer may tell otherwise
 	}
-	o.Cuts = o.Plan.Cuts(before, o.Facts.Flows)
+	o.Reconfigures, o.Cuts, o.Access = true, o.Plan.Cuts(before, o.Facts.Flows), o.Plan.AccessFrom(before)
+	if err := e.consent(o); err != nil {
+		return o, err
+	}
+	lock.reports = append(lock.reports, func() { e.announce(o) })
 
 	narrowing.Originals = narrowing.Originals.With(o.Plan.Memory.Originals)
 	if err := e.Store.SetNarrowing(&narrowing); err != nil {
@@ -120,6 +125,8 @@ func (e *Engine) narrow(ctx context.Context, edit state.Edit) (plan.Outcome, err
 	if err := e.loadRules(ctx, &o); err != nil {
 		return o, errors.Join(err, e.Store.SetNarrowing(earlier))
 	}
+	after, _ := committed.Narrowed(&narrowing) // it fits
+	e.recordChange(ctx, &o, committed.Config, after)
 	if intent != nil {
 		return o, e.Store.Announce(txn.Intent{State: wanted, Filter: o.Plan.Filter})
 	}

@@ -33,13 +33,16 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 	}
 	readFirewall()
 	// Links are read after LXD, so that every port and bridge that it named is among them.
-	var errs [9]error
+	var errs [10]error
 	f.Network, errs[0] = link.Observe(ctx)
 	f.Listeners, f.LoopbackListeners, errs[1] = socket.Listeners(need.Detail || need.Programs || f.LXDError != nil)
 	f.Ephemeral, errs[2] = socket.Ephemeral()
 	f.BootID, errs[3] = bootID()
 	if need.Detail {
 		f.Flows, errs[4] = firewall.Flows()
+	}
+	if need.Words {
+		f.Refusals, errs[9] = firewall.Refusals()
 	}
 	if need.Setup {
 		f.Setup, errs[5] = observeSetup(ctx)

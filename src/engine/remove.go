@@ -14,22 +14,41 @@ import (
 // Remove applies an edit that gives the host back. A network that instances still use stays, and so does its filter.
 func (e *Engine) Remove(ctx context.Context, edit state.Edit) (plan.Outcome, error) {
 	return e.locked(ctx, always, func(unfinished error) (plan.Outcome, error) {
-		o, err := e.Preview(ctx, edit)
+		removal, err := e.removal(ctx, edit)
 		if err != nil {
-			return o, err
+			return plan.Outcome{}, err
 		}
-		wanted := o.State
-		if wanted.Config.Idle() && len(o.Plan.Staying) > 0 {
-			wanted.Config = o.Guarding()
-		}
-		if wanted.Config.Idle() && errors.Is(o.Facts.LXDError, facts.ErrNoLXD) {
-			wanted.Memory.LXD, wanted.Memory.BootID = nil, "" // what an uninstalled LXD held has gone with it
-		}
-		if o, err = e.apply(ctx, func(state.State) (state.State, error) { return wanted, nil }, nil, unfinished); err != nil {
+		o, err := e.apply(ctx, removal, nil, unfinished)
+		if err != nil {
 			return o, err
 		}
 		return o, o.Leftovers()
 	})
+}
+
+// PreviewRemoval plans what Remove would do, and changes nothing.
+func (e *Engine) PreviewRemoval(ctx context.Context, edit state.Edit) (plan.Outcome, error) {
+	removal, err := e.removal(ctx, edit)
+	if err != nil {
+		return plan.Outcome{}, err
+	}
+	return e.Preview(ctx, removal)
+}
+
+// removal is the edit, with what must stay.
+func (e *Engine) removal(ctx context.Context, edit state.Edit) (state.Edit, error) {
+	o, err := e.Preview(ctx, edit)
+	if err != nil {
+		return nil, err
+	}
+	wanted := o.State
+	if wanted.Config.Idle() && len(o.Plan.Staying) > 0 {
+		wanted.Config = o.Guarding()
+	}
+	if wanted.Config.Idle() && errors.Is(o.Facts.LXDError, facts.ErrNoLXD) {
+		wanted.Memory.LXD, wanted.Memory.BootID = nil, "" // what an uninstalled LXD held has gone with it
+	}
+	return func(state.State) (state.State, error) { return wanted, nil }, nil
 }
 
 // WhileRemoved runs what takes the services away, unless another command has applied a config since the removal.

@@ -42,7 +42,7 @@ func NewSite(host facts.Facts, planned plan.Plan, probe Probe) *Site {
 	if host.LXD != nil {
 		s.lxd = *host.LXD
 	}
-	s.firewall = host.Firewall.Trace(s.local).WithLinks(planned.SortLinks(host.Network)).WithRouter(s.linkFor)
+	s.firewall = host.Firewall.Trace(s.local).At(host.Now).WithLinks(planned.SortLinks(host.Network)).WithRouter(s.linkFor)
 	return s
 }
 
@@ -228,6 +228,7 @@ func (w *walk) giveUp(reason, fix string) bool {
 }
 
 func (w *walk) arrive(reason string) {
+	w.suggestRefused()
 	if w.Verdict, w.Reason = Reachable, reason; w.doubt != "" {
 		w.giveUp("", "")
 	}

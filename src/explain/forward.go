@@ -2,13 +2,11 @@ package explain
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/rules"
-	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
 
@@ -31,29 +29,20 @@ func (w *walk) ourRefusal(chain, drop string) (reason, fix string) {
 	if forward, is := w.forward(); is {
 		return w.whyNotForwarded(forward)
 	}
+	if reason, fix, isolated := w.notAmongOnly(); isolated {
+		return reason, fix
+	}
 	client, port := w.conn.Client.Addr(), w.conn.Server.Port()
 	target, _, _ := w.plan.OwnerOf(w.conn.Server.Addr())
 	if line, restricts := w.plan.RestrictingLine(w.conn.Protocol, w.conn.Server); restricts {
-		return notAdmitted(client, line)
+		return w.notAdmitted(client, line)
 	}
 	if kept := w.plan.KeptSources(target.Ref, w.conn.Protocol, port); !kept.Admits(client) {
-		sources := append(slices.Clone(kept.Prefixes()), spec.Single(client))
+		w.noteRefusals()
 		return fmt.Sprintf("%s is not among the sources that %s keeps from an earlier name, or from when it was exposed", client, target.Ref),
-			fmt.Sprintf("add the line `-> %s:%d/%s from %s` to the option expose", target.Ref, port, w.conn.Protocol, spec.Join(sources, ","))
+			fmt.Sprintf("add the line `-> %s:%d/%s from %s` to the option expose", target.Ref, port, w.conn.Protocol, withClient(kept, client))
 	}
-	return notAdmitted(client, plan.Forward{})
-}
-
-func notAdmitted(client netip.Addr, f plan.Forward) (reason, fix string) {
-	if f.From.IsZero() {
-		return fmt.Sprintf("%s is not in firewall-allowlist", client), fmt.Sprintf("add %s to the option firewall-allowlist", client)
-	}
-	reason = fmt.Sprintf("%s is not among the sources of `%s`, which replace firewall-allowlist", client, spec.Shorten(f.String()))
-	if f.Option == spec.Expose {
-		return reason, fmt.Sprintf("add %s to that line's `from`, in the option expose", client)
-	}
-	sources := append(slices.Clone(f.From.Prefixes()), spec.Single(client))
-	return reason, spec.Shell("hostnet expose-controller %s --allow %s", f.Target, spec.Join(sources, ","))
+	return w.notAdmitted(client, plan.Forward{})
 }
 
 func (w *walk) whyNotForwarded(f plan.Forward) (reason, fix string) {
@@ -79,7 +68,10 @@ func (w *walk) whyNotForwarded(f plan.Forward) (reason, fix string) {
 	case !listens:
 		return fmt.Sprintf("the forward `%s` does not listen on %s", f.Entry(), destination), "add that address to the option expose-address"
 	case !w.plan.Admits(f, client):
-		return notAdmitted(client, f)
+		return w.notAdmitted(client, f)
+	}
+	if reason, fix, isolated := w.notAmongOnly(); isolated {
+		return reason, fix
 	}
 	return fmt.Sprintf("the forward `%s` is not in force as it should be", f.Entry()), "hostnet apply"
 }

@@ -190,7 +190,7 @@ func (w *walk) howToReach(instance facts.Instance, host netip.Addr) string {
 				host = f.Listen.Address
 			}
 			if client := w.conn.Client.Addr(); !w.plan.Admits(f, client) {
-				_, admit := notAdmitted(client, f)
+				_, admit := w.notAdmitted(client, f)
 				return admit + "; then ask again"
 			}
 			outside := netip.AddrPortFrom(host, f.Listen.Ports.First+port-f.TargetPorts.First)

@@ -1,6 +1,7 @@
 package facts
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -25,15 +26,36 @@ type MemberNote struct {
 	Attachment string `json:"attachment,omitempty"`
 	// Leaving means that it is giving that network up, and the profiles with it.
 	Leaving bool `json:"leaving,omitempty"`
+
+	// Bound is the addresses of those of its instances that `only from` lines name, on either side.
+	Bound map[spec.Ref][]netip.Addr `json:"bound,omitempty"`
+	// Enforces is the sources of such lines whose addresses none of its other instances can send from, each with the line's ports.
+	Enforces []string `json:"enforces,omitempty"`
+	// Admitted is the addresses that it takes for other members' instances. They stay bound for as long as it says so.
+	Admitted []netip.Addr `json:"admitted,omitempty"`
 }
 
 // Equal reports whether both say the same.
 func (n MemberNote) Equal(other MemberNote) bool {
-	return slices.Equal(n.Addresses, other.Addresses) && n.Attachment == other.Attachment && n.Leaving == other.Leaving
+	return slices.Equal(n.Addresses, other.Addresses) && n.Attachment == other.Attachment && n.Leaving == other.Leaving &&
+		maps.EqualFunc(n.Bound, other.Bound, slices.Equal) && slices.Equal(n.Enforces, other.Enforces) && slices.Equal(n.Admitted, other.Admitted)
 }
 
 // IsZero reports whether the member has no note.
 func (n MemberNote) IsZero() bool { return n.Equal(MemberNote{}) }
+
+// RemoteInstance is an instance on another member.
+type RemoteInstance struct {
+	Ref    spec.Ref `json:"name"`
+	Member string   `json:"member"`
+	// Bridges is those that its NICs are on.
+	Bridges []string `json:"bridges,omitempty"`
+}
+
+// FindElsewhere is Find for the instances of other members.
+func (l LXD) FindElsewhere(ref spec.Ref) (RemoteInstance, bool) {
+	return find(l, l.Elsewhere, ref, func(i *RemoteInstance) spec.Ref { return i.Ref })
+}
 
 // Fan is the two networks that define one.
 type Fan struct {

@@ -43,7 +43,8 @@ type Facts struct {
 	LoopbackListeners []Listener
 	Ephemeral         spec.Ports // the ports that the kernel hands to outgoing sockets
 	Flows             []Flow
-	LXD               *LXD // nil if it was not asked, or did not answer
+	Refusals          []Refusal // only with Need.Words
+	LXD               *LXD      // nil if it was not asked, or did not answer
 	LXDError          error
 	Setup             *Setup // nil unless it was asked for
 	Mesh              *Mesh  // likewise
@@ -86,6 +87,8 @@ type Firewall struct {
 	TagGuard TagGuard
 	// TagPorts is the ports that the table for tags filters by name, beside those that start with a PortStem.
 	TagPorts []string
+	// Bindings is the digest of the loaded rules.Bindings. It is empty if there are none, and "?" if they are damaged.
+	Bindings string
 	// Saved is the administrator's files of rules that hold a copy of ours.
 	Saved []SavedRules
 }
@@ -140,6 +143,15 @@ type Listener struct {
 	Program string // empty unless Need.Detail or Need.Programs asked for it, or LXD is silent
 	// Proxy is set where Program is ProxyProgram.
 	Proxy ProxyProcess
+}
+
+// Refusal is the packets that one client has lately sent to one port, and that we refused.
+type Refusal struct {
+	Client   netip.Addr
+	Protocol spec.Protocol
+	Dialled  netip.AddrPort // an instance's, if it was refused after a translation
+	Count    uint64
+	Last     time.Time
 }
 
 // Flow is a connection that the kernel tracks.

@@ -1,6 +1,7 @@
 package facts
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
@@ -20,11 +21,13 @@ type LXD struct {
 	Members []Member `json:"members,omitempty"` // by name; none outside a cluster
 	// AliasesElsewhere is the spare addresses that controllers on other members have.
 	AliasesElsewhere []netip.Addr `json:"aliases-elsewhere,omitempty"`
-	Projects         []string     `json:"projects,omitempty"` // other than the default one
-	Profiles         []Profile    `json:"profiles,omitempty"`
-	Networks         []LXDNetwork `json:"networks,omitempty"`
-	Instances        []Instance   `json:"instances,omitempty"` // oldest first
-	Forwards         []LXDForward `json:"forwards,omitempty"`
+	// Elsewhere is the instances of the other members.
+	Elsewhere []RemoteInstance `json:"elsewhere,omitempty"`
+	Projects  []string         `json:"projects,omitempty"` // other than the default one
+	Profiles  []Profile        `json:"profiles,omitempty"`
+	Networks  []LXDNetwork     `json:"networks,omitempty"`
+	Instances []Instance       `json:"instances,omitempty"` // oldest first
+	Forwards  []LXDForward     `json:"forwards,omitempty"`
 	// APIPort is where it listens for the network, if it does.
 	APIPort uint16 `json:"api-port,omitempty"`
 }
@@ -44,6 +47,9 @@ type LXDForward struct {
 	Target      netip.Addr `json:"target,omitzero"`
 	TargetPorts spec.Ports `json:"target-ports,omitzero"`
 }
+
+// LeadsTo is the ports of its instance that a line of the config would name. They are its own where its target is not one range.
+func (f LXDForward) LeadsTo() spec.Ports { return cmp.Or(f.TargetPorts, f.Listen.Ports) }
 
 // Instance is a container or a virtual machine.
 type Instance struct {

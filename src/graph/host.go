@@ -147,6 +147,9 @@ func (b *builder) addOwnForwards() {
 		if sources := b.planned.SourcesOf(forward.Forward); sources.Restricted() {
 			node.Details[0] = "from " + cmp.Or(plan.Brief(sources.Prefixes()), "no outside source")
 		}
+		if forward.Only {
+			node.Details[0] = "only from " + spec.Shorten(forward.From.String())
+		}
 		if forward.Withdrawn {
 			node.Details = append(node.Details, "withdrawn")
 		} else if node.Idle {

@@ -56,6 +56,32 @@ func (p Plan) Cuts(committed Plan, flows []facts.Flow) []facts.Flow {
 	return policy.Cuts(committed.access(), p.access(), flows)
 }
 
+// Access is the difference between two plans' policies.
+type Access = policy.Access
+
+// AccessChange is the ports that the same clients gain and lose.
+type AccessChange = policy.AccessChange
+
+// Party is some clients, and the time for which they gain or lose.
+type Party = policy.Party
+
+// Port is one way to some ports of an instance.
+type Port = policy.Port
+
+// AccessFrom says who gains and who loses, if this plan takes the place of the committed one.
+func (p Plan) AccessFrom(committed Plan) Access {
+	return policy.Compare(committed.access(), p.access())
+}
+
+// IsolatingLine spells the `only from` that keeps a client from an instance's port, if one does. Direct means that no forward is on the path.
+func (p Plan) IsolatingLine(client netip.Addr, instance spec.Ref, protocol spec.Protocol, port uint16, direct bool) (line spec.Forward, refuses bool) {
+	isolation := p.access().IsolationOf(instance, protocol, port)
+	if p.access().LetsIn(isolation, client, direct) {
+		return line, false
+	}
+	return spec.Forward{Listen: spec.Listen{Protocol: protocol}, Target: instance, TargetPorts: isolation.Ports, From: isolation.Sources, Only: true}, true
+}
+
 // KeptSources returns the restriction that an instance keeps on a port, from a former name or from when it was exposed. It is unset if there is none.
 func (p Plan) KeptSources(instance spec.Ref, protocol spec.Protocol, port uint16) spec.Sources {
 	return p.access().Inherited.On(instance, protocol, port)
@@ -70,3 +96,6 @@ func (p Plan) InstanceFlows(bridge string) []policy.RequiredFlow {
 func (p Plan) SampleClients(line spec.Forward, family rules.Family) []netip.Addr {
 	return p.access().SampleClients(line, family)
 }
+
+// Options is those that the plan is for, as they stand at its time.
+func (p Plan) Options() spec.Spec { return p.config.Spec }

@@ -95,6 +95,13 @@ var scenarios = map[string]func(*transcript){
 		r.repair("db was renamed")
 		r.reset()
 	},
+	"only-from": func(r *transcript) {
+		db := instance("db", "10.20.0.12")
+		db.NICs[0].MAC = "02:00:00:00:00:12"
+		r.launch(db)
+		r.apply("source-groups=office=203.0.113.0/24,192.0.2.1 until 2027-01-31T18:00Z expose=-> db:5432 only from web, @office; 15432 -> db:5432")
+		r.reset()
+	},
 	"beside-ufw": func(r *transcript) {
 		r.launch(juju())
 		r.Firewall.Rules.Read(rules.IPv4, "*filter\n:INPUT DROP\n:FORWARD DROP\n")

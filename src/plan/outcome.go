@@ -22,6 +22,7 @@ type Outcome struct {
 	// Reconfigures is whether the config differs from the one committed before.
 	Reconfigures bool
 	Refusals     []Problem
+	Access       Access
 	Cuts         []facts.Flow
 	Notes        []string
 	// Changing means that another process is in the middle of a change.

@@ -86,7 +86,7 @@ func Repair(committed state.State, host facts.Facts) Plan {
 }
 
 func newRequest(wanted state.State, committed spec.Config, host facts.Facts) *draft.Request {
-	config := wanted.Config
+	config := wanted.Config.At(host.Now)
 	// A host with no LXD can still route to the instances of others.
 	onlyRoutes := config.Spec.EffectiveMode() == spec.Routed && !config.ExposesControllers() && len(config.Spec.Forwards) == 0
 	needsLXD := !config.Idle() && (!onlyRoutes || !errors.Is(host.LXDError, facts.ErrNoLXD))

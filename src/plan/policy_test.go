@@ -18,7 +18,14 @@ import (
 )
 
 func (d dice) sources() string {
-	return oneOf(d, "any", "none", "192.0.2.1", "192.0.2.0/24", "203.0.113.0/24", "192.0.2.1,2001:db8:113::/64", "0.0.0.0/0")
+	// A simulation's time is 2001-09-09T01:46:40Z.
+	const past, soon, later = " until 2001-01-01T00:00Z", " until 2001-09-09T02:00Z", " until 2001-09-10T00:00Z"
+	return oneOf(d, "any", "none", "192.0.2.1", "192.0.2.0/24", "203.0.113.0/24", "192.0.2.1,2001:db8:113::/64", "0.0.0.0/0",
+		"@team", "@team"+soon+",192.0.2.2", "192.0.2.1,192.0.2.0-192.0.2.9"+soon, "192.0.2.1"+past+",203.0.113.7"+later, "any"+later)
+}
+
+func (d dice) onlySources() string {
+	return oneOf(d, d.sources(), "web", "juju1,@team", "web until 2001-09-09T02:00Z,10.20.1.0/24", "10.20.0.0/24", "198.51.100.11,10.20.0.11", "ghost")
 }
 
 // accessConfig has lines that share targets and ports often. It gives a line that may not parse.
@@ -29,7 +36,9 @@ func (d dice) accessConfig() string {
 		if listen == "8081-8082" {
 			target = oneOf(d, "web", "db") + ":80-81"
 		}
-		if listen == "" || d.IntN(4) > 0 {
+		if d.IntN(5) == 0 {
+			target += " only from " + d.onlySources()
+		} else if listen == "" || d.IntN(4) > 0 {
 			target += " from " + d.sources()
 		}
 		if d.IntN(4) > 0 {
@@ -37,7 +46,9 @@ func (d dice) accessConfig() string {
 		}
 	}
 	return oneOf(d, "", modes["routed"], modes["fan"], "mode=routed routed-tunnel=none peers=198.51.100.11=10.20.1.0/24 ") +
-		oneOf(d, "", "firewall-allowlist="+d.sources()+" ", office) + oneOf(d, "", exposing) + "expose=" + strings.Join(lines, "; ")
+		oneOf(d, "", "firewall-allowlist="+d.sources()+" ", office) + oneOf(d, "", exposing) +
+		oneOf(d, "", "", "controller-allowlist="+d.sources()+" ") + oneOf(d, "", "", "expose-address="+hostAddress+" ") +
+		"source-groups=team=" + oneOf(d, "", "192.0.2.1", "203.0.113.0/24 until 2001-09-10T00:00Z,2001:db8:113::7") + " expose=" + strings.Join(lines, "; ")
 }
 
 // accessHost has an instance on a shared bridge, one that was renamed, or a port that is taken.
@@ -56,19 +67,6 @@ func (d dice) accessHost(t *testing.T) *transcript {
 	return r
 }
 
-// arrival is the link by which a client's packets come in.
-func arrival(r *transcript, client netip.Addr) trace.Side {
-	if owner, nic, is := r.last.OwnerOf(client); is && owner.Running {
-		return trace.Side{Link: nic.Parent, Port: nic.Port}
-	}
-	for _, peer := range r.last.Peers {
-		if peer.Tunneled && peer.Subnet.Contains(client) {
-			return trace.Side{Link: spec.TunnelLink}
-		}
-	}
-	return trace.Side{Link: r.LinkToward(client)}
-}
-
 func TestPolicyAgreesWithTheRulesThatItIsRenderedAs(t *testing.T) {
 	clients := []string{"192.0.2.1", "192.0.2.2", "203.0.113.7", "11.22.33.44", "198.51.100.11", "10.20.1.5", "10.20.0.11", "10.20.0.99", "240.11.0.5", "2001:db8:113::7", "2001:db8:9::1"}
 	servers := []string{hostAddress, "10.20.0.10", "10.20.0.11", "10.20.0.12", "10.20.0.77", "192.168.1.20", "2001:db8::10", "fd42::10"}
@@ -77,7 +75,8 @@ func TestPolicyAgreesWithTheRulesThatItIsRenderedAs(t *testing.T) {
 		d := dice{rand.New(rand.NewPCG(rapid.Uint64().Draw(rt, "seed"), 0))}
 		r, line := d.accessHost(t), d.accessConfig()
 		r.apply(line)
-		firewall, judge := trace.New(r.Firewall.Rules, nil, r.Firewall.Sets, r.Addresses()), r.last.access().Judge()
+		l, judge := r.loaded(), r.last.access().Judge()
+		firewall := l.firewall.At(r.Now)
 		for range 1500 {
 			client, destination := addr(oneOf(d, clients...)), netip.AddrPortFrom(addr(oneOf(d, servers...)), oneOf[uint16](d, 22, 80, 81, 2200, 2222, 8080, 8082, 17070))
 			_, _, isInstance := r.last.OwnerOf(destination.Addr())
@@ -85,17 +84,17 @@ func TestPolicyAgreesWithTheRulesThatItIsRenderedAs(t *testing.T) {
 			if client.Is4() != destination.Addr().Is4() || !toHost && !isInstance && !r.last.IsPrivate(r.LinkToward(destination.Addr())) {
 				continue
 			}
-			c := trace.Connection{Protocol: spec.TCP, Client: netip.AddrPortFrom(client, trace.AnyClientPort), Dialled: destination, Server: destination, From: arrival(r, client)}
+			a := attempt{client: client, dialled: destination}
+			c := l.connection(a, destination)
 			flow := facts.Flow{Protocol: c.Protocol, Client: c.Client, Dialled: destination, Server: destination}
 			if toHost {
 				if flow.Server = forwardedTo(r.last, destination); !flow.Server.IsValid() {
 					continue
 				}
 				if nat := firewall.Translate(trace.Prerouting, c); nat.Rule != nil {
-					c.Server = netip.AddrPortFrom(nat.To, nat.Port)
+					c = l.connection(a, netip.AddrPortFrom(nat.To, nat.Port))
 				}
 			}
-			c.To = trace.Side{Link: r.LinkToward(flow.Server.Addr())}
 			verdict := firewall.Filter(c)
 			passes := c.Server == flow.Server && !verdict.Dropped
 			about := fmt.Sprintf("%s: %s to %s", line, client, destination)

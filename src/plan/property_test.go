@@ -112,7 +112,7 @@ func (d dice) config() spec.Config {
 	mode := oneOf(d, "", "bridge-nic=auto", "bridge-nic=eno1", "mode=macvlan bridge-nic=auto", "fan-underlay=auto", "fan-underlay=auto", "fan-underlay=198.51.0.0/16",
 		"mode=routed", "mode=routed routed-pool=10.200.0.0/16 peers=198.51.100.11=10.200.1.0/24")
 	options, err := spec.Parse(must(spec.ParseAssignmentLine(strings.Join([]string{
-		mode, oneOf(d, "", office), oneOf(d, "", exposing, exposing+"controller-address=192.0.2.9"), oneOf(d, "", toWeb, "expose=-> web:22 from none; 53/udp -> juju"),
+		mode, oneOf(d, "", office), oneOf(d, "", exposing, exposing+"controller-address=192.0.2.9"), oneOf(d, "", toWeb, "expose=-> web:22 from none; 53/udp -> juju", "expose=22 -> web only from juju, 10.20.0.0/24"),
 		oneOf(d, "", "expose-method=proxy", "expose-method=proxy-userspace"), oneOf(d, "", "expose-address=eno1", "advertise-address=eno1"),
 	}, " "))))
 	if err != nil {
@@ -131,7 +131,9 @@ func TestPlanningNeverPanicsWhateverTheFacts(t *testing.T) {
 			}}
 			committed, h := d.config(), d.facts()
 			require.NotPanics(t, func() {
-				wanted.Memory = Build(wanted, committed, h).Memory
+				planned := Build(wanted, committed, h)
+				planned.AccessFrom(Build(state.State{Config: committed}, committed, h))
+				wanted.Memory = planned.Memory
 				Repair(NoticeLoss(wanted, h), d.facts())
 			})
 		}

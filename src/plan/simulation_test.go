@@ -116,6 +116,8 @@ func (s *simulation) runOnFirewall(step Step) {
 		firewall.TagGuard, firewall.TagPorts = map[bool]facts.TagGuard{true: facts.TagGuardIntact}[step.On], nil
 	case GuardNamedPorts:
 		firewall.TagGuard, firewall.TagPorts = facts.TagGuardIntact, step.Ports
+	case Bind:
+		firewall.Bindings = step.Bindings.Digest()
 	case Exempt:
 		s.Mesh.Exemption = step.Digest()
 	case DeleteProxyRules:

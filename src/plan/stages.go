@@ -31,6 +31,7 @@ func runStages(request *draft.Request, wanted state.State, host facts.Facts) Pla
 	access := policy.Decide(request, topo, network, exposed, names, inherited)
 	access.CheckEnforceable(d, exposed.Controllers)
 	access.CheckNetmasks(d)
+	access.CheckSources(d)
 	exposed.CheckMetricsPort(d)
 	ruleset := firewall.Render(d, request, topo, access)
 	drops := ruleset.CheckRequiredFlows()
@@ -50,6 +51,7 @@ func runStages(request *draft.Request, wanted state.State, host facts.Facts) Pla
 	staying := network.PlanLXDNetworks(d)
 	paths := network.PlanLinks(d)
 	ruleset.PlanSysctls(network)
+	ruleset.PlanBindings()
 	network.PlanMacvlanRoutes(d)
 
 	// Clients, new instances and other members hear of it last.
@@ -60,7 +62,7 @@ func runStages(request *draft.Request, wanted state.State, host facts.Facts) Pla
 		profiles.PlanUnpins()
 	}
 	if !leaves {
-		profiles.PlanMemberNote(len(staying) > 0 || editsLXD(d))
+		profiles.PlanMemberNote(access.ForMembers(), len(staying) > 0 || editsLXD(d))
 	}
 	profiles.CheckPlacement()
 	profiles.CheckPins()

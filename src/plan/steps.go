@@ -20,6 +20,8 @@ type (
 	LoadTable = step.LoadTable
 	// DropTable is the step drop-table.
 	DropTable = step.DropTable
+	// Bind is the step bind.
+	Bind = step.Bind
 	// ForgetFlows is the step forget-flows.
 	ForgetFlows = step.ForgetFlows
 	// SetHairpin is the step set-hairpin.

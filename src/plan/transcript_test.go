@@ -109,6 +109,11 @@ func (r *transcript) writeDetail(step Step) {
 	switch step := step.(type) {
 	case LoadTable:
 		r.writeTable(step.Table)
+	case Bind:
+		for line := range strings.Lines(step.Bindings.Script()) {
+			rule, _, _ := strings.Cut(strings.TrimRight(line, "\n"), " comment ")
+			r.printf("%s%s\n", detailIndent, rule)
+		}
 	case WriteFile:
 		if step.Content != nil && !strings.HasPrefix(step.Path, "/run/") {
 			for line := range strings.Lines(string(step.Content.Data)) {

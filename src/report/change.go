@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
@@ -61,20 +62,43 @@ type Plan struct {
 	Pending  bool           `json:"pending"`
 	Refused  bool           `json:"refused"`
 	Waiting  bool           `json:"waiting"`
+	Access   Access         `json:"access"`
 	Options  []OptionChange `json:"options"`
 	Changes  []Step         `json:"changes"`
 	Forwards []Forward      `json:"forwards"`
 	Cuts     []facts.Flow   `json:"cuts"`
 	Notes    []string       `json:"notes"`
 	Problems []plan.Problem `json:"problems"`
+
+	removal bool
 }
 
 // NewPlan describes a preview.
 func NewPlan(o plan.Outcome) Plan {
 	return Plan{
 		Pending: o.Reconfigures || len(o.Plan.Steps) > 0, Refused: len(o.Refusals) > 0, Waiting: o.Plan.Waiting,
-		Options: optionChanges(o), Changes: steps(o.Plan.Steps), Forwards: forwards(o), Cuts: listOf(o.Cuts), Notes: listOf(o.Notes), Problems: problems(o),
+		Access: NewAccess(o), Options: optionChanges(o), Changes: steps(o.Plan.Steps), Forwards: forwards(o), Cuts: listOf(o.Cuts), Notes: notes(o), Problems: problems(o),
 	}
+}
+
+// NewRemovalPlan describes a preview of a removal.
+func NewRemovalPlan(o plan.Outcome, service facts.ServiceState) Plan {
+	planned := NewPlan(o)
+	if remains := o.Remains(); remains != "" {
+		planned.Notes = append(planned.Notes, remains)
+	} else if len(o.State.Charm.Units) == 0 && o.State.Config.Idle() && (o.Reconfigures || service != facts.ServiceMissing) {
+		planned.Pending, planned.Notes = true, append(planned.Notes, "The stored config and its history would go, and the services unless a package or an earlier install has them.")
+	}
+	planned.removal = true
+	return planned
+}
+
+func notes(o plan.Outcome) []string {
+	all := listOf(o.Notes)
+	if o.Access.Incomplete {
+		all = append(all, "So many lists change that Access leaves some of them out.")
+	}
+	return all
 }
 
 // Headline is the plan in one line.
@@ -84,14 +108,23 @@ func (p Plan) Headline() string {
 		return "This config would be refused, and nothing changed."
 	case !p.Pending:
 		return "Nothing to do."
+	case len(p.Changes) == 0 && p.removal:
+		return "The host's network needs no change."
 	case len(p.Changes) == 0:
 		return "The config would be stored. The host needs no change yet."
 	}
-	return fmt.Sprintf("%s to make.", plan.Count(len(p.Changes), "change"))
+	headline := fmt.Sprintf("%s to make.", plan.Count(len(p.Changes), "change"))
+	if slices.ContainsFunc(p.Access, func(c AccessChange) bool { return c.OpensToAll }) {
+		headline += " Some ports open to all."
+	}
+	return headline
 }
 
 func (p Plan) String() string {
 	var out page
+	if !p.Refused {
+		out.lead(p.Access)
+	}
 	out.line("%s", p.Headline())
 	if p.Waiting {
 		out.line("LXD does not answer, so the rest follows when it does.")
@@ -119,6 +152,7 @@ func flowRow(flow facts.Flow) string {
 
 // Applied is what an apply did, and how the host stands after it.
 type Applied struct {
+	Access  Access         `json:"access"`
 	Options []OptionChange `json:"options"`
 	Changes []Step         `json:"changes"`
 	Cuts    []facts.Flow   `json:"cuts"`
@@ -128,12 +162,13 @@ type Applied struct {
 
 // NewApplied describes an apply.
 func NewApplied(o plan.Outcome, service facts.ServiceState) Applied {
-	return Applied{Options: optionChanges(o), Changes: steps(o.Done), Cuts: listOf(o.Cuts), Notes: listOf(o.Notes), Status: NewStatus(o, service)}
+	return Applied{Access: NewAccess(o), Options: optionChanges(o), Changes: steps(o.Done), Cuts: listOf(o.Cuts), Notes: notes(o), Status: NewStatus(o, service)}
 }
 
 // String leaves out the changes, which were shown as they ran.
 func (a Applied) String() string {
 	var out page
+	out.lead(a.Access)
 	if len(a.Changes) == 0 {
 		out.line("The host needed no change.")
 	}

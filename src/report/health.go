@@ -41,7 +41,7 @@ func (s Status) judge(o plan.Outcome) (Health, string) {
 	if lines := len(o.State.Config.Spec.Forwards); lines > 0 {
 		parts = append(parts, plan.Count(lines, "forward"))
 	}
-	parts = append(parts, s.accessSummary(o.Plan.Forwards))
+	parts = append(parts, s.accessSummary(o.Plan))
 	if o.State.Config.Tagged().Exposed != o.State.Config.Spec.ExposeController {
 		parts = append(parts, "expose-controller is overridden on this host")
 	}
@@ -64,38 +64,73 @@ func (s Status) judge(o plan.Outcome) (Health, string) {
 }
 
 // accessSummary names the exceptions too, so that it calls no host closed while a port is open, or open while one is restricted.
-func (s Status) accessSummary(forwards []plan.Forward) string {
-	var restricted []plan.Forward
-	open := 0
-	for _, forward := range forwards {
-		if forward.From.Restricted() {
+func (s Status) accessSummary(p plan.Plan) string {
+	var controller, restricted, open []plan.Forward
+	for _, forward := range p.Forwards {
+		switch {
+		case forward.From.Restricted() && forward.Option != spec.Expose:
+			controller = append(controller, forward)
+		case forward.From.Restricted():
 			restricted = append(restricted, forward)
-		} else if !forward.From.IsZero() && !s.Allowlist.Open {
-			open++
+		case !forward.From.IsZero() && !s.Allowlist.Open:
+			open = append(open, forward)
 		}
 	}
-	text := s.Allowlist.String()
-	if open > 0 {
-		text += ", but " + plan.Count(open, "port") + " open to all"
+	if future := p.Options().ControllerAllowlist; len(s.Controllers) == 0 && future.Restricted() {
+		controller = []plan.Forward{{Forward: spec.Forward{From: future}}}
 	}
-	if len(restricted) > 0 {
-		text = restrictionSummary(restricted) + "; other ports: " + text
+	parts := slices.DeleteFunc([]string{controllerAccess(controller), restrictedAccess(restricted), openAccess(open)}, func(part string) bool { return part == "" })
+	if len(parts) == 0 {
+		return "instances: " + s.Allowlist.String()
 	}
-	return text
+	return strings.Join(parts, "; ") + "; other ports: " + s.Allowlist.String()
 }
 
-// restrictionSummary counts the sources only where one list is known to govern all these ports.
-func restrictionSummary(restricted []plan.Forward) string {
-	first := restricted[0]
-	ofAnotherList := func(f plan.Forward) bool { return f.Option == spec.Expose || f.Target != first.Target }
-	sources := Allowlist{Sources: first.From.Prefixes()}
-	switch {
-	case !slices.ContainsFunc(restricted, ofAnotherList):
-		return "controller: " + sources.String()
-	case len(restricted) == 1:
-		return "1 port: " + sources.String()
+// controllerAccess counts the sources only where one list governs all these ports.
+func controllerAccess(forwards []plan.Forward) string {
+	if len(forwards) == 0 {
+		return ""
 	}
-	return plan.Count(len(restricted), "port") + " restricted by source"
+	if slices.ContainsFunc(forwards, func(f plan.Forward) bool { return !slices.Equal(f.From.Prefixes(), forwards[0].From.Prefixes()) }) {
+		return "controllers: each has its own sources"
+	}
+	return "controller: " + Allowlist{Sources: forwards[0].From.Prefixes()}.String()
+}
+
+// fewPorts is how many a status line names.
+const fewPorts = 3
+
+func restrictedAccess(forwards []plan.Forward) string {
+	if len(forwards) > fewPorts {
+		return plan.Count(len(forwards), "port") + " restricted by source"
+	}
+	return strings.Join(rowsOf(forwards, func(f plan.Forward) string {
+		if f.Only {
+			return portName(f) + ": only from " + spec.Shorten(f.From.String())
+		}
+		return portName(f) + ": " + Allowlist{Sources: f.From.Prefixes()}.String()
+	}), "; ")
+}
+
+func openAccess(forwards []plan.Forward) string {
+	switch {
+	case len(forwards) == 0:
+		return ""
+	case len(forwards) > fewPorts:
+		return plan.Count(len(forwards), "port") + " open to all"
+	}
+	return strings.Join(rowsOf(forwards, portName), ", ") + ": open to all"
+}
+
+func portName(f plan.Forward) string {
+	name := "port " + f.Listen.Ports.String()
+	if f.Direct() {
+		name = fmt.Sprintf("%s:%s", f.Target, f.TargetPorts)
+	}
+	if f.Listen.Protocol == spec.UDP {
+		name += "/udp"
+	}
+	return name
 }
 
 func (s Status) controllerSummary() string {

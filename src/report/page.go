@@ -11,6 +11,13 @@ type page struct{ strings.Builder }
 
 func (p *page) line(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
 
+// lead starts the page with who gains and loses, if anyone does.
+func (p *page) lead(access Access) {
+	if len(access) > 0 {
+		p.line("%s", access)
+	}
+}
+
 // section writes a title and indented rows, unless there are none. Tabs in rows separate columns.
 func (p *page) section(title string, rows []string) {
 	if len(rows) == 0 {

@@ -13,24 +13,31 @@ import (
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
 )
 
 // Status is the host as it stands.
 type Status struct {
-	Health      Health             `json:"health"`
-	Summary     string             `json:"summary"`
-	Mode        spec.Mode          `json:"mode"`
-	Network     string             `json:"network"` // the mode with its links, in words
-	Changing    bool               `json:"changing"`
-	Service     facts.ServiceState `json:"service"`
-	ManagedBy   string             `json:"managed-by,omitempty"` // a Juju unit
-	Forced      spec.Values        `json:"forced,omitempty"`
-	Allowlist   Allowlist          `json:"allowlist"`
-	Firewall    Firewall           `json:"firewall"`
-	Controllers []Controller       `json:"controllers"`
-	Forwards    []Forward          `json:"forwards"`
-	Subnet      netip.Prefix       `json:"subnet,omitzero"`
-	Peers       []Peer             `json:"peers"`
+	Health    Health             `json:"health"`
+	Summary   string             `json:"summary"`
+	Mode      spec.Mode          `json:"mode"`
+	Network   string             `json:"network"` // the mode with its links, in words
+	Changing  bool               `json:"changing"`
+	Service   facts.ServiceState `json:"service"`
+	ManagedBy string             `json:"managed-by,omitempty"` // a Juju unit
+	Forced    spec.Values        `json:"forced,omitempty"`
+	// Overrides is each way in which this host departs from its options, in words.
+	Overrides []string `json:"overrides"`
+	// File is set by whoever has read the config file, if that differs.
+	File      *state.FileDifference `json:"file,omitempty"`
+	Allowlist Allowlist             `json:"allowlist"`
+	// Lists is the allowlists and the groups, as they are written.
+	Lists       []List       `json:"lists"`
+	Firewall    Firewall     `json:"firewall"`
+	Controllers []Controller `json:"controllers"`
+	Forwards    []Forward    `json:"forwards"`
+	Subnet      netip.Prefix `json:"subnet,omitzero"`
+	Peers       []Peer       `json:"peers"`
 	// RouterRoutes is the static routes that would let machines beyond a router reach the instances.
 	RouterRoutes []string       `json:"router-routes"`
 	Problems     []plan.Problem `json:"problems"`
@@ -44,6 +51,34 @@ type Status struct {
 type Allowlist struct {
 	Open    bool           `json:"open"`
 	Sources []netip.Prefix `json:"sources"`
+}
+
+// List is an allowlist or a group.
+type List struct {
+	Name    string   `json:"name"` // the option's, or @ and the group's
+	Entries []string `json:"entries"`
+	// Ended is those of the entries whose time has passed.
+	Ended []string `json:"ended,omitempty"`
+}
+
+func lists(o plan.Outcome) []List {
+	described := []List{}
+	for _, list := range o.State.Config.Lists() {
+		if list.Option == spec.Expose || list.Option == spec.ExposeController {
+			continue
+		}
+		entry := List{Name: string(list.Option), Entries: []string{}}
+		if list.Option == spec.SourceGroups {
+			entry.Name = "@" + list.Place
+		}
+		for _, source := range list.Sources.Entries() {
+			if entry.Entries = append(entry.Entries, source.String()); source.Ended(o.Facts.Now) {
+				entry.Ended = append(entry.Ended, source.String())
+			}
+		}
+		described = append(described, entry)
+	}
+	return described
 }
 
 // Firewall is where our rules are.
@@ -75,7 +110,8 @@ type Forward struct {
 	Protocol    string        `json:"protocol"`
 	Targets     []netip.Addr  `json:"targets"`
 	From        spec.Sources  `json:"from,omitzero"`
-	Methods     []spec.Method `json:"methods"` // proxy means NAT mode
+	Only        bool          `json:"only,omitempty"` // From binds insiders too
+	Methods     []spec.Method `json:"methods"`        // proxy means NAT mode
 	State       ForwardState  `json:"state"`
 	Accepted    uint64        `json:"accepted"`
 	Refused     uint64        `json:"refused"`
@@ -96,11 +132,12 @@ const (
 
 // NewStatus describes an outcome for the committed config.
 func NewStatus(o plan.Outcome, service facts.ServiceState) Status {
-	allowlist := o.State.Config.Spec.Allowlist
+	allowlist := o.State.Config.Spec.Allowlist.At(o.Facts.Now)
 	status := Status{
 		Mode: o.Plan.Attachment.Mode, Network: o.Plan.Attachment.String(), Changing: o.Changing, Service: service, Forced: o.State.Forced(), StateLost: o.State.Lost != "",
 		Allowlist: Allowlist{Open: !allowlist.Restricted(), Sources: listOf(allowlist.Prefixes())},
-		Subnet:    o.Plan.Subnet, Peers: peers(o), RouterRoutes: routerRoutes(o),
+		Overrides: listOf(o.State.Overrides()), Lists: lists(o),
+		Subnet: o.Plan.Subnet, Peers: peers(o), RouterRoutes: routerRoutes(o),
 		Controllers: controllers(o), Forwards: forwards(o), Problems: problems(o), Drift: steps(slices.Concat(o.Plan.Steps, o.Plan.Held)),
 		Firewall: Firewall{o.Facts.Firewall.Backend, o.Facts.Firewall.Mixed(), listOf(o.Plan.Accepts)},
 	}
@@ -158,7 +195,7 @@ func forwards(o plan.Outcome) []Forward {
 	for _, forward := range o.Plan.Forwards {
 		entry := Forward{
 			Instance: forward.Target, TargetPorts: forward.TargetPorts, Protocol: string(forward.Listen.Protocol),
-			From: forward.From, State: InForce, Targets: []netip.Addr{}, Methods: listOf(forward.Methods()),
+			From: forward.From, Only: forward.Only, State: InForce, Targets: []netip.Addr{}, Methods: listOf(forward.Methods()),
 		}
 		entry.Accepted, entry.Refused = counters.Of(forward)
 		for _, translation := range forward.Translations {

@@ -38,10 +38,10 @@ func TestHealth(t *testing.T) {
 		"untouched":         {health: report.Active, summary: "open to all"},
 		"in force":          {options: toWeb + onlyOffice, health: report.Active, summary: "1 source"},
 		"an open port":      {options: onlyOffice + "expose=8080 -> web:80 from any", health: report.Active, summary: "open to all"},
-		"a restricted port": {options: "expose=8080 -> web:80 from 192.0.2.1", health: report.Active, summary: "1 port: 1 source allowed; other ports: open to all"},
+		"a restricted port": {options: "expose=8080 -> web:80 from 192.0.2.1", health: report.Active, summary: "port 8080: 1 source allowed; other ports: open to all"},
 		"restricted ports": {
 			options: "expose=8080 -> web:80 from 192.0.2.1; 8443 -> web:443 from 192.0.2.2",
-			health:  report.Active, summary: "2 ports restricted by source; other ports: open to all",
+			health:  report.Active, summary: "port 8080: 1 source allowed; port 8443: 1 source allowed; other ports: open to all",
 		},
 		"no controller yet":     {options: exposing, health: report.Active, summary: "no controller"},
 		"a warning":             {options: "expose=8080 -> gone:80", health: report.Active, summary: "gone"},

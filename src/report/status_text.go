@@ -23,18 +23,28 @@ func (s Status) String() string {
 	if s.ManagedBy != "" {
 		host = append(host, "managed by:\t"+s.ManagedBy)
 	}
-	allowlist := cmp.Or(plan.Brief(s.Allowlist.Sources), s.Allowlist.String())
+	allowlist, lists := s.Allowlist.String(), s.Lists
+	if len(lists) > 0 && lists[0].Name == string(spec.FirewallAllowlist) {
+		allowlist, lists = cmp.Or(lists[0].brief(), allowlist), lists[1:]
+	}
 	if s.StateLost {
 		allowlist = "unknown"
 	} else if s.Changing {
 		allowlist += " (as committed; the change under way may have loaded another)"
 	}
 	host = append(host, "allowlist:\t"+allowlist)
+	for _, list := range lists {
+		host = append(host, list.Name+":\t"+cmp.Or(list.brief(), "none"))
+	}
+	if s.File != nil {
+		host = append(host, "config file:\t"+s.File.String())
+	}
 	host = append(host, "firewall:\t"+s.Firewall.String())
 	if s.RolledBack != nil {
 		host = append(host, fmt.Sprintf("rolled back:\tat %s: %s", s.RolledBack.At.Format(time.DateTime+" MST"), s.RolledBack.Reason))
 	}
 	p.section("Host", host)
+	p.section("Overrides, which `hostnet apply --exact` or `retry force=true` drops", s.Overrides)
 	p.section("Controllers", rowsOf(s.Controllers, Controller.row))
 	if len(s.Forwards) > 0 {
 		p.section("Forwards", append([]string{"LISTEN\tINSTANCE\tADDRESS\tFROM\tACCEPTED\tREFUSED"}, rowsOf(s.Forwards, s.forwardRow)...))
@@ -46,6 +56,17 @@ func (s Status) String() string {
 		p.section("Drift, which `hostnet apply` repairs", rowsOf(s.Drift, Step.row))
 	}
 	return p.String()
+}
+
+func (l List) brief() string {
+	const shown = 8
+	entries := rowsOf(l.Entries[:min(len(l.Entries), shown)], func(entry string) string {
+		if slices.Contains(l.Ended, entry) {
+			return entry + " (ended)"
+		}
+		return entry
+	})
+	return strings.Join(entries, ", ") + plan.AndMore(len(l.Entries)-len(entries))
 }
 
 func (f Firewall) String() string {
@@ -62,10 +83,10 @@ func (f Firewall) String() string {
 func (s Status) forwardRow(f Forward) string {
 	from := "allowlist"
 	switch {
-	case len(f.From.Prefixes()) > 0:
-		from = plan.Brief(f.From.Prefixes())
+	case f.Only:
+		from = "only " + cmp.Or(plan.Brief(f.From.Entries()), "the host")
 	case !f.From.IsZero():
-		from = f.From.String()
+		from = cmp.Or(plan.Brief(f.From.Entries()), "none")
 	case s.Allowlist.Open:
 		from = "any"
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"lxd-hostnet/src/spec"
 )
@@ -39,6 +40,17 @@ func ToPorts(protocol spec.Protocol, ports spec.Ports) string {
 
 // ToAddress matches one destination.
 func ToAddress(addr netip.Addr) string { return "-d " + spec.Single(addr).String() }
+
+// DateLayout is how the time match spells a moment, in UTC.
+const DateLayout = "2006-01-02T15:04:05"
+
+// Before matches until a deadline, or always if that is zero. The kernel includes the second that it is given.
+func Before(deadline time.Time) string {
+	if deadline.IsZero() {
+		return ""
+	}
+	return "-m time --datestop " + deadline.UTC().Add(-time.Second).Format(DateLayout)
+}
 
 // Words splits a rule as iptables-restore does.
 func Words(text string) []string {

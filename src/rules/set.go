@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/netip"
+	"strings"
+	"time"
 
 	"lxd-hostnet/src/spec"
 )
@@ -16,6 +18,38 @@ type Set struct {
 	Name    string         `json:"name"`
 	Family  Family         `json:"family"`
 	Members []netip.Prefix `json:"members"` // sorted
+}
+
+// The two sets in which the kernel records refusals: one counts them, and the other's timeout tells when the last came.
+// An entry is a source, a port and a destination.
+const (
+	refusalCounts = "-refused"
+	refusalTimes  = "-refused-last"
+)
+
+// The bounds of the record of refusals, in each family.
+const (
+	MaxRefusals   = 4096
+	RefusalMemory = 24 * time.Hour
+)
+
+// RefusalSets returns the family's record. The kernel fills it, so its sets have no Members.
+func RefusalSets(family Family) (counts, times Set) {
+	stem := SetPrefix + string(family[2:])
+	return Set{Name: stem + refusalCounts, Family: family}, Set{Name: stem + refusalTimes, Family: family}
+}
+
+// IsRecord reports whether it is one of the RefusalSets.
+func (s Set) IsRecord() bool {
+	return strings.HasSuffix(s.Name, refusalCounts) || strings.HasSuffix(s.Name, refusalTimes)
+}
+
+// FamilyOfSet tells a set's family from its name.
+func FamilyOfSet(name string) Family {
+	if strings.HasPrefix(name, SetPrefix+"v6") {
+		return IPv6
+	}
+	return IPv4
 }
 
 // NewSet returns the set of those prefixes that are of the family. Its name comes from

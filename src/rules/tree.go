@@ -82,6 +82,15 @@ func (t *Table) node(tree Tree, branches []branch) []Rule {
 
 const contentPrefix = "T-"
 
+// AddChain adds a chain that is named by its rules, so that all who need the same share it.
+func (t *Table) AddChain(texts []string) (name string) {
+	chain := make([]Rule, len(texts))
+	for i, text := range texts {
+		chain[i].Text = text
+	}
+	return t.addByContent(chain)
+}
+
 // addByContent adds a chain, and returns its name.
 func (t *Table) addByContent(chain []Rule) string {
 	var content []byte

@@ -41,11 +41,13 @@ func parsePrefix(entry string) (netip.Prefix, *Error) {
 // Single is the network that holds only addr.
 func Single(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
 
-func formatPrefix(prefix netip.Prefix) string {
+func formatPrefix(prefix netip.Prefix) string { return string(appendPrefix(nil, prefix)) }
+
+func appendPrefix(text []byte, prefix netip.Prefix) []byte {
 	if prefix.IsSingleIP() {
-		return prefix.Addr().String()
+		return prefix.Addr().AppendTo(text)
 	}
-	return prefix.String()
+	return prefix.AppendTo(text)
 }
 
 // Selector picks some of the host's addresses: those on a NIC, or those in a network.

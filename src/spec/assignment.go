@@ -26,7 +26,7 @@ func ParseAssignments(assignments []string) (Values, error) {
 	return values, nil
 }
 
-var listSeparators = map[Name]string{Expose: "; ", ExposeAddress: ",", FirewallAllowlist: ","}
+var listSeparators = map[Name]string{Expose: "; ", ExposeAddress: ",", FirewallAllowlist: ",", ControllerAllowlist: ",", SourceGroups: "; "}
 
 func setTwice(name Name, first, second string) *Error {
 	fix := "keep one"
@@ -45,7 +45,11 @@ func ParseAssignmentLine(line string) (Values, error) {
 	var assignments []string
 	start := 0
 	for _, at := range append(assignmentStart.FindAllStringIndex(line, -1), []int{len(line)}) {
-		if assignment := strings.TrimSpace(line[start:at[0]]); assignment != "" {
+		assignment := strings.TrimSpace(line[start:at[0]])
+		if len(at) > 1 && startsGroup(assignment, line[at[0]:at[1]]) {
+			continue
+		}
+		if assignment != "" {
 			assignments = append(assignments, assignment)
 		}
 		start = at[0]
@@ -57,6 +61,12 @@ func ParseAssignmentLine(line string) (Values, error) {
 		}
 	}
 	return values, err
+}
+
+// startsGroup reports whether a NAME= that follows an assignment is part of its value.
+func startsGroup(assignment, next string) bool {
+	key, _, _ := strings.Cut(assignment, "=")
+	return normalName(key) == SourceGroups && (strings.HasSuffix(assignment, ";") || !known(normalName(strings.TrimSuffix(next, "="))))
 }
 
 // Assignments spells values as a shell would need them, in the order of Options.

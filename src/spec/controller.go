@@ -3,6 +3,7 @@ package spec
 import (
 	"maps"
 	"slices"
+	"strings"
 )
 
 // The ports that Juju dials on a controller.
@@ -16,7 +17,7 @@ const (
 // Exposure is one answer to "is this controller forwarded, and for whom?".
 type Exposure struct {
 	Exposed bool    `json:"exposed"`
-	Allow   Sources `json:"allow,omitzero"` // unset: the allowlist
+	Allow   Sources `json:"allow,omitzero"` // unset: controller-allowlist, or else the allowlist
 	// SourcesOnly marks a named entry that has outlived its override. Whether it is exposed is as if it had none.
 	SourcesOnly bool `json:"sources-only,omitempty"`
 }
@@ -33,7 +34,7 @@ func ParseExposure(instance, allow string) (ref Ref, exposure Exposure, _ error)
 			return ref, exposure, err
 		}
 	}
-	if exposure.Allow, err = parseSources(cleanText(allow)); err != nil {
+	if exposure.Allow, err = parseSources(cleanText(allow), addressesOnly); err != nil {
 		err.Option = "allow"
 		return ref, exposure, err
 	}
@@ -64,6 +65,27 @@ func (c Config) Tagged() Exposure {
 	return Exposure{Exposed: c.Spec.ExposeController}
 }
 
+// Overrides says, a line each, what the expose-controller commands have made differ from the options.
+func (c Config) Overrides() (lines []string) {
+	describe := func(who string, e Exposure) {
+		var says []string
+		if !e.SourcesOnly {
+			says = append(says, map[bool]string{true: "exposed", false: "not exposed"}[e.Exposed])
+		}
+		if !e.Allow.IsZero() {
+			says = append(says, "own sources "+Shorten(e.Allow.String()))
+		}
+		lines = append(lines, who+": "+strings.Join(says, ", "))
+	}
+	if tagged := c.Tagged(); tagged.Exposed != c.Spec.ExposeController || !tagged.Allow.IsZero() {
+		describe("all controllers", tagged)
+	}
+	for _, name := range slices.SortedFunc(maps.Keys(c.Override.Named), Ref.Compare) {
+		describe("the controller "+name.String(), c.Override.Named[name])
+	}
+	return lines
+}
+
 // ExposureOf says how the instance of that name is exposed, given whether Juju has tagged it.
 func (c Config) ExposureOf(instance Ref, tagged bool) Exposure {
 	var all Exposure
@@ -80,6 +102,9 @@ func (c Config) ExposureOf(instance Ref, tagged bool) Exposure {
 	return Exposure{Exposed: named.Exposed || named.SourcesOnly && all.Exposed, Allow: named.Allow.Or(all.Allow)}
 }
 
+// ControllerSources is who may reach an exposed controller that has no sources of its own.
+func (s Spec) ControllerSources() Sources { return s.ControllerAllowlist.Or(s.Allowlist) }
+
 // ExposesControllers reports whether any controller, present or future, is forwarded.
 func (c Config) ExposesControllers() bool {
 	return c.Tagged().Exposed || slices.ContainsFunc(slices.Collect(maps.Values(c.Override.Named)), func(e Exposure) bool { return e.Exposed })
@@ -87,7 +112,7 @@ func (c Config) ExposesControllers() bool {
 
 func (c Config) restrictsControllers() bool {
 	restricts := func(e Exposure) bool { return e.Allow.Restricted() }
-	return restricts(c.Tagged()) || slices.ContainsFunc(slices.Collect(maps.Values(c.Override.Named)), restricts)
+	return c.Spec.ControllerAllowlist.Restricted() || restricts(c.Tagged()) || slices.ContainsFunc(slices.Collect(maps.Values(c.Override.Named)), restricts)
 }
 
 // Idle reports whether the config asks for no change to the host.
@@ -99,11 +124,14 @@ func (c Config) Idle() bool {
 // It stays, after a removal, for as long as instances stay on a network of ours.
 func (c Config) Guarding() Config {
 	s := Default()
-	s.Allowlist = c.Spec.Allowlist
+	s.Allowlist, s.Groups = c.Spec.Allowlist, c.Spec.Groups
 	for _, forward := range c.Spec.Forwards {
 		if forward.Listen = (Listen{Protocol: forward.Listen.Protocol}); !forward.From.IsZero() {
 			s.Forwards = append(s.Forwards, forward)
 		}
+	}
+	if !s.Allowlist.Restricted() && len(s.Forwards) == 0 {
+		s.Groups = nil
 	}
 	if normal, err := s.With(nil); err == nil { // drops repeats
 		s = normal
@@ -151,7 +179,7 @@ func (c Config) kept(earlier Exposure, exposed bool) Sources {
 	case !earlier.Allow.Restricted():
 		return Sources{}
 	case exposed && !earlier.Exposed:
-		return earlier.Allow.Intersect(c.Spec.Allowlist)
+		return c.Spec.resolved(earlier.Allow).Intersect(c.Spec.ControllerSources())
 	}
 	return earlier.Allow
 }

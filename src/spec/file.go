@@ -18,29 +18,71 @@ const charmName = "lxd-hostnet"
 
 // ReadFile reads a config file: options as YAML, alone or under an application's name.
 func ReadFile(r io.Reader) (Values, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, MaxConfigBytes+1))
+	document, err := ReadDocument(r)
 	if err != nil {
 		return nil, err
 	}
+	return document.Values()
+}
+
+// Document is a config file, for those who need to know where it has what.
+type Document struct {
+	// Lines has its text with plain white space, and LineEnd what was between them.
+	Lines   []string
+	LineEnd string
+	// Section is the part of Root that has our options. Both are nil for an empty file.
+	Root, Section *yaml.Node
+}
+
+// ReadDocument is the first half of ReadFile.
+func ReadDocument(r io.Reader) (d Document, err error) {
+	raw, err := io.ReadAll(io.LimitReader(r, MaxConfigBytes+1))
+	if err != nil {
+		return d, err
+	}
 	if len(raw) > MaxConfigBytes {
-		return nil, tooLarge("")
+		return d, tooLarge("")
 	}
 	decoded, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), raw)
 	if err != nil {
-		return nil, &Error{Cause: "not text: " + err.Error(), Fix: "save it as UTF-8"}
+		return d, &Error{Cause: "not text: " + err.Error(), Fix: "save it as UTF-8"}
 	}
-	text := codeFence.ReplaceAllString(plainLayout(string(decoded)), "")
+	text := plainLayout(string(decoded))
+	if strings.Contains(text, "```") {
+		text = codeFence.ReplaceAllString(text, "")
+	}
 	if err := checkEntries(text); err != nil {
-		return nil, err
+		return d, err
 	}
-	root, err := onlyDocument(text)
-	if err != nil || root == nil {
-		return Values{}, err
+	if d.Lines, d.LineEnd = strings.Split(text, "\n"), "\n"; bytes.Contains(decoded, []byte("\r\n")) {
+		d.LineEnd = "\r\n"
 	}
-	if root.Kind != yaml.MappingNode {
-		return nil, &Error{Entry: root.Value, Cause: "not a list of options", Fix: "write one `option: value` a line, with a space after the colon"}
+	if d.Root, err = onlyDocument(text); err != nil || d.Root == nil {
+		return d, err
 	}
-	return readOptions(ourSection(root), strings.Split(text, "\n"))
+	if d.Root.Kind != yaml.MappingNode {
+		return d, &Error{Entry: d.Root.Value, Cause: "not a list of options", Fix: "write one `option: value` a line, with a space after the colon"}
+	}
+	d.Section = ourSection(d.Root)
+	return d, nil
+}
+
+// Values is the second.
+func (d Document) Values() (Values, error) {
+	if d.Section == nil {
+		return Values{}, nil
+	}
+	return readOptions(d.Section, d.Lines)
+}
+
+// Option finds an option's key and value. They are nil if the file lacks it.
+func (d Document) Option(name Name) (key, value *yaml.Node) {
+	for i := 0; d.Section != nil && i < len(d.Section.Content); i += 2 {
+		if normalName(d.Section.Content[i].Value) == name {
+			return d.Section.Content[i], d.Section.Content[i+1]
+		}
+	}
+	return nil, nil
 }
 
 // plainLayout turns the white space that YAML rejects or misreads into the plain kind.
@@ -140,6 +182,9 @@ func readOptions(section *yaml.Node, lines []string) (Values, error) {
 			return nil, &Error{Option: name, Cause: fmt.Sprintf("line %d sets it a second time", key.Line), Fix: "keep one"}
 		}
 		text, ok := valueText(value)
+		if name == SourceGroups && value.Kind == yaml.MappingNode {
+			text, ok = groupsText(value)
+		}
 		if !ok {
 			return nil, &Error{Option: name, Cause: fmt.Sprintf("line %d is neither text nor a list of text", value.Line), Fix: "put quotes around each entry"}
 		}
@@ -149,7 +194,7 @@ func readOptions(section *yaml.Node, lines []string) (Values, error) {
 				Fix: "write | in place of >",
 			}
 		}
-		if name == FirewallAllowlist && text == "" {
+		if (name == FirewallAllowlist || name == ControllerAllowlist) && text == "" {
 			// YAML drops comments, and the parser must see them to refuse a list that has nothing else.
 			text = commentAfter(key, lines)
 		}
@@ -183,6 +228,22 @@ func valueText(node *yaml.Node) (string, bool) {
 	}
 	return strings.Join(entries, "\n"), true
 }
+
+// groupsText spells a map of groups as lines.
+func groupsText(groups *yaml.Node) (string, bool) {
+	var lines strings.Builder
+	for i := 0; i < len(groups.Content); i += 2 {
+		name := groups.Content[i]
+		members, ok := valueText(groups.Content[i+1])
+		if !ok || name.Kind != yaml.ScalarNode || groups.Content[i+1].Style&yaml.FoldedStyle != 0 && strings.Contains(members, "#") {
+			return "", false
+		}
+		fmt.Fprintf(&lines, "%s = %s\n", oneLine(name.Value), oneLine(stripComments(cleanText(members), nil)))
+	}
+	return lines.String(), true
+}
+
+var oneLine = strings.NewReplacer("\n", ",", ";", ",", "#", ",").Replace
 
 // commentAfter returns the comment that stands where key's first entry would, if there is one.
 func commentAfter(key *yaml.Node, lines []string) string {

@@ -48,32 +48,51 @@ type Forward struct {
 	Target      Ref
 	TargetPorts Ports
 	From        Sources // unset: the allowlist
+	// Only means that From binds instances and other hosts too, on every path to the target's ports.
+	Only bool
 }
 
 // Direct reports whether the line forwards nothing, and only sets who may reach the target's port.
 func (f Forward) Direct() bool { return f.Listen.Ports.IsZero() }
 
-func (f Forward) String() string {
+// Path is the line without its sources.
+func (f Forward) Path() string {
 	text := "-> " + f.Target.String() + ":" + f.TargetPorts.String()
 	if f.Direct() {
 		text += "/" + string(f.Listen.Protocol)
 	} else {
 		text = f.Listen.String() + " " + text
 	}
-	if !f.From.IsZero() {
-		text += " from " + f.From.String()
-	}
 	return text
 }
 
-const forwardForm = "write [ADDRESS:]PORT[-PORT][/tcp|/udp] -> [PROJECT/]INSTANCE[:PORT[-PORT]] [from SOURCES], as in 8080 -> web:80"
+func (f Forward) String() string {
+	switch {
+	case f.From.IsZero():
+		return f.Path()
+	case f.Only:
+		return f.Path() + " only from " + f.From.String()
+	}
+	return f.Path() + " from " + f.From.String()
+}
+
+// ParseForwards reads lines of expose. It leaves the groups that they name unresolved.
+func ParseForwards(text string) ([]Forward, error) {
+	forwards, err := parseForwards(cleanText(text))
+	if err != nil {
+		err.Option = Expose
+		return nil, err
+	}
+	return forwards, nil
+}
+
+const forwardForm = "write [ADDRESS:]PORT[-PORT][/tcp|/udp] -> [PROJECT/]INSTANCE[:PORT[-PORT]] [[only] from SOURCES], as in 8080 -> web:80"
 
 func parseForwards(text string) ([]Forward, *Error) {
 	if err := checkHiddenSources(text); err != nil {
 		return nil, err
 	}
-	lines := strings.FieldsFunc(stripComments(text, hashedTarget), func(r rune) bool { return r == ';' || r == '\n' })
-	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.TrimSpace(line) == "" })
+	lines := splitLines(stripComments(text, hashedTarget))
 	if len(lines) > MaxForwards {
 		return nil, &Error{Cause: fmt.Sprintf("%d forwards, and the limit is %d", len(lines), MaxForwards), Fix: "merge ports into ranges"}
 	}
@@ -102,17 +121,31 @@ func checkHiddenSources(text string) *Error {
 		start := commentStart(line, hashedTarget)
 		code, comment := line[:start], line[start:]
 		forward := code[strings.LastIndexByte(code, ';')+1:]
-		if forward == "" || strings.HasSuffix(forward, " ") || fromKeyword.MatchString(forward) {
+		if forward == "" || strings.HasSuffix(forward, " ") {
 			continue
 		}
 		word, rest, _ := strings.Cut(comment, " ")
-		if after := splitEntries(rest); len(after) > 1 && strings.EqualFold(after[0], "from") {
-			if _, err := parseSources(after[1]); err == nil {
-				return &Error{Entry: line, Cause: fmt.Sprintf("%q starts a comment, which hides the sources", Shorten(word)), Fix: "remove it, or put a space before a comment"}
-			}
+		hides := startsSources(splitEntries(rest))
+		if at := fromKeyword.FindStringIndex(forward); at != nil {
+			hides = onlyKeyword.MatchString(forward[:at[0]]) && strings.Contains(word, "/") // the rest of a project's name
+		}
+		if hides {
+			return &Error{Entry: line, Cause: fmt.Sprintf("%q starts a comment, which hides the sources", Shorten(word)), Fix: "remove it, or put a space before a comment"}
 		}
 	}
 	return nil
+}
+
+func startsSources(words []string) bool {
+	kinds := addressesOnly
+	if len(words) > 0 && strings.EqualFold(words[0], "only") {
+		words, kinds = words[1:], withInstances
+	}
+	if len(words) < 2 || !strings.EqualFold(words[0], "from") {
+		return false
+	}
+	_, err := parseSources(words[1], kinds)
+	return err == nil
 }
 
 // checkOverlaps takes forwards sorted by protocol and first port.
@@ -158,9 +191,11 @@ func checkOverlaps(forwards []Forward) *Error {
 }
 
 var (
-	arrow           = regexp.MustCompile(`-+ *>|=>|→`)
-	hashedTarget    = regexp.MustCompile(`[>→] *` + hashedProject.String())
-	fromKeyword     = regexp.MustCompile(`(?i) from( |$)`)
+	arrow        = regexp.MustCompile(`-+ *>|=>|→`)
+	hashedTarget = regexp.MustCompile(`[>→] *` + hashedProject.String())
+	fromKeyword  = regexp.MustCompile(`(?i) from( |$)`)
+	// onlyKeyword follows a whole target: "shop/ only" and "read- only" are names.
+	onlyKeyword     = regexp.MustCompile(`(?i)[^/ -]( +only) *$`)
 	spacedSeparator = regexp.MustCompile(` *([:/-]) *`)
 	protocolSuffix  = regexp.MustCompile(`(?i)(^|[0-9])/([a-z]+)$`)
 )
@@ -179,10 +214,14 @@ func parseForward(line string) (Forward, *Error) {
 	var err *Error
 	target := strings.TrimSpace(sides[1])
 	if at := fromKeyword.FindStringIndex(target); at != nil {
-		if forward.From, err = parseFrom(target[at[1]:]); err != nil {
+		sources := target[at[1]:]
+		target = target[:at[0]]
+		if only := onlyKeyword.FindStringSubmatchIndex(target); only != nil {
+			forward.Only, target = true, target[:only[2]]
+		}
+		if forward.From, err = parseFrom(sources, sourceKinds(forward.Only)); err != nil {
 			return Forward{}, err
 		}
-		target = target[:at[0]]
 	}
 	if forward.Listen, err = parseListen(tighten(sides[0])); err != nil {
 		return Forward{}, err
@@ -200,11 +239,11 @@ func tighten(text string) string {
 	return spacedSeparator.ReplaceAllString(text, "$1")
 }
 
-func parseFrom(text string) (Sources, *Error) {
+func parseFrom(text string, kinds sourceKinds) (Sources, *Error) {
 	if len(splitList(text)) == 0 {
 		return Sources{}, &Error{Cause: "nothing follows from", Fix: "list addresses and CIDRs, or write from any"}
 	}
-	return parseSources(text)
+	return parseSources(text, kinds)
 }
 
 // cutProtocol splits a trailing /tcp or /udp from ports. The protocol is empty if there is none.

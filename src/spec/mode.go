@@ -119,6 +119,8 @@ const (
 	TunnelLink = "hostnetvx0"
 	// FanNetwork is the Fan that we create.
 	FanNetwork = "hostnetfan0"
+	// FanTunnelSuffix follows a Fan's name in that of its tunnel, which is a port of its bridge.
+	FanTunnelSuffix = "-fan"
 )
 
 // TunnelPort is the UDP port of TunnelLink. It is not VXLAN's usual one, so that filtering it touches no other tunnel.

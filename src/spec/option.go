@@ -13,27 +13,30 @@ type Name string
 
 // The options.
 const (
-	FanUnderlay       Name = "fan-underlay"
-	FanOverlay        Name = "fan-overlay"
-	RoutedPool        Name = "routed-pool"
-	RoutedTunnel      Name = "routed-tunnel"
-	Peers             Name = "peers"
-	ControllerAddress Name = "controller-address"
-	AdvertiseAddress  Name = "advertise-address"
-	ModeOption        Name = "mode"
-	BridgeNIC         Name = "bridge-nic"
-	BridgeName        Name = "bridge-name"
-	BridgeType        Name = "bridge-type"
-	Profile           Name = "profile"
-	RollbackTimeout   Name = "rollback-timeout"
-	ExposeController  Name = "expose-controller"
-	ControllerSSHPort Name = "controller-ssh-port"
-	Expose            Name = "expose"
-	ExposeAddress     Name = "expose-address"
-	ExposeMethod      Name = "expose-method"
-	FirewallAllowlist Name = "firewall-allowlist"
-	Drift             Name = "drift"
-	MetricsPort       Name = "metrics-port"
+	FanUnderlay         Name = "fan-underlay"
+	FanOverlay          Name = "fan-overlay"
+	RoutedPool          Name = "routed-pool"
+	RoutedTunnel        Name = "routed-tunnel"
+	Peers               Name = "peers"
+	ControllerAddress   Name = "controller-address"
+	AdvertiseAddress    Name = "advertise-address"
+	ModeOption          Name = "mode"
+	BridgeNIC           Name = "bridge-nic"
+	BridgeName          Name = "bridge-name"
+	BridgeType          Name = "bridge-type"
+	Profile             Name = "profile"
+	RollbackTimeout     Name = "rollback-timeout"
+	ExposeController    Name = "expose-controller"
+	ControllerSSHPort   Name = "controller-ssh-port"
+	Expose              Name = "expose"
+	ExposeAddress       Name = "expose-address"
+	ExposeMethod        Name = "expose-method"
+	FirewallAllowlist   Name = "firewall-allowlist"
+	SourceGroups        Name = "source-groups"
+	ControllerAllowlist Name = "controller-allowlist"
+	FirewallRequired    Name = "firewall-required"
+	Drift               Name = "drift"
+	MetricsPort         Name = "metrics-port"
 )
 
 // Type is an option's type, as Juju names it.
@@ -160,8 +163,26 @@ var Options = []Option{
 	},
 	{
 		Name: FirewallAllowlist, Type: String,
-		parse:  func(s *Spec, text string) (err *Error) { s.Allowlist, err = parseSources(text); return },
+		parse:  func(s *Spec, text string) (err *Error) { s.Allowlist, err = parseSources(text, addressesOnly); return },
 		format: func(s Spec) string { return s.Allowlist.String() },
+	},
+	{
+		Name: ControllerAllowlist, Type: String,
+		parse: func(s *Spec, text string) (err *Error) {
+			s.ControllerAllowlist, err = parseSources(text, addressesOnly)
+			return
+		},
+		format: func(s Spec) string { return s.ControllerAllowlist.String() },
+	},
+	{
+		Name: SourceGroups, Type: String,
+		parse:  func(s *Spec, text string) (err *Error) { s.Groups, err = parseGroups(text); return },
+		format: func(s Spec) string { return Join(s.Groups, "; ") },
+	},
+	{
+		Name: FirewallRequired, Type: Boolean, Default: "false",
+		parse:  func(s *Spec, text string) (err *Error) { s.FirewallRequired, err = parseBool(text); return },
+		format: func(s Spec) string { return strconv.FormatBool(s.FirewallRequired) },
 	},
 	{
 		Name: RollbackTimeout, Type: Int, Default: "60",

@@ -2,6 +2,8 @@ package spec
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -51,6 +53,25 @@ func (p *Ports) UnmarshalText(text []byte) error {
 	}
 	*p = parsed
 	return nil
+}
+
+// Covers reports whether it has every port of other.
+func (p Ports) Covers(other Ports) bool { return p.First <= other.First && other.Last <= p.Last }
+
+// Segments cuts ranges wherever one begins or ends. It returns, in order, the pieces that any of them has.
+func Segments(ranges []Ports) (segments []Ports) {
+	opened := map[int]int{} // how many more ranges begin at a port than end before it
+	for _, ports := range ranges {
+		opened[int(ports.First)]++
+		opened[int(ports.Last)+1]--
+	}
+	depth, edges := 0, slices.Sorted(maps.Keys(opened))
+	for i, edge := range edges {
+		if depth += opened[edge]; depth > 0 {
+			segments = append(segments, Ports{uint16(edge), uint16(edges[i+1] - 1)})
+		}
+	}
+	return segments
 }
 
 func parsePorts(text string) (Ports, *Error) {

@@ -2,10 +2,10 @@ package spec
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 )
 
 type sourcesKind uint8
@@ -16,18 +16,94 @@ const (
 	sourcesListed
 )
 
-// Sources says who may connect from outside the host. The zero value is unset.
+// Sources says who may connect. The zero value is unset.
 type Sources struct {
-	kind     sourcesKind
-	prefixes []netip.Prefix // sorted and disjoint
+	kind sourcesKind
+	// plain and others are the list as it is written: its lasting networks, sorted and disjoint, and all other entries.
+	plain  []netip.Prefix
+	others []Source
+
+	// The rest is what that means. A group adds nobody until it is resolved.
+	lasting   []netip.Prefix
+	temporary []Temporary // the latest deadline first
+	now       time.Time   // zero takes every deadline to lie ahead
+	prefixes  []netip.Prefix
+}
+
+// Temporary is the networks that a list admits until one deadline.
+type Temporary struct {
+	Until    time.Time
+	Prefixes []netip.Prefix // sorted and disjoint
 }
 
 // Nobody admits no outside source.
 func Nobody() Sources { return Sources{kind: sourcesListed} }
 
+// Everyone is the list `any`.
+func Everyone() Sources { return Sources{kind: sourcesAny} }
+
 // Listed admits just these networks.
-func Listed(prefixes []netip.Prefix) Sources {
-	return Sources{kind: sourcesListed, prefixes: Disjoint(slices.Clone(prefixes))}
+func Listed(prefixes []netip.Prefix) Sources { return newSources(slices.Clone(prefixes), nil) }
+
+// ListOf is the list that has these entries.
+func ListOf(entries []Source) Sources {
+	var plain []netip.Prefix
+	var others []Source
+	for _, entry := range entries {
+		switch {
+		case !entry.Until.IsZero() || entry.Group != "" || !entry.Instance.IsZero():
+			others = append(others, entry)
+		case entry.Any:
+			return Everyone()
+		default:
+			plain = append(plain, entry.Network)
+		}
+	}
+	return newSources(plain, others)
+}
+
+// newSources sorts its arguments in place.
+func newSources(plain []netip.Prefix, others []Source) Sources {
+	slices.SortFunc(others, Source.compare)
+	s := Sources{kind: sourcesListed, plain: Disjoint(plain), others: slices.Compact(others)}
+	s.lasting, s.temporary = s.plain, byDeadline(s.others)
+	return s.At(time.Time{})
+}
+
+func byDeadline(entries []Source) (groups []Temporary) {
+	prefixes := map[time.Time][]netip.Prefix{}
+	for _, entry := range entries {
+		if networks := entry.networks(); len(networks) > 0 {
+			prefixes[entry.Until] = append(prefixes[entry.Until], networks...)
+		}
+	}
+	for until, networks := range prefixes {
+		groups = append(groups, Temporary{until, Disjoint(networks)})
+	}
+	slices.SortFunc(groups, func(a, b Temporary) int { return b.Until.Compare(a.Until) })
+	return groups
+}
+
+// At returns the list as it stands at a time: Prefixes and Admits then pass over the entries that have ended.
+func (s Sources) At(now time.Time) Sources {
+	if s.prefixes = s.lasting; len(s.temporary) == 0 {
+		return s
+	}
+	s.now, s.prefixes = now, s.admittedAt(now)
+	return s
+}
+
+func (s Sources) admittedAt(moment time.Time) []netip.Prefix {
+	lists := [][]netip.Prefix{s.lasting}
+	for _, group := range s.temporary {
+		if group.Until.After(moment) {
+			lists = append(lists, group.Prefixes)
+		}
+	}
+	if len(lists) == 1 {
+		return s.lasting
+	}
+	return Disjoint(slices.Concat(lists...))
 }
 
 // IsZero reports whether nothing was said.
@@ -36,8 +112,34 @@ func (s Sources) IsZero() bool { return s.kind == sourcesUnset }
 // Restricted reports whether only the Prefixes are admitted.
 func (s Sources) Restricted() bool { return s.kind == sourcesListed }
 
+// IsNone reports whether the list is written as `none`.
+func (s Sources) IsNone() bool { return s.Restricted() && len(s.plain)+len(s.others) == 0 }
+
 // Prefixes lists the admitted networks of restricted sources.
 func (s Sources) Prefixes() []netip.Prefix { return s.prefixes }
+
+// Lasting lists those networks that have no deadline.
+func (s Sources) Lasting() []netip.Prefix { return s.lasting }
+
+// Temporary lists the others, the latest deadline first, whether or not that has passed.
+func (s Sources) Temporary() []Temporary { return s.temporary }
+
+// Instances lists the entries that name one.
+func (s Sources) Instances() []Source {
+	return slices.DeleteFunc(slices.Clone(s.others), func(entry Source) bool { return entry.Instance.IsZero() })
+}
+
+// Entries is the list as it is written.
+func (s Sources) Entries() []Source {
+	if s.kind == sourcesAny && len(s.others) == 0 {
+		return []Source{{Any: true}}
+	}
+	entries := make([]Source, len(s.plain), len(s.plain)+len(s.others))
+	for i, prefix := range s.plain {
+		entries[i].Network = prefix
+	}
+	return append(entries, s.others...)
+}
 
 // Or returns s, or fallback where s is unset.
 func (s Sources) Or(fallback Sources) Sources {
@@ -48,18 +150,20 @@ func (s Sources) Or(fallback Sources) Sources {
 }
 
 // Admits reports whether addr may connect.
-func (s Sources) Admits(addr netip.Addr) bool { return !s.Restricted() || s.holder(addr).IsValid() }
+func (s Sources) Admits(addr netip.Addr) bool {
+	return !s.Restricted() || holderIn(s.prefixes, addr).IsValid()
+}
 
-// holder returns the prefix that holds addr, if one does.
-func (s Sources) holder(addr netip.Addr) netip.Prefix {
-	i, found := slices.BinarySearchFunc(s.prefixes, addr, func(p netip.Prefix, a netip.Addr) int {
+// holderIn returns the one of some sorted and disjoint prefixes that holds addr, if one does.
+func holderIn(prefixes []netip.Prefix, addr netip.Addr) netip.Prefix {
+	i, found := slices.BinarySearchFunc(prefixes, addr, func(p netip.Prefix, a netip.Addr) int {
 		return p.Addr().Compare(a)
 	})
 	switch {
 	case found:
-		return s.prefixes[i]
-	case i > 0 && s.prefixes[i-1].Contains(addr):
-		return s.prefixes[i-1]
+		return prefixes[i]
+	case i > 0 && prefixes[i-1].Contains(addr):
+		return prefixes[i-1]
 	}
 	return netip.Prefix{}
 }
@@ -68,16 +172,19 @@ func (s Sources) String() string {
 	switch {
 	case s.kind == sourcesUnset:
 		return ""
-	case s.kind == sourcesAny:
-		return "any"
-	case len(s.prefixes) == 0:
+	case s.IsNone():
 		return "none"
+	case len(s.plain)+len(s.others) == 0:
+		return "any"
 	}
-	texts := make([]string, len(s.prefixes))
-	for i, prefix := range s.prefixes {
-		texts[i] = formatPrefix(prefix)
+	text := make([]byte, 0, len(s.plain)*len("203.0.113.255,"))
+	for _, prefix := range s.plain {
+		text = append(appendPrefix(text, prefix), ',')
 	}
-	return strings.Join(texts, ",")
+	for _, entry := range s.others {
+		text = append(append(text, entry.String()...), ',')
+	}
+	return strings.TrimSuffix(string(text), ",")
 }
 
 // MarshalText returns the normal spelling.
@@ -85,7 +192,7 @@ func (s Sources) MarshalText() ([]byte, error) { return []byte(s.String()), nil 
 
 // UnmarshalText parses any spelling.
 func (s *Sources) UnmarshalText(text []byte) error {
-	parsed, err := parseSources(cleanText(string(text)))
+	parsed, err := parseSources(cleanText(string(text)), withInstances)
 	if err != nil {
 		return err
 	}
@@ -93,56 +200,9 @@ func (s *Sources) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func parseSources(text string) (Sources, *Error) {
-	if text == "" {
-		return Sources{}, nil
-	}
-	entries := splitList(text)
-	switch {
-	case len(entries) == 0:
-		return Sources{}, noSources(text)
-	case len(entries) > MaxSources:
-		return Sources{}, &Error{
-			Cause: fmt.Sprintf("%d entries, and the limit is %d", len(entries), MaxSources),
-			Fix:   "merge addresses into CIDRs",
-		}
-	case len(entries) == 1 && strings.EqualFold(entries[0], "any"):
-		return Sources{kind: sourcesAny}, nil
-	case len(entries) == 1 && strings.EqualFold(entries[0], "none"):
-		return Nobody(), nil
-	}
-	prefixes := make([]netip.Prefix, len(entries))
-	for i, entry := range entries {
-		if strings.EqualFold(entry, "any") || strings.EqualFold(entry, "none") {
-			return Sources{}, &Error{Entry: entry, Cause: "can't be mixed with other entries", Fix: "write it alone, or remove it"}
-		}
-		var err *Error
-		if prefixes[i], err = parsePrefix(entry); err != nil {
-			return Sources{}, err
-		}
-		if addr := prefixes[i].Addr(); addr.IsUnspecified() && prefixes[i].IsSingleIP() {
-			return Sources{}, &Error{
-				Entry: entry, Cause: "no client has this address, so it admits nobody",
-				Fix: fmt.Sprintf("write %s/0 for everyone of that IP version, or any", addr),
-			}
-		}
-	}
-	return Sources{kind: sourcesListed, prefixes: Disjoint(prefixes)}, nil
-}
-
-// noSources refuses a list whose entries were all commented out, since reading it as empty would admit everyone.
-func noSources(text string) *Error {
-	return &Error{
-		Entry: text, Cause: "has only comments or separators",
-		Fix: `write none to admit nobody, or "" to admit everyone`,
-	}
-}
-
 // Disjoint sorts prefixes in place and drops each one that another covers.
 func Disjoint(prefixes []netip.Prefix) []netip.Prefix {
-	slices.SortFunc(prefixes, func(a, b netip.Prefix) int {
-		return cmp.Or(a.Addr().Compare(b.Addr()), a.Bits()-b.Bits())
-	})
+	slices.SortFunc(prefixes, comparePrefixes)
 	kept := prefixes[:0]
 	for _, prefix := range prefixes {
 		if len(kept) == 0 || !kept[len(kept)-1].Contains(prefix.Addr()) {
@@ -150,4 +210,8 @@ func Disjoint(prefixes []netip.Prefix) []netip.Prefix {
 		}
 	}
 	return kept
+}
+
+func comparePrefixes(a, b netip.Prefix) int {
+	return cmp.Or(a.Addr().Compare(b.Addr()), a.Bits()-b.Bits())
 }

@@ -41,6 +41,10 @@ type Spec struct {
 	ControllerAddress []Placed
 	AdvertiseAddress  []Advertisement
 	Allowlist         Sources
+
+	Groups              []Group // by name
+	ControllerAllowlist Sources
+	FirewallRequired    bool
 }
 
 // Values is options as text. A missing option has its default.
@@ -104,6 +108,9 @@ func parseWhole(values Values) (Spec, error) {
 	if err := s.checkMethod(); err != nil {
 		return Spec{}, err
 	}
+	if err := (Config{Spec: s}).CheckAccess(); err != nil {
+		return Spec{}, err
+	}
 	return s, nil
 }
 
@@ -122,6 +129,9 @@ func parse(values Values) (Spec, error) {
 	}
 	if len(errs) > 0 {
 		return Spec{}, errors.Join(errs...)
+	}
+	if err := s.resolve(); err != nil {
+		return Spec{}, err
 	}
 	return s, nil
 }

@@ -58,6 +58,12 @@ func splitEntries(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ';' || r == ' ' || r == '\n' })
 }
 
+// splitLines returns the lines of an option that has one entry on each, or between semicolons.
+func splitLines(text string) []string {
+	lines := strings.FieldsFunc(text, func(r rune) bool { return r == ';' || r == '\n' })
+	return slices.DeleteFunc(lines, func(line string) bool { return strings.TrimSpace(line) == "" })
+}
+
 // parseList reads a short list, and drops repeats.
 func parseList[T comparable](text string, parseEntry func(string) (T, *Error)) ([]T, *Error) {
 	return parseEntries(splitList(text), parseEntry)

@@ -51,6 +51,17 @@ func SetOptions(base *spec.Spec, changes spec.Values) Edit {
 	}
 }
 
+// Reconfigure replaces the config by what change makes of it.
+func Reconfigure(change func(spec.Config) (spec.Config, error)) Edit {
+	return func(s State) (State, error) {
+		config, err := change(s.Config)
+		if err != nil {
+			return s, err
+		}
+		return s.withConfig(config), nil
+	}
+}
+
 // ParseExposure overrides the expose-controller option for one instance or, if that is empty, for all.
 func ParseExposure(instance, allow string, exposed bool) (Edit, error) {
 	follows := strings.EqualFold(strings.TrimSpace(allow), spec.FollowAllowlist)
@@ -71,16 +82,20 @@ func ParseExposure(instance, allow string, exposed bool) (Edit, error) {
 		}
 		config = config.WithExposure(ref, exposure)
 		maps.Copy(config.Override.Named, others)
+		returned := exposure
+		if !config.Spec.ControllerAllowlist.IsZero() {
+			returned.Allow = spec.ListOf([]spec.Source{{Group: spec.AllowlistGroup}}) // with none of its own, it would follow that option
+		}
 		switch {
 		case !follows:
 		case !config.Spec.Allowlist.Restricted():
 			return s, &spec.Error{Option: "allow", Entry: spec.FollowAllowlist, Cause: "there is no firewall-allowlist, so that would admit everyone", Fix: "set one, or write any"}
 		case ref.IsZero():
-			config.Override.Tagged = &exposure
+			config.Override.Tagged = &returned
 		default:
-			config.Override.Named[ref] = exposure
+			config.Override.Named[ref] = returned
 		}
-		return s.withConfig(config), nil
+		return s.withConfig(config), config.CheckAccess()
 	}, err
 }
 
@@ -106,6 +121,19 @@ func Reset(s State) (State, error) {
 	blank := New()
 	blank.Memory, blank.Sweep = s.Memory, true
 	return blank, nil
+}
+
+// StillRequired refuses options that have lost firewall-required without naming it, as an empty template has, unless they would pass it.
+func StillRequired(edit Edit, named spec.Values) Edit {
+	return func(s State) (State, error) {
+		next, err := edit(s)
+		if err != nil || !s.Config.Spec.FirewallRequired || strings.TrimSpace(named[spec.FirewallRequired]) != "" {
+			return next, err
+		}
+		required := next.Config
+		required.Spec.FirewallRequired = true
+		return next, required.CheckAccess()
+	}
 }
 
 // ByHand checks an edit from the command line: where the charm manages the host, it may change the config only if forced.

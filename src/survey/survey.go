@@ -36,8 +36,8 @@ type draft struct {
 // Propose takes a host whose LXD has answered, and its plan for the committed config.
 func Propose(committed state.State, host facts.Facts, planned plan.Plan, handmade facts.Handmade) Proposal {
 	s := &survey{
-		state: committed, config: committed.Config.Spec, host: host, planned: planned, handmade: handmade,
-		firewall: host.Firewall.Trace(host.Addresses()),
+		state: committed, config: committed.Config.At(host.Now).Spec, host: host, planned: planned, handmade: handmade,
+		firewall: host.Firewall.Trace(host.Addresses()).At(host.Now),
 	}
 	s.findRules()
 	s.findDevices()

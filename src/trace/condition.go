@@ -3,9 +3,11 @@ package trace
 import (
 	"net/netip"
 	"strings"
+	"time"
 
 	"go4.org/netipx"
 
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
@@ -111,4 +113,14 @@ func addressBetween(end endpoint, firstText, lastText string) condition {
 		return always(maybe)
 	}
 	return func(p *packet) truth { return p.addressIn(end(p).Addr(), netipx.IPRangeFrom(first, last)) }
+}
+
+func notAfter(date string) condition {
+	last, err := time.Parse(rules.DateLayout, date)
+	return func(p *packet) truth {
+		if err != nil || p.firewall.now.IsZero() {
+			return maybe
+		}
+		return truthOf(p.firewall.now.Unix() <= last.Unix())
+	}
 }

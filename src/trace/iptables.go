@@ -46,7 +46,7 @@ func fromIPTables(dump rules.Dump, native []*Table) []*Table {
 }
 
 // The modules whose options we know, or may pass over. Any other can match or not, even with no option.
-var knownModules = []string{"tcp", "udp", "multiport", "conntrack", "state", "comment", "addrtype", "physdev", "set", "iprange", "rt", "mark", "connmark", "pkttype", "nfacct"}
+var knownModules = []string{"tcp", "udp", "multiport", "conntrack", "state", "comment", "addrtype", "physdev", "set", "iprange", "rt", "mark", "connmark", "pkttype", "nfacct", "time"}
 
 // The targets after which a packet goes on, and looks the same to us.
 var harmlessTargets = []string{"", "LOG", "NFLOG", "TCPMSS", "CHECKSUM", "DSCP", "TOS", "TTL", "HL", "CLASSIFY", "TRACE", "AUDIT", "SET"}
@@ -234,6 +234,8 @@ func parseMatch(option rules.Option) condition {
 	case "--tcp-flags":
 		mask, set := parseFlags(strings.Split(value, ",")...), parseFlags(strings.Split(second, ",")...)
 		return func(p *packet) truth { return p.flags().and(mask).equals(set) }
+	case "--datestop":
+		return notAfter(value)
 	case "--pkt-type":
 		return always(truthOf(value == "unicast"))
 	case "-f", "--rt-type":

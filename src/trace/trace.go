@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
@@ -76,7 +77,8 @@ type Firewall struct {
 	local []netip.Addr
 	sets  map[string]rules.Set
 	links Links
-	span  *Span // nil unless someone measures it
+	now   time.Time // zero if it is not known
+	span  *Span     // nil unless someone measures it
 
 	foreignSets map[string]IPSet
 	router      Router // nil where routes can't be looked up
@@ -101,6 +103,12 @@ func New(dump rules.Dump, native []*Table, sets []rules.Set, local []netip.Addr)
 // WithLinks tells f of the host's links, and returns it. Without them it takes no link for private.
 func (f *Firewall) WithLinks(links Links) *Firewall {
 	f.links = links
+	return f
+}
+
+// At tells f the time, and returns it.
+func (f *Firewall) At(now time.Time) *Firewall {
+	f.now = now
 	return f
 }
 

@@ -46,7 +46,16 @@ func (s Store) Lock(ctx context.Context) (unlock func(), err error) {
 
 // LockFirewall waits until nobody else is loading rules. It is held for that alone, never while waiting for LXD, a probe or a person.
 func (s Store) LockFirewall(ctx context.Context) (unlock func(), err error) {
-	path := s.LockPath + ".firewall"
+	return s.lockBeside(ctx, ".firewall")
+}
+
+// LockFile waits until no other command is editing the config file.
+func (s Store) LockFile(ctx context.Context) (unlock func(), err error) {
+	return s.lockBeside(ctx, ".file")
+}
+
+func (s Store) lockBeside(ctx context.Context, suffix string) (unlock func(), err error) {
+	path := s.LockPath + suffix
 	return acquire(ctx, path, func() (func(), error) { return tryLock(path) })
 }
 

@@ -103,7 +103,7 @@ func (s Store) Save(st state.State) error {
 		return err
 	}
 	if blank, _ := state.New().Encode(); bytes.Equal(data, blank) {
-		if err := errors.Join(s.remove(s.StatePath()), file.Remove(s.damagedPath())); err != nil {
+		if err := errors.Join(s.remove(s.StatePath()), file.Remove(s.damagedPath()), os.RemoveAll(s.historyDir())); err != nil {
 			return err
 		}
 		file.RemoveEmptyDir(s.Dir)

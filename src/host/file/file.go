@@ -30,6 +30,22 @@ func Ensure(path string, data []byte, mode fs.FileMode) (changed bool, err error
 	return true, SyncDir(filepath.Dir(path))
 }
 
+// Rewrite replaces the content of someone's file, and keeps its mode, its owner and any link to it.
+func Rewrite(path string, data []byte) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	var was syscall.Stat_t
+	if err := syscall.Stat(path, &was); err != nil {
+		return err
+	}
+	if _, err := Ensure(path, data, fs.FileMode(was.Mode).Perm()); err != nil {
+		return err
+	}
+	return os.Chown(path, int(was.Uid), int(was.Gid))
+}
+
 func temporary(path string) string {
 	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".hostnet-new")
 }

@@ -40,14 +40,14 @@ func Exemption(ctx context.Context) string {
 // Exempt keeps traffic from a subnet to some networks from being masqueraded. With none, it removes the table.
 func Exempt(ctx context.Context, from netip.Prefix, to []netip.Prefix, digest string) error {
 	if len(to) == 0 {
-		return replaceTable(ctx, "ip", "")
+		return replaceTable(ctx, "ip hostnet", "")
 	}
-	return replaceTable(ctx, "ip", fmt.Sprintf(exemptionTable, from, spec.Join(to, ", "), digest))
+	return replaceTable(ctx, "ip hostnet", fmt.Sprintf(exemptionTable, from, spec.Join(to, ", "), digest))
 }
 
-// replaceTable swaps our nftables table of a family for a new one, or for none, in one transaction.
-func replaceTable(ctx context.Context, family, table string) error {
-	script := fmt.Sprintf("add table %[1]s hostnet\ndelete table %[1]s hostnet\n%s", family, table)
+// replaceTable swaps one of our nftables tables, named with its family, for a new one, or for none, in one transaction.
+func replaceTable(ctx context.Context, name, table string) error {
+	script := fmt.Sprintf("add table %[1]s\ndelete table %[1]s\n%s", name, table)
 	_, err := program.Run(ctx, strings.NewReader(script), "nft", "-f", "-")
 	return err
 }

@@ -31,6 +31,10 @@ func ownSets() ([]rules.Set, error) {
 		if !strings.HasPrefix(name, rules.SetPrefix) {
 			continue
 		}
+		if record := (rules.Set{Name: name, Family: rules.FamilyOfSet(name)}); record.IsRecord() {
+			sets = append(sets, record)
+			continue
+		}
 		listed, err := netlink.IpsetList(name)
 		if errors.Is(err, unix.ENOENT) {
 			continue // an apply has just removed it
@@ -96,14 +100,23 @@ func setOptions(family rules.Family) netlink.IpsetCreateOptions {
 
 // CreateSet makes a set with no members, unless it exists.
 func CreateSet(set rules.Set) error {
-	if err := netlink.IpsetCreate(set.Name, setType, setOptions(set.Family)); !errors.Is(err, unix.EEXIST) {
-		return err
+	var err error
+	if set.IsRecord() {
+		err = createRecord(set)
+	} else {
+		err = netlink.IpsetCreate(set.Name, setType, setOptions(set.Family))
 	}
-	return nil
+	if errors.Is(err, unix.EEXIST) {
+		return nil
+	}
+	return err
 }
 
 // LoadSet makes a set hold exactly its members.
 func LoadSet(set rules.Set) error {
+	if set.IsRecord() {
+		return CreateSet(set)
+	}
 	// No rule can name a set that does not exist, so a new one is filled in place. That spares the kernel's slow swap and destroy.
 	if err := fillNewSet(set.Name, set); !errors.Is(err, unix.EEXIST) {
 		return err

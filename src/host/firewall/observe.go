@@ -85,7 +85,7 @@ func (o Observer) readRules(ctx context.Context, families []rules.Family) facts.
 		switch {
 		case name.family == "" || len(chains) == 0:
 		case name.family == "bridge":
-			if name.name != "hostnet" && name.name != "lxd" {
+			if !name.isOurs() && name.name != "lxd" {
 				observed.BridgeTables = append(observed.BridgeTables, "bridge "+name.name)
 			}
 		case slices.ContainsFunc(chains, func(chain string) bool { return !name.byIPTables(chain) }):
@@ -94,6 +94,9 @@ func (o Observer) readRules(ctx context.Context, families []rules.Family) facts.
 	}
 	_, hasTags := hooked[nativeName{"bridge", "hostnet"}]
 	tags, tagPorts := observeTagFilter(ctx, hasTags)
+	if _, hasBindings := hooked[nativeName{"bridge", rules.BindingsTable}]; hasBindings {
+		reading.Go(func() { observed.Bindings = observeBindings(ctx) })
+	}
 	reading.Wait()
 	for name, chains := range hooked {
 		id, listed := listingOf(observed, name)

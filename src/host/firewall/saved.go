@@ -42,7 +42,7 @@ func readFiles(patterns []string) map[string]string {
 var (
 	restoredFile = regexp.MustCompile(`tables(?:-nft|-legacy)?-restore\b[^/\n;|&]*(/[^\s"';|&]+)`)
 	savedChain   = regexp.MustCompile(`(?m)^(:|\s*chain )` + string(rules.Host))
-	savedSet     = regexp.MustCompile(`--match-set (` + rules.SetPrefix + `v[46]-\w{1,20}) `)
+	savedSet     = regexp.MustCompile(`--(?:match|add)-set (` + rules.SetPrefix + `v[46]-[\w-]{1,20}) `)
 )
 
 // restoredFiles is BootFiles, with the files that those load.

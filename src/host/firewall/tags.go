@@ -60,12 +60,12 @@ func observeTagFilter(ctx context.Context, exists bool) (_ facts.TagGuard, named
 // GuardTags loads or removes the table, in one transaction.
 func GuardTags(ctx context.Context, on bool) error {
 	if !on {
-		return replaceTable(ctx, "bridge", "")
+		return replaceTable(ctx, "bridge hostnet", "")
 	}
 	return GuardNamedPorts(ctx, nil)
 }
 
 // GuardNamedPorts loads the table, with these ports beside those that LXD names.
 func GuardNamedPorts(ctx context.Context, ports []string) error {
-	return replaceTable(ctx, "bridge", tagTable(ports))
+	return replaceTable(ctx, "bridge hostnet", tagTable(ports))
 }

@@ -53,7 +53,7 @@ func eventOf(m syscall.NetlinkMessage) event {
 
 func (e event) concernsUs(accepting bool) bool {
 	switch table := rules.TableName(e.table.name); {
-	case e.table.name == "hostnet" || e.table == lxdTable || strings.HasPrefix(e.chain, string(rules.Host)):
+	case e.table.isOurs() || e.table == lxdTable || strings.HasPrefix(e.chain, string(rules.Host)):
 		return true
 	case !e.table.isIPTables():
 		return false

@@ -60,3 +60,18 @@ func aliasesOf(instances []api.Instance) []netip.Addr {
 	}
 	return aliases
 }
+
+func remoteInstances(instances []api.Instance, networks []api.Network) []facts.RemoteInstance {
+	var remotes []facts.RemoteInstance
+	for _, instance := range instances {
+		remote := facts.RemoteInstance{Ref: refOf(instance), Member: instance.Location}
+		for device, config := range instance.ExpandedDevices {
+			if nic := toNIC(device, config, networks); config["type"] == "nic" && nic.Type == facts.Bridged {
+				remote.Bridges = append(remote.Bridges, nic.Parent)
+			}
+		}
+		slices.Sort(remote.Bridges)
+		remotes = append(remotes, remote)
+	}
+	return remotes
+}

@@ -119,7 +119,7 @@ func (dial Dialer) CreateFan(ctx context.Context, fan facts.Fan) error {
 	if err == nil || dial.hasFan(ctx) {
 		return nil
 	}
-	if text := err.Error(); strings.Contains(text, "fan-map") || strings.Contains(text, spec.FanNetwork+"-fan") {
+	if text := err.Error(); strings.Contains(text, "fan-map") || strings.Contains(text, spec.FanNetwork+spec.FanTunnelSuffix) {
 		err = fmt.Errorf("this kernel has no Fan, which is Ubuntu's alone; use mode=routed, or in a cluster mode=bridge (LXD said: %s)", strings.SplitN(text, "\n", 2)[0])
 	}
 	return errors.Join(err, dial.DeleteFan(context.WithoutCancel(ctx)))

@@ -93,6 +93,11 @@ const (
 	NICBypassesFilter     Code = "nic-bypasses-filter"
 	FilterOnOVN           Code = "filter-on-ovn"
 	NetmaskAsSource       Code = "netmask-as-source"
+	OverrideInvalid       Code = "override-invalid"
+	FromNamesInsider      Code = "from-names-insider"
+	SourceMissing         Code = "source-missing"
+	SourceByAddress       Code = "source-by-address"
+	SourceUnenforceable   Code = "source-unenforceable"
 	RestrictionsInherited Code = "restrictions-inherited"
 )
 

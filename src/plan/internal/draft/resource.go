@@ -2,6 +2,8 @@ package draft
 
 import (
 	"strings"
+
+	"lxd-hostnet/src/rules"
 )
 
 // ResourceKind is a kind of thing that we keep in place. Its value makes the key under which the state has its record, so it must never change.
@@ -14,6 +16,7 @@ const (
 	Table          ResourceKind = "our rules in the %s table"
 	Sysctl         ResourceKind = "%s"
 	TagFilter      ResourceKind = "the nftables table bridge hostnet"
+	Bindings       ResourceKind = "the bindings"
 	HairpinMode    ResourceKind = "hairpin mode on %s"
 	ProxyDevices   ResourceKind = "the proxy devices of %s"
 	Mapping        ResourceKind = "the mapping of %s"
@@ -37,6 +40,7 @@ var labels = map[ResourceKind]string{
 	Table:          "our rules in the %s table",
 	Sysctl:         "%s",
 	TagFilter:      "the nftables table bridge hostnet",
+	Bindings:       "the nftables table bridge " + rules.BindingsTable,
 	HairpinMode:    "hairpin mode on %s",
 	ProxyDevices:   "the proxy devices of %s",
 	Mapping:        "the mapping of %s",

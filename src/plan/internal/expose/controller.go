@@ -23,6 +23,14 @@ type Controller struct {
 
 // ControllerOf says whether an instance is a controller, and how it is exposed.
 func ControllerOf(config *spec.Config, topo *topology.Topology, instance facts.Instance) (exposure spec.Exposure, isController bool) {
+	if exposure, isController = overrideOf(config, topo, instance); isController {
+		exposure.Allow = exposure.Allow.Or(config.Spec.ControllerAllowlist)
+	}
+	return exposure, isController
+}
+
+// overrideOf is ControllerOf, with only the sources that the controller has of its own.
+func overrideOf(config *spec.Config, topo *topology.Topology, instance facts.Instance) (exposure spec.Exposure, isController bool) {
 	exposure, named := config.ExposureOf(spec.Ref{}, instance.Controller), false
 	for _, ref := range NamedControllers(config) {
 		if !ref.EqualFold(instance.Ref) {
@@ -40,7 +48,7 @@ func ControllerOf(config *spec.Config, topo *topology.Topology, instance facts.I
 			former := config.ExposureOf(ref, true)
 			exposure.Exposed = exposure.Exposed && (named || former.Exposed)
 			if former.Allow.Restricted() {
-				exposure.Allow = former.Allow.Intersect(exposure.Allow.Or(config.Spec.Allowlist))
+				exposure.Allow = former.Allow.Intersect(exposure.Allow.Or(config.Spec.ControllerSources()))
 			}
 		}
 	}
@@ -77,11 +85,7 @@ func (s *stage) controllerForwards(registry portRegistry) []Forward {
 		}
 		ports := s.draft.NextMemory.Controllers[instance.ID()]
 		s.Controllers = append(s.Controllers, Controller{Instance: instance.Ref, Exposure: exposure, Ports: ports})
-		allowlistChanges := s.request.Config.Spec.Allowlist.String() != s.request.Committed.Spec.Allowlist.String()
-		if allowlistChanges && exposure.Exposed && !exposure.Allow.IsZero() {
-			s.draft.Note("firewall-allowlist does not apply to the controller %s, which has sources of its own: %s. "+
-				"Expose it with the source %s to have it follow the allowlist.", instance.Ref, exposure.Allow, spec.FollowAllowlist)
-		}
+		s.noteOwnSources(instance)
 		for _, forward := range slices.Concat(forwardsTo(instance, ports), s.spareForwards(instance, ports.Spare)) {
 			forward.From = exposure.Allow
 			forwards = append(forwards, forward)
@@ -92,6 +96,21 @@ func (s *stage) controllerForwards(registry portRegistry) []Forward {
 	}
 	s.checkNamedControllers()
 	return forwards
+}
+
+// noteOwnSources tells whoever changes the list that a controller would follow that it does not.
+func (s *stage) noteOwnSources(instance facts.Instance) {
+	now, was := s.request.Config.Spec, s.request.Committed.Spec
+	own, _ := overrideOf(&s.request.Config, s.topo, instance)
+	switch {
+	case !own.Exposed || own.Allow.IsZero() || now.ControllerSources().String() == was.ControllerSources().String():
+	case now.ControllerAllowlist.IsZero():
+		s.draft.Note("firewall-allowlist does not apply to the controller %s, which has sources of its own: %s. "+
+			"Expose it with the source %s to have it follow the allowlist.", instance.Ref, own.Allow, spec.FollowAllowlist)
+	default:
+		s.draft.Note("controller-allowlist does not apply to the controller %s, which has sources of its own: %s. "+
+			"`hostnet apply --exact`, or `retry force=true`, drops them.", instance.Ref, own.Allow)
+	}
 }
 
 func forwardsTo(instance facts.Instance, ports state.Allocation) []Forward {

@@ -74,7 +74,7 @@ func (s *stage) wantedProxies(instance facts.Instance, forwards []Forward) step.
 	slices.SortFunc(want.Proxies, func(a, b facts.Proxy) int { return cmp.Compare(a.Name, b.Name) })
 	want.Proxies = slices.Compact(want.Proxies)
 	for _, proxy := range want.Proxies {
-		if proxy.NAT && proxy.Target.Is4() && (instance.AddressPin.Address == proxy.Target || !slices.Contains(instance.NICs[0].Static, proxy.Target)) {
+		if len(instance.NICs) > 0 && proxy.NAT && proxy.Target.Is4() && (instance.AddressPin.Address == proxy.Target || !slices.Contains(instance.NICs[0].Static, proxy.Target)) {
 			want.Pin = facts.AddressPin{Device: instance.NICs[0].Device, Address: proxy.Target}
 		}
 	}

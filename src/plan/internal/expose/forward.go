@@ -1,11 +1,10 @@
 package expose
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
-
-	"github.com/agnivade/levenshtein"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/draft"
@@ -21,6 +20,8 @@ type Forward struct {
 	// Translations is what is in force: nothing while the target is away, or the forward is withdrawn.
 	Translations []state.Translation
 	Withdrawn    bool
+	// Overridden means that its From has given way to the `only from` lines for its target.
+	Overridden bool
 
 	// Incomplete means that a proxy device of its is not there yet.
 	Incomplete bool
@@ -28,6 +29,9 @@ type Forward struct {
 	Instance facts.Instance // zero if there is none
 	Proxies  []facts.Proxy  // none under DNAT
 }
+
+// Name is its target's, as LXD spells it if it exists.
+func (f Forward) Name() spec.Ref { return cmp.Or(f.Instance.Ref, f.Target) }
 
 // Link is the host's link that leads to the target.
 func (f Forward) Link() string {
@@ -50,6 +54,7 @@ func (s *stage) resolveForwards() {
 	}
 	s.Forwards = append(controllers, s.Forwards...)
 
+	s.overrideByOnly()
 	s.checkExposeAddress()
 	warned := map[spec.Ref]bool{}
 	for i := range s.Forwards {
@@ -61,7 +66,10 @@ func (s *stage) resolveForwards() {
 			continue
 		}
 		targets, whyNot := s.topo.Targets(forward.Instance)
-		if whyNot != "" && !s.request.WaitsForLXD && !warned[forward.Target] {
+		// Every member needs the line for its own instances' sake.
+		_, onAnotherMember := s.topo.FindElsewhere(forward.Target)
+		enforcesOnly := forward.Only && forward.Direct() && onAnotherMember
+		if whyNot != "" && !enforcesOnly && !s.request.WaitsForLXD && !warned[forward.Target] {
 			warned[forward.Target] = true
 			s.draft.Warn(s.absence(*forward, whyNot))
 		}
@@ -79,18 +87,14 @@ func (s *stage) resolveForwards() {
 }
 
 // Entry names the forward in a problem. It leaves out the sources, so that narrowing them is no new problem.
-func (f Forward) Entry() string {
-	line := f.Forward
-	line.From = spec.Sources{}
-	return line.String()
-}
+func (f Forward) Entry() string { return f.Path() }
 
 func (s *stage) absence(f Forward, whyNot string) draft.Issue {
 	if f.Instance.Ref.IsZero() {
 		return draft.Issue{
 			Code:   draft.InstanceMissing,
 			Option: f.Option, Entry: f.Entry(), Cause: fmt.Sprintf("the instance %s does not exist on this host", f.Target),
-			Fix: s.suggestName(f.Target) + "create the instance, and this line then takes effect",
+			Fix: s.topo.SuggestName(f.Target) + "create the instance, and this line then takes effect",
 		}
 	}
 	issue := draft.Issue{
@@ -103,17 +107,6 @@ func (s *stage) absence(f Forward, whyNot string) draft.Issue {
 		issue.Fix = fmt.Sprintf("run `%s`, for a new lease", f.Instance.Ref.LXC("restart %s"))
 	}
 	return issue
-}
-
-// suggestName starts a fix, if an instance's name is a slip of the finger away.
-func (s *stage) suggestName(typed spec.Ref) string {
-	const slip = 2
-	for _, instance := range s.topo.Instances {
-		if name := typed.String(); len(name) > slip && levenshtein.ComputeDistance(name, instance.Ref.String()) <= slip {
-			return fmt.Sprintf("write %s if you meant that, or ", instance.Ref)
-		}
-	}
-	return ""
 }
 
 // obstacle says why a forward can't be made, whatever its target's address turns out to be.

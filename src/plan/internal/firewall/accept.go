@@ -77,9 +77,16 @@ func (f renderer) acceptedDirectly() []rules.Leaf {
 	var leaves []rules.Leaf
 	for _, grant := range f.policy.Required.Direct {
 		for _, addr := range f.addressesOf(grant.Instance) {
-			if admitted, anyone := f.admitted(grant.Sources); anyone {
-				connection := rules.Text(originalPort(grant.Protocol, grant.Ports), "--ctorigdst", addr.String())
-				texts := []string{rules.Text(connection, admitted, accept), rules.Text(connection, "--ctdir REPLY", accept)}
+			connection := rules.Text(originalPort(grant.Protocol, grant.Ports), "--ctorigdst", addr.String())
+			var texts []string
+			for _, admitted := range f.admitted(grant.Sources) {
+				texts = append(texts, rules.Text(connection, admitted, accept))
+			}
+			if grant.Only && len(grant.Sources.Instances()) > 0 {
+				texts = []string{rules.Text(connection, accept)} // the filter has told the instances apart
+			}
+			if len(texts) > 0 {
+				texts = append(texts, rules.Text(connection, "--ctdir REPLY", accept))
 				leaves = append(leaves, rules.Leaf{Protocol: grant.Protocol, Ports: grant.Ports, Rules: texts})
 			}
 		}

@@ -24,17 +24,27 @@ func (f renderer) sortArrivals(table *rules.Table, chain, inside, outside string
 	if match, some := f.matchHosts("src"); some {
 		table.Add(chain, match, inside)
 	}
-	for _, bridge := range f.topo.Shared {
-		instances, lookalikes := f.topo.SortPorts(bridge)
-		for _, port := range lookalikes {
-			table.Add(chain, "-i", bridge, "-m physdev --physdev-in", port, outside)
-		}
-		for _, port := range instances {
-			table.Add(chain, "-i", bridge, "-m physdev --physdev-in", port, inside)
-		}
+	for _, rule := range f.sortSharedPorts(inside, outside) {
+		table.Add(chain, rule)
 	}
 	table.Add(chain, outside)
 }
+
+// sortSharedPorts gives one verdict to what instances send into a shared bridge, and another to ports that only look like theirs.
+func (f renderer) sortSharedPorts(inside, outside string) (texts []string) {
+	for _, bridge := range f.topo.Shared {
+		instances, lookalikes := f.topo.SortPorts(bridge)
+		for _, port := range lookalikes {
+			texts = append(texts, rules.Text(fromPort(bridge, port), outside))
+		}
+		for _, port := range instances {
+			texts = append(texts, rules.Text(fromPort(bridge, port), inside))
+		}
+	}
+	return texts
+}
+
+func fromPort(bridge, port string) string { return "-i " + bridge + " -m physdev --physdev-in " + port }
 
 // sortDepartures gives one verdict to packets that are routed to an instance, and another to frames that are bridged to one.
 func (f renderer) sortDepartures(table *rules.Table, chain, routed, bridged string) {

@@ -45,6 +45,7 @@ func (f renderer) filterTable() *rules.Table {
 	table := rules.NewTable(rules.TableID{Family: f.family, Name: rules.Mangle}, rules.Host)
 	f.filterTunnelSenders(table)
 	f.filterOwnProxies(table)
+	f.isolateProxies(table)
 	spares := f.spareAddresses()
 	if f.policy.Restricts || len(spares) > 0 {
 		table.Hook("FORWARD", filterArrivals)
@@ -55,7 +56,8 @@ func (f renderer) filterTable() *rules.Table {
 	if !f.policy.Restricts {
 		return table
 	}
-	direct, passing := f.directLeaves(), []string{replies}
+	f.isolate(table)
+	direct, passing := f.directLeaves(table), []string{replies}
 	if len(direct) == 0 {
 		// No line has a list of its own, so every chain below would admit these.
 		passing = append(f.admit("", f.policy.Allowlist), replies)
@@ -113,7 +115,7 @@ func (f renderer) forwardedLeaves() []rules.Leaf {
 }
 
 // directLeaves applies the grants and restrictions on instances' own addresses.
-func (f renderer) directLeaves() []rules.Leaf {
+func (f renderer) directLeaves(table *rules.Table) []rules.Leaf {
 	var leaves []rules.Leaf
 	for _, grant := range f.policy.Grants {
 		leaf := rules.Leaf{Protocol: grant.Protocol, Ports: grant.Ports}
@@ -127,7 +129,7 @@ func (f renderer) directLeaves() []rules.Leaf {
 	for _, instance := range f.topo.Instances {
 		for _, r := range f.policy.Inherited[instance.Ref] {
 			for _, addr := range f.addressesOf(instance) {
-				leaves = append(leaves, f.dropOthers(r, rules.ToAddress(addr), ""))
+				leaves = append(leaves, f.dropOthers(table, r, rules.ToAddress(addr), ""))
 			}
 		}
 	}
@@ -136,14 +138,17 @@ func (f renderer) directLeaves() []rules.Leaf {
 		known = append(known, spec.Single(addr))
 	}
 	for _, r := range f.policy.OnUnknownAddresses {
-		leaves = append(leaves, f.dropOthers(r, "", negated(f.match(known, "dst"))))
+		leaves = append(leaves, f.dropOthers(table, r, "", negated(f.match(known, "dst"))))
 	}
 	return leaves
 }
 
 // dropOthers drops the sources that a restriction lacks, and leaves its own to the rules that follow.
-func (f renderer) dropOthers(r policy.Restriction, toAddress, toSet string) rules.Leaf {
-	rule := rules.Text(toAddress, rules.ToPorts(r.Protocol, r.Ports), negated(f.match(r.Sources.Prefixes(), "src")), toSet, "-j DROP")
+func (f renderer) dropOthers(table *rules.Table, r policy.Restriction, toAddress, toSet string) rules.Leaf {
+	rule := rules.Text(toAddress, rules.ToPorts(r.Protocol, r.Ports), negated(f.match(r.Sources.Lasting(), "src")), toSet, refusing)
+	if len(r.Sources.Temporary()) > 0 {
+		rule = rules.Text(toAddress, rules.ToPorts(r.Protocol, r.Ports), toSet, "-j", table.AddChain(append(f.admit("", r.Sources), refusing)))
+	}
 	return rules.Leaf{Protocol: r.Protocol, Ports: r.Ports, Last: []string{rule}}
 }
 

@@ -58,8 +58,8 @@ func Render(d *draft.Draft, request *draft.Request, topo *topology.Topology, acc
 }
 
 func (s *Stage) render(f renderer) {
-	s.filters = append(s.filters, f.filterTable().Shorten())
-	s.translations = append(s.translations, f.natTable().Shorten())
+	s.filters = append(s.filters, f.addRefusals(f.filterTable()).Shorten())
+	s.translations = append(s.translations, f.addRefusals(f.natTable()).Shorten())
 	for _, id := range s.topo.Host.Firewall.Rules.IDs() {
 		switch {
 		case id.Family != f.family:

@@ -38,7 +38,7 @@ func (s *Stage) CheckRequiredFlows() []Drop {
 	}
 	expected := s.topo.Host.Firewall
 	expected.Rules, expected.Sets = dump.With(append(without, s.accepts...)...), slices.Collect(maps.Values(s.sets))
-	others := expected.Trace(s.topo.Local).WithLinks(s.policy.SortLinks())
+	others := expected.Trace(s.topo.Local).At(s.topo.Host.Now).WithLinks(s.policy.SortLinks())
 	s.checkMasquerading(others)
 	if !others.Drops() {
 		return nil

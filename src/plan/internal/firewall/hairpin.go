@@ -5,15 +5,18 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/expose"
 	"lxd-hostnet/src/plan/internal/step"
 )
+
+func parentOf(forward expose.Forward) string { return forward.Instance.NICs[0].Parent }
 
 // planHairpins lets a target reach its own forwards. Where bridged frames pass through
 // iptables, DNAT sends its packet back out of the port that it came in by, which a bridge refuses by default.
 func (s *Stage) planHairpins() {
 	wanted := map[string]bool{}
 	for _, forward := range s.policy.Forwards {
-		if forward.Translates() && (s.topo.Host.BridgeNetfilter || s.topo.IsShared(forward.Instance.NICs[0].Parent)) {
+		if forward.Translates() && (s.topo.Host.BridgeNetfilter || s.topo.IsShared(parentOf(forward)) || slices.Contains(s.policy.InspectedBridges, parentOf(forward))) {
 			wanted[forward.Instance.NICs[0].Port] = true
 		}
 	}

@@ -24,6 +24,8 @@ func Missing(filter []step.Step, host facts.Facts) []step.Step {
 			on, exists := host.Switches[wanted.Switch]
 			comesWithModule := wanted.Switch == facts.FilterTagged
 			return on || !exists && !comesWithModule
+		case step.Bind:
+			return observed.Bindings == wanted.Bindings.Digest()
 		case step.GuardTags:
 			return observed.TagGuard == facts.TagGuardIntact && len(observed.TagPorts) == 0
 		case step.GuardNamedPorts:

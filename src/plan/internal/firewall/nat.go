@@ -69,12 +69,12 @@ func (f renderer) natLeaves(spare bool) (outside, inside []rules.Leaf) {
 func (f renderer) outsideLeaf(forward expose.Forward, t state.Translation) rules.Leaf {
 	leaf := leafFor(t)
 	sources := f.policy.SourcesOf(forward.Forward)
-	if admitted, anyone := f.admitted(sources); anyone {
+	for _, admitted := range f.admitted(sources) {
 		leaf.Rules = append(leaf.Rules, rules.Text(listenMatch(t.Listen), admitted, label(accepted, t), dnat(t)))
 	}
 	if sources.Restricted() {
-		// Left untranslated, the packet meets a closed port. The rule is there to count.
-		leaf.Rules = append(leaf.Rules, rules.Text(listenMatch(t.Listen), label(refused, t), "-j RETURN"))
+		// Left untranslated, the packet meets a closed port. The rule is there to count and record.
+		leaf.Rules = append(leaf.Rules, rules.Text(listenMatch(t.Listen), label(refused, t), refusing))
 	}
 	return leaf
 }

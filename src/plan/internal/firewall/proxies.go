@@ -55,11 +55,11 @@ func (f renderer) proxyLeaves(forward expose.Forward, proxy facts.Proxy) (outsid
 	}
 	match, sources := listenMatch(proxy.Listen), f.policy.SourcesOf(forward.Forward)
 	outside, inside = leafFor(counted), leafFor(counted, rules.Text(match, first, label(accepted, counted), "-j RETURN"))
-	if admitted, anyone := f.admitted(sources); anyone {
-		outside.Rules = []string{rules.Text(match, admitted, first, label(accepted, counted), "-j RETURN"), rules.Text(match, admitted, "-j RETURN")}
+	for _, admitted := range f.admitted(sources) {
+		outside.Rules = append(outside.Rules, rules.Text(match, admitted, first, label(accepted, counted), "-j RETURN"), rules.Text(match, admitted, "-j RETURN"))
 	}
 	if sources.Restricted() {
-		outside.Rules = append(outside.Rules, rules.Text(match, first, label(refused, counted), "-j DROP"), rules.Text(match, "-j DROP"))
+		outside.Rules = append(outside.Rules, rules.Text(match, first, label(refused, counted), refusing), rules.Text(match, refusing))
 	}
 	return outside, inside
 }
@@ -67,10 +67,18 @@ func (f renderer) proxyLeaves(forward expose.Forward, proxy facts.Proxy) (outsid
 // filterForeignProxies holds other people's userspace devices to the allowlist.
 func (f renderer) filterForeignProxies(table *rules.Table) {
 	var leaves []rules.Leaf
-	for _, listen := range f.policy.Proxies.Foreign {
-		if !listen.Specific() || f.family.Has(listen.Address) {
-			leaves = append(leaves, rules.Leaf{Protocol: listen.Protocol, Ports: listen.Ports, Rules: []string{listenMatch(listen) + " -g " + filterAllowlist}})
+	for _, device := range f.policy.Proxies.Foreign {
+		if !f.mayReceive(device.Listen) {
+			continue
 		}
+		leaf := rules.Leaf{Protocol: device.Listen.Protocol, Ports: device.Listen.Ports}
+		for _, extra := range f.policy.ExtraSources(device) {
+			listen := device.Listen
+			listen.Ports = extra.Ports
+			leaf.Rules = append(leaf.Rules, f.admit(listenMatch(listen), extra.Sources)...)
+		}
+		leaf.Rules = append(leaf.Rules, listenMatch(device.Listen)+" -g "+filterAllowlist)
+		leaves = append(leaves, leaf)
 	}
 	if len(leaves) == 0 {
 		return
@@ -80,6 +88,11 @@ func (f renderer) filterForeignProxies(table *rules.Table) {
 	table.Add(filterInput, replies)
 	table.Add(filterInput, "-i lo -j RETURN")
 	f.sortArrivals(table, filterInput, "-j RETURN", "-g "+filterProxies)
+}
+
+// mayReceive is receives for a device's socket, on which either wildcard serves both families.
+func (f renderer) mayReceive(listen spec.Listen) bool {
+	return !listen.Specific() || f.family.Has(listen.Address)
 }
 
 // FiltersProxies reports whether a host's rules have the filter for our own devices.

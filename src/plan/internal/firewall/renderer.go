@@ -77,12 +77,21 @@ func negated(match string, _ bool) string {
 	return strings.Replace(match, "--match-set", "! --match-set", 1)
 }
 
-// admitted returns the match for the sources that may connect. It is false if none of this family may.
-func (f renderer) admitted(sources spec.Sources) (string, bool) {
+// admitted returns a match for each group of the sources that may connect, the lasting ones first. It has none if nobody of this family may.
+// An entry that has ended keeps its rule, which no packet meets, so the passing of time changes no rule.
+func (f renderer) admitted(sources spec.Sources) (matches []string) {
 	if !sources.Restricted() {
-		return "", true
+		return []string{""}
 	}
-	return f.match(sources.Prefixes(), "src")
+	if match, some := f.match(sources.Lasting(), "src"); some {
+		matches = append(matches, match)
+	}
+	for _, group := range sources.Temporary() {
+		if match, some := f.match(group.Prefixes, "src"); some {
+			matches = append(matches, rules.Text(match, rules.Before(group.Until)))
+		}
+	}
+	return matches
 }
 
 func (f renderer) icmp() string {
@@ -92,16 +101,16 @@ func (f renderer) icmp() string {
 	return "ipv6-icmp"
 }
 
-func (f renderer) admit(match string, sources spec.Sources) []string {
-	if admitted, anyone := f.admitted(sources); anyone {
-		return []string{rules.Text(match, admitted, "-j RETURN")}
+func (f renderer) admit(match string, sources spec.Sources) (texts []string) {
+	for _, admitted := range f.admitted(sources) {
+		texts = append(texts, rules.Text(match, admitted, "-j RETURN"))
 	}
-	return nil
+	return texts
 }
 
 func (f renderer) refuse(match string, sources spec.Sources) []string {
 	if sources.Restricted() {
-		return []string{rules.Text(match, "-j DROP")}
+		return []string{rules.Text(match, refusing)}
 	}
 	return nil
 }

@@ -3,7 +3,6 @@ package firewall
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/draft"
@@ -62,11 +61,7 @@ func Placeholders(saved []facts.SavedRules) []rules.Set {
 	var sets []rules.Set
 	for _, file := range saved {
 		for _, name := range file.Sets {
-			family := rules.IPv4
-			if strings.HasPrefix(name, rules.SetPrefix+"v6") {
-				family = rules.IPv6
-			}
-			sets = append(sets, rules.Set{Name: name, Family: family})
+			sets = append(sets, rules.Set{Name: name, Family: rules.FamilyOfSet(name)})
 		}
 	}
 	return sets

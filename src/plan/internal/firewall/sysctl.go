@@ -47,6 +47,8 @@ func (s *Stage) PlanSysctls(network mode.Network) {
 	tags := len(bridges) > 0 && s.policy.Restricts
 	if tags {
 		wanted[facts.FilterTagged] = true
+	}
+	if tags && slices.ContainsFunc(bridges, s.topo.IsShared) {
 		s.draft.Note("On a bridged link, other hosts' instances count as outside sources. Allow those that must connect.")
 	}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {

@@ -112,12 +112,12 @@ func (s *stage) initialised() bool {
 // checkFan compares the live Fan with what LXD should have made of it.
 func (s *stage) checkFan(network facts.LXDNetwork) {
 	bridge, up := s.topo.Host.Link(network.Name)
-	_, tunnel := s.topo.Host.Link(network.Name + "-fan")
+	_, tunnel := s.topo.Host.Link(network.Name + spec.FanTunnelSuffix)
 	underlay, _ := s.topo.Host.LinkWith(s.topo.Local[slices.IndexFunc(s.topo.Local, network.Fan.Underlay.Contains)])
 	var cause string
 	switch {
 	case !up || !tunnel:
-		cause = "lacks its bridge or its tunnel, " + network.Name + "-fan"
+		cause = "lacks its bridge or its tunnel, " + network.Name + spec.FanTunnelSuffix
 	case bridge.MTU > underlay.MTU-spec.VXLANOverhead:
 		cause = fmt.Sprintf("has the MTU %d, and %s carries only %d", bridge.MTU, underlay.Name, underlay.MTU-spec.VXLANOverhead)
 	case !slices.ContainsFunc(bridge.Addresses, func(a netip.Prefix) bool { return a.Masked() == network.Fan.Overlay }):

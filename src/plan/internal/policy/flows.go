@@ -119,7 +119,11 @@ func (p *Policy) networkFlows() []RequiredFlow {
 		// Turning the filter on would cut these instances off, so that is refused.
 		own := cmp.Or(p.topo.IPv4Of(bridge), p.topo.IPv4Of(p.network.Attachment.NIC))
 		outside, inside := trace.Side{Link: bridge, Port: cmp.Or(p.network.Attachment.NIC, "uplink")}, trace.Side{Link: bridge, Port: "veth00000000"}
-		add(draft.Blocking, "the frames of the instances on "+bridge, spec.TCP, own.Next(), trace.Stranger(rules.IPv4), anyService, inside, outside, anywhere)
+		server := trace.Stranger(rules.IPv4)
+		if p.topo.IsPrivate(bridge) && bridge != p.network.Attachment.Parent {
+			server, outside.Port = own.Next().Next(), "veth00000001"
+		}
+		add(draft.Blocking, "the frames of the instances on "+bridge, spec.TCP, own.Next(), server, anyService, inside, outside, anywhere)
 	}
 	for _, bridge := range p.Required.ServedBridges {
 		flows = append(flows, p.gatewayFlows(bridge)...)

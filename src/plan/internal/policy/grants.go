@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
@@ -15,6 +14,8 @@ type Restriction struct {
 	Protocol spec.Protocol
 	Ports    spec.Ports
 	Sources  spec.Sources
+	// Only means that it binds insiders too.
+	Only bool
 }
 
 func (r Restriction) covers(protocol spec.Protocol, port uint16) bool {
@@ -34,19 +35,20 @@ func grantsOf(lines []expose.Forward) []Grant {
 		target   spec.Ref
 		protocol spec.Protocol
 		ports    spec.Ports
+		only     bool
 	}
 	var grants []Grant
 	var lists [][]spec.Sources
 	index := map[key]int{}
 	for _, line := range lines {
 		// A line that was withdrawn may still close its port, but opens nothing.
-		if line.From.IsZero() || line.Withdrawn && !line.From.Restricted() {
+		if line.From.IsZero() || line.Overridden || line.Withdrawn && !line.From.Restricted() {
 			continue
 		}
-		k := key{cmp.Or(line.Instance.Ref, line.Target), line.Listen.Protocol, line.TargetPorts}
+		k := key{line.Name(), line.Listen.Protocol, line.TargetPorts, line.Only}
 		if _, seen := index[k]; !seen {
 			index[k], lists = len(grants), append(lists, nil)
-			grants = append(grants, Grant{Restriction{Protocol: k.protocol, Ports: k.ports}, k.target, line.Instance})
+			grants = append(grants, Grant{Restriction{Protocol: k.protocol, Ports: k.ports, Only: k.only}, k.target, line.Instance})
 		}
 		lists[index[k]] = append(lists[index[k]], line.From)
 	}

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"go4.org/netipx"
+
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/topology"
 	"lxd-hostnet/src/spec"
@@ -32,6 +34,17 @@ func (p *Policy) insideNetworks() []netip.Prefix {
 		}
 	}
 	return networks
+}
+
+// otherHosts is the insiders that are known by their addresses: other hosts of ours, and their instances.
+func (p *Policy) otherHosts() *netipx.IPSet {
+	var own []netip.Prefix
+	for _, link := range p.topo.Host.Links {
+		if p.topo.IsPrivate(link.Name) && !p.topo.IsFan(link.Name) {
+			own = append(own, link.Addresses...)
+		}
+	}
+	return setOf(p.inside, own)
 }
 
 // IsInside reports whether a client always passes: the host, another host of ours, or an instance of either.

@@ -59,21 +59,14 @@ func IsOpen(sources spec.Sources, family rules.Family) bool {
 
 // Narrowed is sources without their widest entries, for as long as those make them open. It adds nobody.
 func Narrowed(sources spec.Sources) spec.Sources {
-	kept := spec.Listed(sources.Prefixes())
+	// A temporary entry must stay so. Those of groups are written out.
+	entries := slices.DeleteFunc(sources.Meant(), func(entry spec.Source) bool { return entry.Any })
 	for _, family := range rules.Families {
-		for bits := 0; IsOpen(kept, family); bits++ {
-			kept = spec.Listed(slices.DeleteFunc(slices.Clone(kept.Prefixes()), func(p netip.Prefix) bool { return family.Has(p.Addr()) && p.Bits() == bits }))
+		for bits := 0; IsOpen(spec.ListOf(entries), family); bits++ {
+			entries = slices.DeleteFunc(entries, func(entry spec.Source) bool { return family.Has(entry.Network.Addr()) && entry.Network.Bits() == bits })
 		}
 	}
-	return kept
-}
-
-func intersection(a, b *netipx.IPSet) *netipx.IPSet {
-	var builder netipx.IPSetBuilder
-	builder.AddSet(a)
-	builder.Intersect(b)
-	both, _ := builder.IPSet() // sets are valid
-	return both
+	return spec.ListOf(entries)
 }
 
 // Stranger picks an address on the internet that the open lists admit and the others don't, to try other people's rules with.

@@ -87,9 +87,11 @@ func restrictionsByName(config spec.Config) map[spec.Ref][]Restriction {
 
 // OnControllerPorts restricts the ports that we forward to a controller.
 func OnControllerPorts(sources spec.Sources) []Restriction {
-	return []Restriction{
-		{spec.TCP, spec.Port(spec.ControllerAPIPort), sources}, {spec.TCP, spec.Port(spec.ControllerLoginPort), sources}, {spec.TCP, spec.Port(spec.ControllerJumpPort), sources},
+	var restrictions []Restriction
+	for _, port := range []uint16{spec.ControllerAPIPort, spec.ControllerLoginPort, spec.ControllerJumpPort} {
+		restrictions = append(restrictions, Restriction{Protocol: spec.TCP, Ports: spec.Port(port), Sources: sources})
 	}
+	return restrictions
 }
 
 // Inherited is what each instance keeps of the restrictions on its former names, or from when it was exposed.

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/draft"
 	"lxd-hostnet/src/plan/internal/expose"
 	"lxd-hostnet/src/plan/internal/mode"
@@ -34,14 +35,20 @@ type Policy struct {
 	// OnUnknownAddresses holds for an address that we have not seen yet. It may be the next one of any target: at boot, all are such.
 	OnUnknownAddresses []Restriction
 	Proxies            Proxies
-	// InspectedBridges is the shared bridges whose frames must pass through iptables.
+	// Isolations is the ports that `only from` keeps insiders from too. They are judged before all else.
+	Isolations      []Isolation
+	ProxyIsolations []ProxyIsolation
+	Bound           []Binding
+	// InspectedBridges is the bridges whose frames must pass through iptables.
 	InspectedBridges []string
 	Required         Required
 
 	request *draft.Request
 	topo    *topology.Topology
 	network mode.Network
+	exposed expose.Result
 	inside  []netip.Prefix
+	only    []onlyLine
 }
 
 // Decide gathers what the earlier stages have found.
@@ -49,7 +56,7 @@ func Decide(request *draft.Request, topo *topology.Topology, network mode.Networ
 	p := &Policy{
 		Allowlist: request.Config.Spec.Allowlist, Trusted: network.Trusted, Overlay: network.Overlay,
 		Forwards: exposed.Forwards, Grants: grantsOf(exposed.Forwards), Inherited: inherited,
-		request: request, topo: topo, network: network,
+		request: request, topo: topo, network: network, exposed: exposed,
 	}
 	p.Restricts = p.Allowlist.Restricted() || names.restrictAnyPort() || len(inherited) > 0 ||
 		slices.ContainsFunc(p.Forwards, func(f expose.Forward) bool { return f.From.Restricted() })
@@ -66,6 +73,9 @@ func Decide(request *draft.Request, topo *topology.Topology, network mode.Networ
 	p.inside = p.insideNetworks()
 	p.OnUnknownAddresses = p.onUnknownAddresses(names)
 	p.Proxies = p.decideProxies(exposed)
+	p.only = p.onlyLines()
+	p.Isolations, p.Bound = p.isolations(), p.bindings()
+	p.ProxyIsolations = p.proxyIsolations()
 	p.InspectedBridges = p.inspectedBridges()
 	p.Required = p.required()
 	return p
@@ -78,7 +88,14 @@ func AllowlistOnly(allowlist spec.Sources, topo *topology.Topology) *Policy {
 
 // inspectedBridges serves the filter, and each forward, whose replies would otherwise leave untranslated.
 func (p *Policy) inspectedBridges() []string {
-	return slices.DeleteFunc(slices.Clone(p.topo.Shared), func(bridge string) bool {
+	bridges := slices.Clone(p.topo.Shared)
+	for _, link := range p.topo.Host.Links {
+		// A target may appear on any.
+		if p.Isolates() && link.Kind == facts.Bridge && p.topo.IsPrivate(link.Name) {
+			bridges = append(bridges, link.Name)
+		}
+	}
+	return slices.DeleteFunc(bridges, func(bridge string) bool {
 		forwarded := slices.ContainsFunc(p.Forwards, func(f expose.Forward) bool { return f.Translates() && f.Instance.NICs[0].Parent == bridge })
 		return !p.network.WillHave(bridge) || !p.Restricts && !forwarded
 	})

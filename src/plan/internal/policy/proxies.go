@@ -14,8 +14,8 @@ type Proxies struct {
 	Open []OpenProxy
 	// Closed is the ports of those that are coming, going or waiting for their instance: they may have another list, or lead to an old address.
 	Closed []spec.Listen
-	// Foreign is other people's userspace devices, whose traffic ends at a socket on the host. The allowlist holds for them.
-	Foreign []spec.Listen
+	// Foreign is other people's userspace devices, whose traffic ends at a socket on the host. The allowlist holds for them, and ExtraSources.
+	Foreign []facts.LXDForward
 }
 
 // OpenProxy is a device, and the forward that it carries.
@@ -69,16 +69,27 @@ func (p *Policy) unwantedProxies(openOn map[facts.Proxy]spec.Ref) []spec.Listen 
 	return listens
 }
 
-func (p *Policy) foreignProxies() []spec.Listen {
-	var listens []spec.Listen
+func (p *Policy) foreignProxies() []facts.LXDForward {
+	var devices []facts.LXDForward
 	for _, proxy := range p.topo.Forwards {
 		// While its instance is stopped, or was when LXD last answered, the port may be one of the host's own services.
 		takenByHost := proxy.Stopped && slices.ContainsFunc(p.topo.Host.Listeners, func(l facts.Listener) bool {
 			return l.Overlaps(proxy.Listen) && l.Program != facts.ProxyProgram
 		})
 		if proxy.Userspace && !takenByHost {
-			listens = append(listens, proxy.Listen)
+			devices = append(devices, proxy)
 		}
 	}
-	return listens
+	return devices
+}
+
+// ExtraSources lists who, beside the allowlist, may use a foreign device: those of the lines with no forward that name its target. Each has the device's own ports.
+func (p *Policy) ExtraSources(device facts.LXDForward) (extra []Restriction) {
+	for _, grant := range p.Required.Direct {
+		if grant.Target == device.Instance && grant.Protocol == device.Listen.Protocol && grant.Ports.Overlaps(device.LeadsTo()) {
+			grant.Ports = leadingTo(grant.Ports, device.Listen, device.LeadsTo()).Ports
+			extra = append(extra, grant.Restriction)
+		}
+	}
+	return extra
 }

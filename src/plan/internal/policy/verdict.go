@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -14,9 +15,18 @@ import (
 // SourcesOf is who, from outside, may use a line of the config.
 func (p *Policy) SourcesOf(line spec.Forward) spec.Sources { return line.From.Or(p.Allowlist) }
 
-// Admits reports whether a client may use a line of the config.
+// Admits reports whether a client may use a line of the config, going by its first port.
 func (p *Policy) Admits(line spec.Forward, client netip.Addr) bool {
-	return p.IsInside(client) || p.SourcesOf(line).Admits(client)
+	return p.admitsTo(line, line.TargetPorts.First, client)
+}
+
+func (p *Policy) admitsTo(line spec.Forward, port uint16, client netip.Addr) bool {
+	passes := p.IsInside(client) || p.SourcesOf(line).Admits(client)
+	if !passes || len(p.Isolations) == 0 {
+		return passes
+	}
+	target, _ := p.topo.Find(line.Target)
+	return p.LetsIn(p.IsolationOf(cmp.Or(target.Ref, line.Target), line.Listen.Protocol, port), client, line.Direct())
 }
 
 // RestrictingLine finds, among the Forwards, one whose own sources govern direct access to a port. It is -1 if none does.
@@ -58,7 +68,11 @@ func pointersTo[T any](items []T) []*T {
 func (j Judge) Admits(flow facts.Flow) bool {
 	client := flow.Client.Addr()
 	if forward, is := j.forwardOf(flow); is {
-		return j.policy.Admits(forward.Forward, client)
+		return j.policy.admitsTo(forward.Forward, flow.Server.Port(), client)
+	}
+	isolation := j.policy.IsolationOf(j.policy.topo.Owners[flow.Server.Addr()], flow.Protocol, flow.Server.Port())
+	if !j.policy.LetsIn(isolation, client, !flow.Translated()) {
+		return false
 	}
 	return j.policy.IsInside(client) || j.DirectSources(flow.Protocol, flow.Server).Admits(client)
 }
@@ -75,16 +89,21 @@ func (j Judge) DirectSources(protocol spec.Protocol, server netip.AddrPort) spec
 		}
 		return sources
 	}
+	return j.sourcesOf(owner, protocol, server.Port())
+}
+
+// sourcesOf is DirectSources by the instance's name.
+func (j Judge) sourcesOf(instance spec.Ref, protocol spec.Protocol, port uint16) spec.Sources {
 	var granted []spec.Sources
-	for _, grant := range j.grants.Near(protocol, server.Port()) {
-		if grant.Instance.Ref == owner && grant.covers(protocol, server.Port()) {
+	for _, grant := range j.grants.Near(protocol, port) {
+		if grant.Target == instance && grant.covers(protocol, port) {
 			granted = append(granted, grant.Sources)
 		}
 	}
 	if len(granted) > 0 {
 		return spec.Union(granted...)
 	}
-	return j.policy.Inherited.On(owner, protocol, server.Port()).Intersect(j.policy.Allowlist)
+	return j.policy.Inherited.On(instance, protocol, port).Intersect(j.policy.Allowlist)
 }
 
 // forwardOf finds the forward whose DNAT, ours or LXD's, has sent a flow where it went.
@@ -108,7 +127,8 @@ func (j Judge) socketOf(flow facts.Flow) (facts.Proxy, bool) {
 	for _, forward := range j.forwards.Near(flow.Protocol, flow.Dialled.Port()) {
 		for _, proxy := range forward.Proxies {
 			if !proxy.NAT && conntrack.Receives(proxy.Listen, flow) {
-				return proxy, j.policy.Admits(forward.Forward, flow.Client.Addr())
+				port := proxy.TargetPorts.First + flow.Dialled.Port() - proxy.Listen.Ports.First
+				return proxy, j.policy.admitsTo(forward.Forward, port, flow.Client.Addr())
 			}
 		}
 	}

@@ -41,14 +41,14 @@ func (s *Stage) PlanLeaving() (leaves bool) {
 }
 
 // PlanMemberNote tells the other members what this one has. givingBack means that something of its old mode is still there.
-func (s *Stage) PlanMemberNote(givingBack bool) {
+// The note starts with what the policy has to say.
+func (s *Stage) PlanMemberNote(note facts.MemberNote, givingBack bool) {
 	self, clustered := s.topo.Self()
 	if !clustered || !s.topo.LXDAnswered() {
 		return
 	}
-	var note facts.MemberNote
 	if !s.request.Config.Idle() {
-		note = facts.MemberNote{Addresses: s.sharedAddresses(), Attachment: s.attachmentID()}
+		note.Addresses, note.Attachment = s.sharedAddresses(), s.attachmentID()
 	}
 	if s.network.Readiness == mode.Frozen {
 		note.Attachment = self.Note.Attachment

@@ -15,6 +15,9 @@ type LoadSet struct {
 }
 
 func (s LoadSet) String() string {
+	if s.Set.IsRecord() {
+		return "create the ipset " + s.Set.Name + ", which records who is refused"
+	}
 	if len(s.Set.Members) == 0 {
 		return "empty the ipset " + s.Set.Name
 	}
@@ -129,3 +132,18 @@ func (s GuardNamedPorts) String() string {
 
 // Risk implements Step.
 func (GuardNamedPorts) Risk() Risk { return Harmless }
+
+// Bind loads the bridge table that keeps instances from passing for one another, or removes it if it is nil.
+type Bind struct {
+	Bindings *rules.Bindings `json:"bindings,omitempty"`
+}
+
+func (s Bind) String() string {
+	if s.Bindings == nil {
+		return "remove the nftables table bridge " + rules.BindingsTable
+	}
+	return "tie the instances that `only from` names to their addresses (the nftables table bridge " + rules.BindingsTable + ")"
+}
+
+// Risk implements Step.
+func (Bind) Risk() Risk { return Connections }

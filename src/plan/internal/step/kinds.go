@@ -69,6 +69,7 @@ var kinds = []kind{
 	{"restore-units", RestoreUnits{}, retried},
 	{"revive-bridge", ReviveBridge{}, retried},
 	{"guard-named-ports", GuardNamedPorts{}, fatal},
+	{"bind", Bind{}, fatal},
 	{"guard-tags", GuardTags{}, fatal},
 }
 

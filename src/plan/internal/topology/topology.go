@@ -2,8 +2,11 @@
 package topology
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/agnivade/levenshtein"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/spec"
@@ -59,3 +62,19 @@ func (t *Topology) IsPrivate(link string) bool { return slices.Contains(t.Privat
 
 // IsShared reports whether a link is a Linux bridge with both instances and outside machines on it.
 func (t *Topology) IsShared(link string) bool { return slices.Contains(t.Shared, link) }
+
+// IsFan reports whether a link is the bridge of a Fan.
+func (t *Topology) IsFan(link string) bool {
+	return slices.ContainsFunc(t.Networks, func(n facts.LXDNetwork) bool { return n.Name == link && n.IsFan() })
+}
+
+// SuggestName starts a fix, if an instance's name is a slip of the finger away.
+func (t *Topology) SuggestName(typed spec.Ref) string {
+	const slip = 2
+	for _, instance := range t.Instances {
+		if name := typed.String(); len(name) > slip && levenshtein.ComputeDistance(name, instance.Ref.String()) <= slip {
+			return fmt.Sprintf("write %s if you meant that, or ", instance.Ref)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/report"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+func addYes(command *cobra.Command) *bool {
+	return command.Flags().BoolP("yes", "y", false, "don't ask before opening to everyone, shutting others out, or readmitting")
+}
+
+// concern says what about a change needs a yes. It is empty if nothing does.
+type concern func(plan.Access) string
+
+// surprises is for the editing commands. A line's own `from` shuts others out of its target on purpose.
+func surprises(access plan.Access) string {
+	shutsOut := func(c plan.AccessChange) bool {
+		return c.ShutsOutOthers() && slices.ContainsFunc(c.Ports, func(p plan.Port) bool { return p.IsRest() || !p.IsDirect() })
+	}
+	switch {
+	case slices.ContainsFunc(access.Changes, plan.AccessChange.OpensToAll):
+		return "open ports to everyone"
+	case slices.ContainsFunc(access.Changes, shutsOut):
+		return "shut everyone else out of ports that are open to all"
+	case access.Incomplete:
+		return "change more lists than Access can show"
+	}
+	return ""
+}
+
+func readmits(access plan.Access) string {
+	if access.Incomplete || slices.ContainsFunc(access.Changes, func(c plan.AccessChange) bool { return len(c.Gains) > 0 }) {
+		return "admit some who are refused now"
+	}
+	return ""
+}
+
+// needsYes ends an apply that must be asked about.
+type needsYes struct {
+	what   string
+	access report.Access
+}
+
+func (n *needsYes) Error() string { return "this would " + n.what }
+
+// applyAsking asks between two applies, so that nobody holds the host's lock while a person thinks.
+func (a *app) applyAsking(ctx context.Context, edit state.Edit, concerns concern, yes bool) (report.Applied, error) {
+	a.showProgress()
+	a.engine.Consent = func(o plan.Outcome) error {
+		if what := concerns(o.Access); what != "" && !yes {
+			return &needsYes{what, report.NewAccess(o)}
+		}
+		return nil
+	}
+	outcome, err := a.engine.Apply(ctx, edit)
+	if question, must := errors.AsType[*needsYes](err); must {
+		if err = a.ask(ctx, question); err == nil {
+			yes, a.engine.Announce = true, nil
+			outcome, err = a.engine.Apply(ctx, edit)
+		}
+	}
+	if err != nil {
+		return report.Applied{}, err
+	}
+	return report.NewApplied(outcome, engine.Service(ctx)), nil
+}
+
+func (a *app) ask(ctx context.Context, question *needsYes) error {
+	fmt.Fprintln(a.stderr, question.access)
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
+		return &spec.Error{Cause: question.Error(), Fix: "add --yes if you mean that"}
+	}
+	fmt.Fprintf(a.stderr, "This would %s. Go on? [y/N] ", question.what)
+	typed := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // the end of input is a no
+		typed <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case answer := <-typed:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	return &spec.Error{Cause: "nothing was changed"}
+}

@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"lxd-hostnet/src/internal/amend"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+const editHelp = `
+
+It changes the config in force and, if there is one, ` + defaultConfig + `, whose
+comments stay. Where the charm manages the host, it prints the "juju config" line.`
+
+func (a *app) allowCommand() *cobra.Command {
+	var asked amend.Allowance
+	var group, length string
+	var controller bool
+	command := &cobra.Command{
+		Use:   "allow SOURCE...",
+		Short: "Add sources to the allowlist, or to a group",
+		Long:  "Add addresses, CIDRs, ranges or @GROUPs to the allowlist, or to a group, and keep\nthe others. Entries of that list whose time has passed are cleared out." + editHelp,
+		Example: `  sudo hostnet allow 203.0.113.7 --note "Kim's home"
+  sudo hostnet allow 198.51.100.20 --for 8h
+  sudo hostnet allow 203.0.113.0/24 --group office --create`,
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: a.completing(groupEntries),
+	}
+	flags := command.Flags()
+	flags.StringVar(&group, "group", "", "add to the group `NAME`")
+	flags.BoolVar(&asked.Create, "create", false, "make that group, if there is none")
+	flags.BoolVar(&controller, "controller", false, "add to controller-allowlist")
+	flags.StringVar(&length, "for", "", "end it after this `TIME`, such as 90s, 8h or 30d")
+	flags.StringVar(&asked.Note, "note", "", "put this `TEXT` in the history, and beside the entry in the file")
+	_ = command.RegisterFlagCompletionFunc("group", a.completing(groupNames))
+	return a.editCommand(command, func(args []string) (_ amend.Change, err error) {
+		asked.Sources, a.engine.Author.Note = strings.Join(args, " "), asked.Note
+		if asked.List, err = listOf(group, flags.Changed("group"), controller); err != nil {
+			return amend.Change{}, err
+		}
+		if flags.Changed("for") { // an unset variable must not make it last
+			if asked.Until, err = spec.DeadlineAfter(time.Now(), length); err != nil {
+				return amend.Change{}, err
+			}
+		}
+		return amend.Allow(asked, time.Now())
+	})
+}
+
+func listOf(group string, hasGroup, controller bool) (amend.List, error) {
+	switch {
+	case hasGroup && controller:
+		return amend.List{}, &spec.Error{Cause: "--group and --controller name two lists", Fix: "give one of them"}
+	case controller:
+		return amend.List{Option: spec.ControllerAllowlist}, nil
+	case hasGroup:
+		name, err := spec.ParseGroupName(group)
+		return amend.List{Option: spec.SourceGroups, Group: name}, err
+	}
+	return amend.List{Option: spec.FirewallAllowlist}, nil
+}
+
+func (a *app) revokeCommand() *cobra.Command {
+	return a.editCommand(&cobra.Command{
+		Use:   "revoke SOURCE...",
+		Short: "Remove sources from every list, and end their connections",
+		Long: `Remove sources from both allowlists, every group, every "from" and every
+controller's own sources. It is an error if a wider entry would still admit one.
+A list that loses its last source becomes "none".` + editHelp,
+		Example:           "  sudo hostnet revoke 203.0.113.7\n  sudo hostnet revoke @contractors",
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: a.completing(presentEntries),
+	}, func(args []string) (amend.Change, error) { return amend.Revoke(strings.Join(args, " "), time.Now()) })
+}
+
+func (a *app) exposeCommand() *cobra.Command {
+	return a.editCommand(&cobra.Command{
+		Use:   "expose LINE...",
+		Short: "Add forwards, and keep the others",
+		Long:  "Add lines to the option expose, each in quotes. A line that differs from a present\nforward only in its sources takes its place." + editHelp,
+		Example: `  sudo hostnet expose '8080 -> web:80'
+  sudo hostnet expose '443 -> web from any' --yes
+  sudo hostnet expose '-> db:5432 only from web, @office'`,
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: a.completeLine,
+	}, func(args []string) (amend.Change, error) { return amend.Expose(strings.Join(args, "\n")) })
+}
+
+func (a *app) unexposeCommand() *cobra.Command {
+	return a.editCommand(&cobra.Command{
+		Use:               "unexpose PORT...",
+		Short:             "Remove forwards, and keep the others",
+		Long:              "Remove the lines of these host ports. Name a line that has no host port by its\ntarget, as INSTANCE:PORT." + editHelp,
+		Example:           "  sudo hostnet unexpose 8080 5514/udp\n  sudo hostnet unexpose db:5432",
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: a.completing(presentPorts),
+	}, amend.Unexpose)
+}
+
+// editCommand completes a command that makes one change to the config in force, and to the file.
+func (a *app) editCommand(command *cobra.Command, makeChange func(args []string) (amend.Change, error)) *cobra.Command {
+	force, yes := addForce(command), addYes(command)
+	command.RunE = asRoot(func(ctx context.Context, args []string) error {
+		change, err := makeChange(args)
+		if err != nil {
+			return err
+		}
+		file, fileErr := editFile(change)
+		if fileErr != nil && !change.Closes { // a bad file must not keep anyone in
+			return fileErr
+		}
+		applied, err := a.applyAsking(ctx, unlessJujus(state.Reconfigure(file.applying(change)), change, *force), surprises, *yes)
+		if err != nil {
+			return err
+		}
+		if fileErr == nil {
+			fileErr = a.saveFile(ctx, change, file)
+		}
+		if err := a.print(a.afterAnnouncing(applied)); err != nil || fileErr == nil {
+			return err
+		}
+		return fmt.Errorf("the change is in force, but the next plain apply would take it back, so make it in the file too: %s", fileErr.Error())
+	})
+	return command
+}
+
+// unlessJujus is state.ByHand, with the line that makes the same change through Juju.
+func unlessJujus(edit state.Edit, change amend.Change, force bool) state.Edit {
+	return func(s state.State) (state.State, error) {
+		next, err := state.ByHand(edit, force)(s)
+		if err == nil || force || !s.Charm.Manages() {
+			return next, err
+		}
+		theirs, notTheirs := change.Apply(spec.Config{Spec: *s.Charm.Options})
+		values := theirs.Spec.ChangedFrom(*s.Charm.Options)
+		if notTheirs != nil || len(values) == 0 {
+			return next, err
+		}
+		unit := s.Charm.Units[0]
+		return s, &spec.Error{
+			Cause: fmt.Sprintf("the Juju unit %s manages this host", unit.Name),
+			Fix: "add --force, which holds until the option next changes in Juju, or run this on a Juju client:\n" +
+				spec.Shell("juju config %s ", unit.Application()) + values.Assignments(),
+		}
+	}
+}

@@ -1,0 +1,68 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"lxd-hostnet/src/host/file"
+	"lxd-hostnet/src/internal/amend"
+	"lxd-hostnet/src/spec"
+)
+
+// editedFile is the default config file, and what a change makes of it. It is zero if there is none.
+type editedFile struct {
+	original []byte
+	amend.Edited
+}
+
+func editFile(change amend.Change) (f editedFile, err error) {
+	if f.original, err = os.ReadFile(defaultConfig); errors.Is(err, fs.ErrNotExist) {
+		return f, nil
+	} else if err == nil {
+		f.Edited, err = change.ApplyToFile(f.original)
+	}
+	if err != nil {
+		return editedFile{}, fmt.Errorf("%s can't take this change: %w", defaultConfig, err)
+	}
+	return f, nil
+}
+
+// applying makes the change to a config. The file knows of entries that the normal spelling has merged into a wider one,
+// so where it agreed with the config before, it has the last word.
+func (f editedFile) applying(change amend.Change) func(spec.Config) (spec.Config, error) {
+	return func(config spec.Config) (spec.Config, error) {
+		next, err := change.Apply(config)
+		if err != nil || !change.Uncovers || f.Before == nil {
+			return next, err
+		}
+		if before, invalid := spec.Parse(f.Before); invalid == nil && before.Equal(config.Spec) {
+			next.Spec, err = spec.Parse(f.After)
+		}
+		return next, err
+	}
+}
+
+// saveFile edits the file anew if another command has written it meanwhile.
+func (a *app) saveFile(ctx context.Context, change amend.Change, f editedFile) error {
+	if f.Before == nil {
+		return nil
+	}
+	unlock, err := a.engine.Store.LockFile(context.WithoutCancel(ctx))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if now, _ := os.ReadFile(defaultConfig); !bytes.Equal(now, f.original) {
+		if f, err = editFile(change); err != nil {
+			return err
+		}
+	}
+	if bytes.Equal(f.Text, f.original) {
+		return nil
+	}
+	return file.Rewrite(defaultConfig, f.Text)
+}

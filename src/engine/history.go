@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/syslog"
+	"slices"
+	"time"
+
+	"lxd-hostnet/src/internal/history"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// Author is who asks for a change, and why.
+type Author struct{ Who, Note string }
+
+// auditor is a Host that has a journal of its own.
+type auditor interface{ audit(line string) }
+
+func (Machine) audit(line string) {
+	// A machine with no journal still has the history.
+	if journal, err := syslog.New(syslog.LOG_NOTICE|syslog.LOG_DAEMON, "hostnet"); err == nil {
+		_ = journal.Notice(line)
+		_ = journal.Close()
+	}
+}
+
+// recordChange follows a commit, so its failure is only a note.
+func (e *Engine) recordChange(ctx context.Context, o *plan.Outcome, before spec.Config, after state.State) {
+	if after.Config.Equal(before) {
+		return
+	}
+	change := history.Change{At: time.Now().UTC().Truncate(time.Second), Who: cmp.Or(e.Author.Who, "unknown"), Note: e.Author.Note}
+	entry := history.NewEntry(change, before, after.Config)
+	// A reset leaves nothing behind but the line in the journal.
+	if after.Previous != nil || after.Reverted || !after.Config.Idle() {
+		if err := e.addToHistory(context.WithoutCancel(ctx), before, &entry); err != nil {
+			o.Notes = append(o.Notes, "The change is in force, but not in the history: "+err.Error())
+		}
+	}
+	if journal, has := e.Host.(auditor); has {
+		journal.audit(entry.String())
+	}
+}
+
+// addToHistory first adds the config that was found, if the history does not end in it: after an upgrade, or a crash.
+func (e *Engine) addToHistory(ctx context.Context, before spec.Config, entry *history.Entry) error {
+	ctx, cancel := context.WithTimeout(ctx, afterwards)
+	defer cancel()
+	unlock, err := e.Store.LockHistory(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	numbers, err := e.Store.ChangeNumbers()
+	if err != nil {
+		return err
+	}
+	last, unread := e.Store.Change(slices.Max(append(numbers, 0)))
+	if unread != nil {
+		last = history.NewEntry(history.Change{}, spec.Config{}, state.New().Config)
+	}
+	if last.Digest != history.Digest(before) {
+		known, _ := last.Result() // if that is spoilt, all of the config is shown as new
+		found := history.NewEntry(history.Change{At: entry.At, Who: "unknown", Note: "found in force"}, known, before)
+		if err := e.Store.AddChange(&found); err != nil {
+			return err
+		}
+	}
+	return e.Store.AddChange(entry)
+}
+
+// History lists the changes to the config, oldest first. It passes over one that can't be read.
+func (e *Engine) History() (changes []history.Change, err error) {
+	numbers, err := e.Store.ChangeNumbers()
+	for _, number := range numbers {
+		if entry, err := e.Store.Change(number); err == nil {
+			changes = append(changes, entry.Change)
+		}
+	}
+	return changes, err
+}
+
+// ConfigAfter is the one that a change of the history led to.
+func (e *Engine) ConfigAfter(number int) (spec.Config, error) {
+	entry, err := e.Store.Change(number)
+	if errors.Is(err, fs.ErrNotExist) {
+		return spec.Config{}, &spec.Error{Option: "to", Entry: fmt.Sprint(number), Cause: "the history has no such change", Fix: "`hostnet history` lists their numbers"}
+	} else if err != nil {
+		return spec.Config{}, fmt.Errorf("read change %d of the history: %w", number, err)
+	}
+	return entry.Result()
+}

@@ -1,0 +1,104 @@
+package explain
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+)
+
+// notAdmitted says which list lacks a client, and how to add it there.
+func (w *walk) notAdmitted(client netip.Addr, f plan.Forward) (reason, fix string) {
+	if reason, fix, isolated := w.notAmongOnly(); isolated {
+		return reason, fix
+	}
+	w.noteRefusals()
+	allow := "hostnet allow " + client.String()
+	if f.From.IsZero() {
+		return fmt.Sprintf("%s is not in firewall-allowlist", client), allow + "   # adds it to firewall-allowlist"
+	}
+	if f.Option != spec.Expose && f.From.String() == w.plan.Options().ControllerAllowlist.String() {
+		return fmt.Sprintf("%s is not in controller-allowlist", client), allow + " --controller   # adds it to controller-allowlist"
+	}
+	reason = fmt.Sprintf("%s is not among the sources of `%s`, which replace firewall-allowlist", client, spec.Shorten(f.String()))
+	if f.Option != spec.Expose {
+		return reason, spec.Shell("hostnet expose-controller %s --allow %s", f.Target, withClient(f.From, client))
+	}
+	return reason, fmt.Sprintf("add %s to that line's `from`, in the option expose%s", client, orToGroup(f.From, client))
+}
+
+func withClient(sources spec.Sources, client netip.Addr) spec.Sources {
+	return spec.ListOf(append(sources.Entries(), spec.Source{Network: spec.Single(client)}))
+}
+
+func orToGroup(sources spec.Sources, client netip.Addr) string {
+	for _, entry := range sources.Entries() {
+		if entry.Group != "" && entry.Group != spec.AllowlistGroup && entry.Group != spec.VPNGroup {
+			return fmt.Sprintf(", or to all that its group may reach with `hostnet allow %s --group %s`", client, entry.Group)
+		}
+	}
+	return ""
+}
+
+// notAmongOnly is notAdmitted for a client that `only from` refuses.
+func (w *walk) notAmongOnly() (reason, fix string, isolated bool) {
+	client := w.conn.Client.Addr()
+	target, port, direct := w.finalTarget()
+	line, isolated := w.plan.IsolatingLine(client, target, w.conn.Protocol, port, direct)
+	if !isolated {
+		return "", "", false
+	}
+	w.noteRefusals()
+	source := spec.Source{Network: spec.Single(client)}
+	if instance, _, is := w.plan.OwnerOf(client); is {
+		source = spec.Source{Instance: instance.Ref}
+	}
+	reason = fmt.Sprintf("%s is not among the sources of `%s`, which hold for instances and peers too", source, spec.Shorten(line.String()))
+	line.TargetPorts, line.From = spec.Port(port), spec.ListOf([]spec.Source{source})
+	return reason, spec.Shell("hostnet expose %s", line), true
+}
+
+// finalTarget is the instance and port that the connection is meant for, behind any forward.
+func (w *walk) finalTarget() (instance spec.Ref, port uint16, direct bool) {
+	if owner, _, is := w.plan.OwnerOf(w.conn.Server.Addr()); is {
+		return owner.Ref, w.conn.Server.Port(), !w.conn.Translated()
+	}
+	dialled := w.conn.Dialled.Port()
+	if forward, is := w.forward(); is {
+		target, _ := w.lxd.Find(forward.Target)
+		return target.Ref, forward.TargetPorts.First + dialled - forward.Listen.Ports.First, false
+	}
+	for _, device := range w.lxd.Forwards {
+		if ports := device.LeadsTo(); w.takes(device.Listen, w.conn.Dialled) {
+			return device.Instance, min(ports.First+dialled-device.Listen.Ports.First, ports.Last), false
+		}
+	}
+	return instance, port, false
+}
+
+// noteRefusals shows whether the client's packets do arrive. If not, its true address may be among those that do.
+func (w *walk) noteRefusals() {
+	toHere := slices.DeleteFunc(slices.Clone(w.host.Refusals), func(r facts.Refusal) bool {
+		return r.Protocol != w.conn.Protocol || r.Dialled != w.conn.Dialled && r.Dialled != w.conn.Server
+	})
+	if at := slices.IndexFunc(toHere, func(r facts.Refusal) bool { return r.Client == w.conn.Client.Addr() }); at >= 0 {
+		w.hop(Filter, "`hostnet refused` has %s from it, the last at %s", plan.Count(int(toHere[at].Count), "packet"), toHere[at].Last.Format(time.RFC3339))
+	} else if len(toHere) > 0 {
+		w.hop(Filter, "`hostnet refused` has nothing from it; the last to be refused here was %s", toHere[0].Client)
+	}
+}
+
+// suggestRefused is for a client that would pass: whoever can't connect may have another address than they think.
+func (w *walk) suggestRefused() {
+	recent := w.host.Now.Add(-10 * time.Minute)
+	for _, r := range w.host.Refusals {
+		if r.Protocol == w.conn.Protocol && r.Dialled == w.conn.Dialled && r.Client != w.conn.Client.Addr() && r.Last.After(recent) {
+			w.hop(Filter, "%s was refused here lately, in case that is the client's true address: see `hostnet refused`", r.Client)
+			return
+		}
+	}
+}

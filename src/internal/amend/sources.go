@@ -1,0 +1,139 @@
+package amend
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"lxd-hostnet/src/spec"
+)
+
+// Allowance is what `hostnet allow` is asked for.
+type Allowance struct {
+	Sources string
+	List    List
+	// Create makes the List's group if there is none.
+	Create bool
+	// Until is zero for entries that last, or that have their own deadline.
+	Until time.Time
+	Note  string
+}
+
+// Allow adds sources to a list, in place of the same ones with another deadline. It clears out the entries that have ended.
+func Allow(a Allowance, now time.Time) (Change, error) {
+	sources, err := parseAllowed(a, now)
+	if err != nil {
+		return Change{}, err
+	}
+	everyone := spec.Source{Any: true}
+	drops := func(list List, entry spec.Source) bool {
+		replaced := slices.ContainsFunc(sources, func(source spec.Source) bool { return lasting(source) == lasting(entry) })
+		return list == a.List && (replaced || entry.Ended(now) || entry == everyone || sources[0] == everyone) // any stands alone
+	}
+	check := func(config spec.Config) error {
+		if _, exists := config.Spec.Group(a.List.Group); a.List.Group != "" && !exists && !a.Create {
+			return &spec.Error{Option: "group", Entry: a.List.Group, Cause: "no such group", Fix: config.Spec.GroupHint(a.List.Group)}
+		}
+		return nil
+	}
+	return Change{Uncovers: slices.ContainsFunc(sources, isNetwork), check: check, drops: drops, list: a.List, sources: sources, note: a.Note}, nil
+}
+
+func parseAllowed(a Allowance, now time.Time) ([]spec.Source, error) {
+	sources, err := spec.ParseEntries(a.Sources)
+	if err != nil {
+		return nil, err
+	}
+	if len(sources) == 0 {
+		return nil, &spec.Error{Entry: a.Sources, Cause: "names no source", Fix: "write an address, a CIDR, a range or @GROUP"}
+	}
+	for i, source := range sources {
+		mistake := &spec.Error{Entry: source.String()}
+		switch {
+		case !source.Instance.IsZero():
+			mistake.Cause, mistake.Fix = "not an address, a CIDR, a range or @GROUP", "an instance can be named after `only from`, with `hostnet expose`"
+		case !source.Until.IsZero() && !a.Until.IsZero():
+			mistake.Cause, mistake.Fix = "has a time of its own, beside --for", "give one of the two"
+		case source.Ended(now):
+			mistake.Cause, mistake.Fix = "that time has passed", "give a later one, or --for"
+		case !a.Until.IsZero():
+			sources[i].Until = a.Until
+			continue
+		default:
+			continue
+		}
+		return nil, mistake
+	}
+	return sources, nil
+}
+
+func lasting(source spec.Source) spec.Source {
+	source.Until = time.Time{}
+	return source
+}
+
+func isNetwork(source spec.Source) bool {
+	return source.Network.IsValid() && !source.Network.IsSingleIP()
+}
+
+// Revoke removes sources from every list, with all entries that lie within them.
+func Revoke(text string, now time.Time) (Change, error) {
+	var all []spec.Source
+	words := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(",; \t\r\n", r) })
+	meant := make([][]spec.Source, len(words)) // a range is several
+	for i, word := range words {
+		if strings.EqualFold(word, "until") {
+			return Change{}, &spec.Error{Entry: word, Cause: "revoke takes no time", Fix: "name the source alone, which ends it now"}
+		}
+		var err error
+		if meant[i], err = spec.ParseEntries(word); err != nil {
+			return Change{}, err
+		}
+		all = append(all, meant[i]...)
+	}
+	if len(all) == 0 {
+		return Change{}, &spec.Error{Entry: text, Cause: "names no source", Fix: "write an address, a CIDR, a range, @GROUP or an instance"}
+	}
+	check := func(config spec.Config) error {
+		lists := config.Lists()
+		for i, word := range words {
+			if err := checkRevocable(word, meant[i], all, lists, now); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	drops := func(_ List, entry spec.Source) bool { return within(entry, all) }
+	return Change{Closes: true, Uncovers: slices.ContainsFunc(all, isNetwork), check: check, drops: drops}, nil
+}
+
+func within(entry spec.Source, sources []spec.Source) bool {
+	return slices.ContainsFunc(sources, func(source spec.Source) bool {
+		if source.Network.IsValid() {
+			return source.Network.Bits() <= entry.Network.Bits() && source.Network.Contains(entry.Network.Addr())
+		}
+		return source.Any == entry.Any && source.Group == entry.Group && source.Instance.EqualFold(entry.Instance) && !entry.Network.IsValid()
+	})
+}
+
+// checkRevocable takes no entry for everyone as a wider one: a public site must not keep a colleague from being revoked.
+func checkRevocable(word string, meant, revoked []spec.Source, lists []spec.List, now time.Time) error {
+	listed := false
+	for _, list := range lists {
+		for _, entry := range list.Sources.Entries() {
+			listed = listed || within(entry, meant)
+			overlaps := func(source spec.Source) bool { return source.Network.Overlaps(entry.Network) }
+			if entry.Network.Bits() > 0 && slices.ContainsFunc(meant, overlaps) && !within(entry, revoked) && !entry.Ended(now) {
+				return &spec.Error{
+					Entry: word, Cause: fmt.Sprintf("%s, in %s, would still admit it", entry, list),
+					Fix: fmt.Sprintf("revoke %s too, and allow the part that is to stay", lasting(entry)),
+				}
+			}
+		}
+	}
+	if !listed {
+		return &spec.Error{Entry: word, Cause: "no list has it", Fix: "`hostnet config` shows the entries"}
+	}
+	return nil
+}

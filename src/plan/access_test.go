@@ -1,0 +1,220 @@
+package plan
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/policy"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/trace"
+)
+
+// attempt is one connection, at some time.
+type attempt struct {
+	client  netip.Addr
+	dialled netip.AddrPort
+	at      time.Time
+}
+
+// destination is where an attempt ends. It is zero if the attempt fails.
+type destination struct {
+	instance spec.Ref
+	port     uint16
+}
+
+// loaded is a plan with the rules that it has left on its host.
+type loaded struct {
+	Plan
+	host     facts.Facts
+	firewall *trace.Firewall
+}
+
+func (r *transcript) loaded() loaded {
+	return loaded{r.last, r.observe(), trace.New(r.Firewall.Rules, nil, r.Firewall.Sets, r.Addresses())}
+}
+
+// connection routes an attempt to a server, as the host would.
+func (l loaded) connection(a attempt, server netip.AddrPort) trace.Connection {
+	c := trace.Connection{Protocol: spec.TCP, Client: netip.AddrPortFrom(a.client, trace.AnyClientPort), Dialled: a.dialled, Server: server, From: l.arrival(a.client)}
+	if _, nic, isInstance := l.OwnerOf(server.Addr()); isInstance && nic.Parent == c.From.Link {
+		c.To, c.Bridged = trace.Side{Link: nic.Parent, Port: nic.Port}, true
+	} else if !l.topology().IsLocal(server.Addr()) {
+		c.To = trace.Side{Link: l.host.LinkToward(server.Addr())}
+	}
+	return c
+}
+
+// arrival is the link by which a client's packets come in.
+func (l loaded) arrival(client netip.Addr) trace.Side {
+	if owner, nic, is := l.OwnerOf(client); is && owner.Running {
+		return trace.Side{Link: nic.Parent, Port: nic.Port}
+	}
+	for _, peer := range l.Peers {
+		if peer.Tunneled && peer.Subnet.Contains(client) {
+			return trace.Side{Link: spec.TunnelLink}
+		}
+	}
+	link := l.host.LinkToward(client)
+	if l.topology().IsFan(link) {
+		return trace.Side{Link: link, Port: link + spec.FanTunnelSuffix}
+	}
+	return trace.Side{Link: link}
+}
+
+// follow goes by the rules alone, and by what LXD does for the foreign forwards.
+func (l loaded) follow(t require.TestingT, a attempt) destination {
+	firewall, server := l.firewall.At(a.at), a.dialled
+	var behindSocket destination
+	if nat := firewall.Translate(trace.Prerouting, l.connection(a, server)); nat.Rule != nil {
+		server = netip.AddrPortFrom(nat.To, nat.Port)
+	}
+	for _, foreign := range l.host.LXD.Forwards {
+		switch {
+		case !l.topology().IsLocal(server.Addr()) || !foreign.Listen.Covers(server.Addr()) || !foreign.Listen.Ports.Contains(server.Port()):
+		case foreign.Userspace:
+			behindSocket = destination{foreign.Instance, foreign.TargetPorts.First + server.Port() - foreign.Listen.Ports.First}
+		default:
+			server = netip.AddrPortFrom(foreign.Target, foreign.TargetPorts.First)
+		}
+	}
+	verdict := firewall.Filter(l.connection(a, server))
+	require.Nil(t, verdict.Doubt)
+	if instance, _, isInstance := l.OwnerOf(server.Addr()); verdict.Dropped {
+		return destination{}
+	} else if isInstance {
+		return destination{instance.Ref, server.Port()}
+	}
+	return behindSocket
+}
+
+// reading is how a script would read an Access, given both plans.
+type reading struct {
+	Access
+	before, after loaded
+}
+
+// leadsTo says where a port leads an attempt, if it takes it.
+func (r reading) leadsTo(port Port, a attempt) (destination, bool) {
+	instance, _, isInstance := r.after.OwnerOf(a.dialled.Addr())
+	direct := destination{instance.Ref, a.dialled.Port()}
+	switch {
+	case port.IsRest():
+		return direct, isInstance && !r.before.names(direct) && !r.after.names(direct)
+	case port.IsDirect():
+		return direct, port.Instance == instance.Ref && port.TargetPorts.Contains(direct.port)
+	}
+	target, _ := r.after.topology().Find(port.Instance)
+	inFamily := port.Holder != "" || slices.ContainsFunc(r.after.AddressesOf(target), func(own netip.Addr) bool { return own.Is4() == a.client.Is4() })
+	takes := !isInstance && inFamily && port.Listen.Covers(a.dialled.Addr()) && port.Listen.Ports.Contains(a.dialled.Port())
+	return destination{port.Instance, port.TargetPorts.First + a.dialled.Port() - port.Listen.Ports.First}, takes
+}
+
+// names reports whether a port has sources other than the allowlist.
+func (l loaded) names(d destination) bool {
+	return !l.KeptSources(d.instance, spec.TCP, d.port).IsZero() ||
+		slices.ContainsFunc(l.access().Grants, func(g policy.Grant) bool { return g.Target == d.instance && g.Ports.Contains(d.port) })
+}
+
+func (r reading) has(party Party, a attempt) bool {
+	holds := func(networks []netip.Prefix) bool {
+		return slices.ContainsFunc(networks, func(network netip.Prefix) bool { return network.Contains(a.client) })
+	}
+	switch instance, _, isInstance := r.after.OwnerOf(a.client); {
+	case a.at.Before(party.From) || !party.Until.IsZero() && !a.at.Before(party.Until):
+		return false
+	case isInstance:
+		return slices.Contains(party.Instances, instance.Ref)
+	case r.before.access().IsInside(a.client) || r.after.access().IsInside(a.client):
+		return holds(party.Hosts)
+	}
+	return party.Everyone && !holds(party.Except) || holds(party.Sources)
+}
+
+// listed is what the Access says that an attempt loses and gains.
+func (r reading) listed(a attempt) (lost, gained []destination) {
+	concerned := func(party Party) bool { return r.has(party, a) }
+	for _, change := range r.Changes {
+		for _, port := range change.Ports {
+			end, takes := r.leadsTo(port, a)
+			if takes && slices.ContainsFunc(change.Loses, concerned) {
+				lost = append(lost, end)
+			}
+			if takes && slices.ContainsFunc(change.Gains, concerned) {
+				gained = append(gained, end)
+			}
+		}
+	}
+	return lost, gained
+}
+
+func TestAccessListsExactlyTheConnectionsWhoseFateChanges(t *testing.T) {
+	clients := []string{"192.0.2.1", "192.0.2.2", "203.0.113.7", "11.22.33.44", "198.51.100.11", "10.20.1.5", "10.20.0.10", "10.20.0.11", "2001:db8:113::7", "2001:db8:9::1", "fd42::11"}
+	servers := []string{hostAddress, hostAddress, "10.20.0.10", "10.20.0.11", "10.20.0.12", "192.168.1.20", "2001:db8::10", "fd42::10"}
+	changed := map[bool]int{}
+	rapid.Check(t, func(rt *rapid.T) {
+		d := dice{rand.New(rand.NewPCG(rapid.Uint64().Draw(rt, "seed"), 0))}
+		r, lines := d.accessHost(t), []string{d.accessConfig(), d.accessConfig()}
+		if strings.Contains(lines[0]+lines[1], modes["fan"]) {
+			rt.Skip("it would change the host, beside the policy")
+		}
+		r.lxd.Forwards = []facts.LXDForward{
+			{Listen: listen("7000-7001"), Holder: "a device", Userspace: true, Instance: web().Ref, TargetPorts: spec.Ports{First: 80, Last: 81}},
+			{Listen: listen(hostAddress + ":7002"), Holder: "a forward", Target: addr("10.20.0.10"), TargetPorts: spec.Port(80)},
+		}
+		r.apply(lines[0])
+		before := r.loaded()
+		access := next(r.last, lines[1], r.observe()).AccessFrom(r.last)
+		r.apply(lines[1])
+		read := reading{access, before, r.loaded()}
+		for range 1000 {
+			a := attempt{
+				addr(oneOf(d, clients...)), netip.AddrPortFrom(addr(oneOf(d, servers...)), oneOf[uint16](d, 22, 80, 81, 2200, 2222, 7000, 7001, 7002, 8080, 8082, 17070)),
+				r.Now.Add(oneOf(d, 0, time.Hour, 48*time.Hour)),
+			}
+			_, _, toInstance := r.last.OwnerOf(a.dialled.Addr())
+			if a.client.Is4() != a.dialled.Addr().Is4() || !toInstance && !r.last.topology().IsLocal(a.dialled.Addr()) {
+				continue
+			}
+			var lost, gained []destination
+			was, is := before.follow(rt, a), read.after.follow(rt, a)
+			if was != is {
+				lost, gained = nonZero(was), nonZero(is)
+			}
+			listedLost, listedGained := read.listed(a)
+			about := fmt.Sprintf("%q: %v\n%+v", lines, a, access)
+			require.Equal(rt, lost, listedLost, about)
+			require.Equal(rt, gained, listedGained, about)
+			changed[was != is]++
+		}
+	})
+	assert.Greater(t, min(changed[true], changed[false]), 500, "both fates are common")
+}
+
+func nonZero(d destination) []destination {
+	if d == (destination{}) {
+		return nil
+	}
+	return []destination{d}
+}
+
+func TestAccessOfAHugeChangeSaysThatItIsIncomplete(t *testing.T) {
+	var sources, lines []string
+	for i := range 3000 {
+		sources = append(sources, fmt.Sprintf("11.%d.%d.1", i/250, i%250))
+		lines = append(lines, fmt.Sprintf("-> web:%d from 12.%d.%d.1", 1+i, i/250, i%250))
+	}
+	allowlist, h := "firewall-allowlist="+strings.Join(sources, ","), host(web())
+	before := build(allowlist, h)
+	assert.True(t, next(before, allowlist+" expose="+strings.Join(lines, ";"), h).AccessFrom(before).Incomplete)
+	assert.False(t, next(before, allowlist+",192.0.2.1", h).AccessFrom(before).Incomplete)
+}

@@ -1,0 +1,32 @@
+package expose
+
+import (
+	"slices"
+
+	"lxd-hostnet/src/spec"
+)
+
+// overrideByOnly holds each forward to the `only from` lines for its target's ports, so that its own rule checks their sources too.
+// A forward that has more ports than they do keeps its sources, and the filter narrows them.
+func (s *stage) overrideByOnly() {
+	only := slices.DeleteFunc(slices.Clone(s.Forwards), func(f Forward) bool { return !f.Only })
+	if len(only) == 0 {
+		return
+	}
+	for i := range s.Forwards {
+		forward := &s.Forwards[i]
+		if forward.Only || forward.Direct() {
+			continue
+		}
+		var lists []spec.Sources
+		covered := true
+		for _, line := range only {
+			if line.Name() == forward.Name() && line.Listen.Protocol == forward.Listen.Protocol && line.TargetPorts.Overlaps(forward.TargetPorts) {
+				lists, covered = append(lists, line.From), covered && line.TargetPorts.Covers(forward.TargetPorts)
+			}
+		}
+		if len(lists) > 0 && covered {
+			forward.From, forward.Overridden = spec.Union(lists...).Intersect(forward.From), true
+		}
+	}
+}

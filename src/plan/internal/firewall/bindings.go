@@ -1,0 +1,98 @@
+package firewall
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/step"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// PlanBindings must follow the filter and the sysctls, since it opens the ports that those now cover.
+func (s *Stage) PlanBindings() {
+	observed := s.topo.Host.Firewall
+	if !observed.HasNFT() {
+		return // planTagFilter says so
+	}
+	var undo step.Bind
+	if observed.Bindings != "" {
+		undo.Bindings = s.request.PreviousMemory.Bindings
+	}
+	if !s.policy.Isolates() {
+		s.draft.AddChange(draft.ChangeIf(observed.Bindings != "", step.Bind{}, undo))
+		return
+	}
+	load := step.Bind{Bindings: s.bindings()}
+	s.Filter, s.draft.NextMemory.Bindings = append(s.Filter, load), load.Bindings
+	digest := load.Bindings.Digest()
+	s.draft.Ensure(draft.Bindings.Only(), draft.Vital, digest, draft.ChangeIf(observed.Bindings != digest, load, undo))
+}
+
+func (s *Stage) bindings() *rules.Bindings {
+	b := &rules.Bindings{TCP: s.policy.IsolatedPorts(spec.TCP), UDP: s.policy.IsolatedPorts(spec.UDP), Vouched: s.policy.Vouched()}
+	s.sortPorts(b)
+	for _, bound := range s.policy.Bound {
+		binding := rules.Binding{Port: bound.NIC.Port, Addresses: bound.Addresses}
+		if mac, valid := macOf(bound.NIC); valid {
+			binding.MAC, binding.Addresses = mac.String(), append(slices.Clone(bound.Addresses), linkLocal(mac))
+		}
+		if b.Bound = append(b.Bound, binding); bound.IsTarget {
+			b.Targets = append(b.Targets, rules.Binding{Port: bound.NIC.Port, Addresses: s.policy.Addresses(bound.NIC)})
+		}
+	}
+	if elsewhere := s.policy.BoundElsewhere(); len(elsewhere) > 0 {
+		b.Bound = append(b.Bound, rules.Binding{Addresses: elsewhere})
+	}
+	return b
+}
+
+// sortPorts tells the instances' ports, present and to come, from all others.
+func (s *Stage) sortPorts(b *rules.Bindings) {
+	for _, stem := range facts.PortStems {
+		b.Patterns = append(b.Patterns, stem+"*")
+	}
+	for _, bridge := range slices.Concat(s.topo.Private, s.topo.Shared) {
+		_, lookalikes := s.topo.SortPorts(bridge)
+		b.Patterns, b.Foreign = append(b.Patterns, s.topo.NamedPorts(bridge)...), append(b.Foreign, lookalikes...)
+		if s.topo.IsFan(bridge) {
+			b.Foreign = append(b.Foreign, bridge+spec.FanTunnelSuffix) // it may be yet to come
+		}
+		link, _ := s.topo.Host.Link(bridge)
+		for _, own := range link.Addresses {
+			b.Subnets = append(b.Subnets, own.Masked())
+		}
+	}
+	for _, network := range s.topo.Networks {
+		if network.Address.IsValid() {
+			b.Subnets = append(b.Subnets, network.Address.Masked()) // at boot it has no link yet
+		}
+	}
+	b.Subnets = spec.Disjoint(b.Subnets)
+	for _, instance := range s.topo.Instances {
+		for _, nic := range instance.NICs {
+			if rules.CanName(nic.Port) && nic.Type == facts.Bridged && slices.Contains(s.policy.InspectedBridges, nic.Parent) {
+				b.Known = append(b.Known, nic.Port)
+			}
+			if mac, valid := macOf(nic); valid && !strings.HasPrefix(nic.MAC, rules.LXDVendor) {
+				b.MACs = append(b.MACs, mac.String())
+			}
+		}
+	}
+}
+
+func macOf(nic facts.NIC) (mac net.HardwareAddr, valid bool) {
+	const ethernet = 6
+	mac, _ = net.ParseMAC(nic.MAC) // one that does not parse has no length
+	return mac, len(mac) == ethernet
+}
+
+// linkLocal is the address that a guest makes from its MAC.
+func linkLocal(mac net.HardwareAddr) netip.Addr {
+	const locallyAdministered = 2
+	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: mac[0] ^ locallyAdministered, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
+}

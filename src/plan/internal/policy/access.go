@@ -1,0 +1,143 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go4.org/netipx"
+
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+)
+
+// Access is the difference of two policies.
+type Access struct {
+	Changes []AccessChange
+	// Incomplete means that the change is too large to work out, so that some of it is left out.
+	Incomplete bool
+}
+
+// AccessChange is the ports that the same clients gain and lose.
+type AccessChange struct {
+	Ports        []Port
+	Gains, Loses []Party
+	// Opened and Closed mean that the ports themselves come or go.
+	Opened, Closed bool
+}
+
+// OpensToAll reports whether strangers gain.
+func (c AccessChange) OpensToAll() bool { return slices.ContainsFunc(c.Gains, Party.IsPublic) }
+
+// ShutsOutOthers reports whether ports that were open to all stay, for only some.
+func (c AccessChange) ShutsOutOthers() bool {
+	return !c.Closed && slices.ContainsFunc(c.Loses, func(p Party) bool { return p.Everyone })
+}
+
+// accessBudget bounds the work, in entries of lists that are compared. It is a second or two.
+const accessBudget = 2_000_000
+
+// comparison is an Access in the making.
+type comparison struct {
+	Access
+	before, after Judge
+	now           time.Time
+	hosts         *netipx.IPSet
+	budget        int
+	// changes gives each pair its place among the Changes, or -1; places does that for what a change says.
+	changes map[pair]int
+	places  map[string]int
+}
+
+type pair struct {
+	before, after audienceID
+	direct        bool
+	family        rules.Family // empty for both
+}
+
+// Compare says who gains and who loses. Both policies are for the same host.
+func Compare(before, after *Policy) Access {
+	c := &comparison{
+		before: before.Judge(), after: after.Judge(), now: after.topo.Host.Now, hosts: union(before.otherHosts(), after.otherHosts()),
+		budget: accessBudget, changes: map[pair]int{}, places: map[string]int{},
+	}
+	c.add(Port{}, audience{before, before.Allowlist, nil}, audience{after, after.Allowlist, nil})
+	c.compareForeign()
+	c.compareForwards()
+	c.compareDirect()
+	for i := range c.Changes {
+		// The port that stands for the rest reads best at the end.
+		if ports := c.Changes[i].Ports; ports[0].IsRest() {
+			c.Changes[i].Ports = append(ports[1:], ports[0])
+		}
+	}
+	return c.Access
+}
+
+// spend reports whether there is still room for some work.
+func (c *comparison) spend(work int) bool {
+	c.budget -= work
+	c.Incomplete = c.budget < 0
+	return !c.Incomplete
+}
+
+func (c *comparison) add(port Port, before, after audience) {
+	key := pair{before: before.id(), after: after.id(), direct: port.IsDirect()}
+	if port.Listen.Address.IsValid() {
+		key.family = rules.FamilyOf(port.Listen.Address)
+	}
+	at, known := c.changes[key]
+	if !known {
+		if !c.spend(before.size() + after.size()) {
+			return
+		}
+		at = c.place(c.difference(before, after, key))
+		c.changes[key] = at
+	}
+	if at >= 0 {
+		c.Changes[at].Ports = appendPort(c.Changes[at].Ports, port)
+	}
+}
+
+func (c *comparison) place(change AccessChange) int {
+	if len(change.Gains)+len(change.Loses) == 0 {
+		return -1
+	}
+	says := fmt.Sprint(change)
+	at, known := c.places[says]
+	if !known {
+		at = len(c.Changes)
+		c.places[says], c.Changes = at, append(c.Changes, change)
+	}
+	return at
+}
+
+func (c *comparison) difference(before, after audience, key pair) AccessChange {
+	moments := slices.DeleteFunc(append(before.deadlines(), after.deadlines()...), func(deadline time.Time) bool { return !deadline.After(c.now) })
+	moments = append(moments, c.now)
+	slices.SortFunc(moments, time.Time.Compare)
+	moments = slices.CompactFunc(moments, time.Time.Equal)
+	var gained, lost []crowd
+	for _, moment := range moments {
+		was, is := before.at(moment, c.hosts, key.direct), after.at(moment, c.hosts, key.direct)
+		gained, lost = append(gained, is.without(was).in(key.family)), append(lost, was.without(is).in(key.family))
+	}
+	return AccessChange{Gains: parties(gained, moments), Loses: parties(lost, moments), Opened: before.policy == nil, Closed: after.policy == nil}
+}
+
+// in leaves out the addresses of the other family, unless the crowd is easier told as everyone.
+func (c crowd) in(family rules.Family) crowd {
+	if family == "" {
+		return c
+	}
+	own := setOf([]netip.Prefix{netip.PrefixFrom(family.Wildcard(), 0)}, nil)
+	if c.hosts = intersection(c.hosts, own); !c.isEveryone() {
+		c.sources = intersection(c.sources, own)
+	}
+	return c
+}
+
+func isOpenInAny(sources spec.Sources) bool {
+	return slices.ContainsFunc(rules.Families, func(family rules.Family) bool { return IsOpen(sources, family) })
+}

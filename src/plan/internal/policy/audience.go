@@ -1,0 +1,167 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"go4.org/netipx"
+
+	"lxd-hostnet/src/spec"
+)
+
+// audience is who may use a port. The zero value is for one that is not there.
+type audience struct {
+	policy    *Policy
+	outside   spec.Sources
+	isolation *Isolation
+}
+
+// audienceID is the same for the audiences of one policy that share their lists, and so spares comparing long ones again.
+type audienceID struct {
+	exists, restricted bool
+	lasting            *netip.Prefix
+	temporary          *spec.Temporary
+	isolation          *Isolation
+}
+
+func (a audience) id() audienceID {
+	return audienceID{a.policy != nil, a.outside.Restricted(), firstOf(a.outside.Lasting()), firstOf(a.outside.Temporary()), a.isolation}
+}
+
+func firstOf[T any](items []T) *T {
+	if len(items) == 0 {
+		return nil
+	}
+	return &items[0]
+}
+
+// size is about what it costs to compare.
+func (a audience) size() int { return 1 + len(a.outside.Prefixes())*(1+len(a.outside.Temporary())) }
+
+func (a audience) deadlines() (deadlines []time.Time) {
+	lists := []spec.Sources{a.outside}
+	if a.isolation != nil {
+		lists = append(lists, a.isolation.Sources, a.isolation.Remote)
+		for _, source := range a.isolation.Local {
+			deadlines = append(deadlines, source.Until)
+		}
+	}
+	for _, list := range lists {
+		for _, group := range list.Temporary() {
+			deadlines = append(deadlines, group.Until)
+		}
+	}
+	return deadlines
+}
+
+// crowd is some clients. Each is judged by one of its three parts.
+type crowd struct {
+	// sources speaks for outside clients, hosts for other hosts of ours and their instances, and instances for this host's.
+	sources, hosts *netipx.IPSet
+	instances      []spec.Ref
+}
+
+func noCrowd() crowd { return crowd{sources: &netipx.IPSet{}, hosts: &netipx.IPSet{}} }
+
+func setAt(sources spec.Sources, moment time.Time) *netipx.IPSet {
+	if !sources.Restricted() {
+		return setOf(spec.AllAddresses(), nil)
+	}
+	return setOf(sources.At(moment).Prefixes(), nil)
+}
+
+// at takes hosts for the addresses that are inside under either of the policies that are compared. direct is as for LetsIn.
+func (a audience) at(moment time.Time, hosts *netipx.IPSet, direct bool) crowd {
+	if a.policy == nil {
+		return noCrowd()
+	}
+	c := crowd{sources: setAt(a.outside, moment)}
+	c.hosts = union(a.policy.otherHosts(), intersection(hosts, c.sources))
+	if a.isolation == nil {
+		for _, instance := range a.policy.topo.Instances {
+			c.instances = append(c.instances, instance.Ref)
+		}
+		return c
+	}
+	listed := setAt(a.isolation.Sources, moment)
+	if direct {
+		listed = union(listed, setAt(a.isolation.Remote, moment))
+	}
+	return crowd{intersection(c.sources, listed), intersection(c.hosts, listed), a.isolation.instancesAt(moment)}
+}
+
+func (c crowd) without(other crowd) crowd {
+	instances := slices.DeleteFunc(slices.Clone(c.instances), func(ref spec.Ref) bool { return slices.Contains(other.instances, ref) })
+	return crowd{difference(c.sources, other.sources), difference(c.hosts, other.hosts), instances}
+}
+
+func (c crowd) isEmpty() bool {
+	none := &netipx.IPSet{}
+	return c.sources.Equal(none) && c.hosts.Equal(none) && len(c.instances) == 0
+}
+
+func union(a, b *netipx.IPSet) *netipx.IPSet { return combine(a, b, (*netipx.IPSetBuilder).AddSet) }
+
+func intersection(a, b *netipx.IPSet) *netipx.IPSet {
+	return combine(a, b, (*netipx.IPSetBuilder).Intersect)
+}
+
+func difference(a, b *netipx.IPSet) *netipx.IPSet {
+	return combine(a, b, (*netipx.IPSetBuilder).RemoveSet)
+}
+
+func combine(a, b *netipx.IPSet, operation func(*netipx.IPSetBuilder, *netipx.IPSet)) *netipx.IPSet {
+	var builder netipx.IPSetBuilder
+	builder.AddSet(a)
+	operation(&builder, b)
+	result, _ := builder.IPSet() // sets are valid
+	return result
+}
+
+// Party is some clients, and the time for which they gain or lose.
+type Party struct {
+	// Everyone means all outside clients but those in Except. Otherwise they are those in Sources.
+	Everyone bool           `json:"everyone,omitempty"`
+	Except   []netip.Prefix `json:"except,omitempty"`
+	Sources  []netip.Prefix `json:"sources,omitempty"`
+	// Hosts is cluster members, peers and their instances, and Instances this host's.
+	Hosts     []netip.Prefix `json:"hosts,omitempty"`
+	Instances []spec.Ref     `json:"instances,omitempty"`
+	// From is zero for now, and Until for ever.
+	From  time.Time `json:"from,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+}
+
+// IsPublic reports whether it has far more of the internet than one organisation does.
+func (p Party) IsPublic() bool { return p.Everyone || isOpenInAny(spec.Listed(p.Sources)) }
+
+// parties takes who is concerned from each moment until the next. Each client is concerned for one unbroken time.
+func parties(crowds []crowd, moments []time.Time) (found []Party) {
+	crowds, moments = append(crowds, noCrowd()), slices.Concat([]time.Time{{}}, moments[1:], []time.Time{{}})
+	for start, earlier := 0, noCrowd(); start < len(crowds); start++ {
+		left := crowds[start].without(earlier)
+		for end := start + 1; !left.isEmpty(); end++ {
+			if ending := left.without(crowds[end]); !ending.isEmpty() {
+				found, left = append(found, ending.party(moments[start], moments[end])), left.without(ending)
+			}
+		}
+		earlier = crowds[start]
+	}
+	return found
+}
+
+// isEveryone goes by the two addresses that only the complement of a list has.
+func (c crowd) isEveryone() bool {
+	return c.sources.Contains(netip.IPv4Unspecified()) && c.sources.Contains(netip.IPv6Unspecified())
+}
+
+func (c crowd) party(from, until time.Time) Party {
+	party := Party{Hosts: c.hosts.Prefixes(), Instances: c.instances, From: from, Until: until}
+	if party.Everyone = c.isEveryone(); party.Everyone {
+		party.Except = difference(setOf(spec.AllAddresses(), nil), c.sources).Prefixes()
+	} else {
+		party.Sources = c.sources.Prefixes()
+	}
+	return party
+}

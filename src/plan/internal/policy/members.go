@@ -1,0 +1,106 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
+
+// Another member's instance is known only by its address. So its member publishes that, and every member
+// keeps its other instances from sending from it. Each says in its note for which lines it does.
+
+// enforcement is a line's source in a member's note. It is a stored format.
+func enforcement(source spec.Ref, r Restriction) string {
+	return fmt.Sprintf("%s %s/%s", folded(source), r.Ports, r.Protocol)
+}
+
+// keepsSource reports whether an instance of another member reaches a target with no masquerade: on one Fan, or both on their hosts' own network.
+func (p *Policy) keepsSource(source facts.RemoteInstance, target facts.Instance) bool {
+	return slices.ContainsFunc(target.NICs, func(nic facts.NIC) bool {
+		if p.topo.IsShared(nic.Parent) {
+			return slices.ContainsFunc(source.Bridges, func(bridge string) bool { return !p.topo.IsPrivate(bridge) })
+		}
+		return p.topo.IsFan(nic.Parent) && slices.Contains(source.Bridges, nic.Parent)
+	})
+}
+
+// membersNotEnforcing names those on which another instance could send from a source's address.
+func (p *Policy) membersNotEnforcing(source spec.Ref, r Restriction) (lacking []string) {
+	for _, member := range p.topo.Members {
+		if !member.Self && !slices.Contains(member.Note.Enforces, enforcement(source, r)) {
+			lacking = append(lacking, member.Name)
+		}
+	}
+	return lacking
+}
+
+// remoteAddresses lists those of another member's instance, if they can be trusted on an isolation's ports.
+func (p *Policy) remoteAddresses(name spec.Ref, isolation Isolation) []netip.Addr {
+	source, found := p.topo.FindElsewhere(name)
+	enforced := slices.ContainsFunc(p.only, func(line onlyLine) bool {
+		return line.covers(isolation.Protocol, isolation.Ports.First) && len(p.membersNotEnforcing(name, line.Restriction)) == 0
+	})
+	at := slices.IndexFunc(p.topo.Members, func(member facts.Member) bool { return member.Name == source.Member })
+	if !found || !enforced || at < 0 || !p.keepsSource(source, isolation.Instance) {
+		return nil
+	}
+	return p.topo.Members[at].Note.Bound[source.Ref]
+}
+
+// ForMembers is this member's part of that. Its other fields are unset.
+func (p *Policy) ForMembers() (note facts.MemberNote) {
+	for _, line := range p.only {
+		for _, source := range line.Sources.Instances() {
+			note.Enforces = append(note.Enforces, enforcement(source.Instance, line.Restriction))
+		}
+	}
+	for _, isolation := range p.Isolations {
+		for _, entry := range isolation.Remote.Entries() {
+			note.Admitted = append(note.Admitted, entry.Network.Addr())
+		}
+	}
+	for _, bound := range p.Bound {
+		if p.topo.IsShared(bound.NIC.Parent) || p.topo.IsFan(bound.NIC.Parent) {
+			if note.Bound == nil {
+				note.Bound = map[spec.Ref][]netip.Addr{}
+			}
+			note.Bound[bound.Instance] = append(note.Bound[bound.Instance], bound.Addresses...)
+		}
+	}
+	slices.Sort(note.Enforces)
+	slices.SortFunc(note.Admitted, netip.Addr.Compare)
+	note.Enforces, note.Admitted = slices.Compact(note.Enforces), slices.Compact(note.Admitted)
+	return note
+}
+
+// BoundElsewhere lists the addresses that other members have bound. Those of one that is offline may have been leased anew.
+func (p *Policy) BoundElsewhere() (addresses []netip.Addr) {
+	for _, member := range p.topo.Members {
+		for _, name := range slices.SortedFunc(maps.Keys(member.Note.Bound), spec.Ref.Compare) {
+			if instance, _ := p.topo.FindElsewhere(name); member.Online && instance.Member == member.Name {
+				addresses = append(addresses, member.Note.Bound[name]...)
+			}
+		}
+	}
+	return addresses
+}
+
+// Vouched lists the addresses by which any member knows, or may be about to know, a source.
+func (p *Policy) Vouched() (addresses []netip.Addr) {
+	for _, member := range p.topo.Members {
+		note := member.Note
+		if member.Self {
+			note = p.ForMembers()
+		}
+		addresses = append(addresses, note.Admitted...)
+		for _, bound := range note.Bound {
+			addresses = append(addresses, bound...)
+		}
+	}
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	return slices.Compact(addresses)
+}
