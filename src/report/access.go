@@ -149,12 +149,12 @@ func (c AccessChange) who(party plan.Party) string {
 		return parts[0]
 	}
 	if len(party.Hosts) > 0 {
-		parts = append(parts, "inside, "+briefNetworks(party.Hosts))
+		parts = append(parts, "insider "+briefNetworks(party.Hosts))
 	}
 	if len(party.Instances) > 0 {
-		parts = append(parts, "of the instances, "+plan.Brief(party.Instances))
+		parts = append(parts, "instance "+plan.Brief(party.Instances))
 	}
-	return strings.Join(parts, " and, ")
+	return strings.Join(parts, " and ")
 }
 
 func briefNetworks(networks []netip.Prefix) string {

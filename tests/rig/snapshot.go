@@ -16,7 +16,7 @@ import (
 const snapshotScript = `
 echo "== rules"; nft -s list ruleset 2>/dev/null
 { iptables-legacy-save; ip6tables-legacy-save; } 2>/dev/null | grep -- '^-A\|^:HOSTNET' || true
-echo "== sets"; ipset save | sort
+echo "== sets"; ipset save | grep -v '^add hostnet-v.-refused' | sort
 echo "== sysctls"; sysctl -a -r '^net\.(ipv[46]\.(conf|ip_forward)|bridge)' 2>/dev/null | grep -v '\.veth' | sort
 echo "== ports"; grep -H . /sys/class/net/*/brport/hairpin_mode 2>/dev/null | grep -v ':0$' || true
 echo "== files"

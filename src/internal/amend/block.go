@@ -109,7 +109,18 @@ func (f *file) blockOf(mapping *yaml.Node, name string, key, value *yaml.Node) b
 	}
 	b.isText = f.isJujus() || value.Kind == yaml.ScalarNode && !isEmpty(value)
 	b.layOut(indentOf(lines[0])+quoted(key.Value), key, value)
+	b.keepComments(lines)
 	return b
+}
+
+// keepComments adds those that YAML gives to no item.
+func (b *block) keepComments(lines []string) {
+	kept := strings.Join(rawOf(b.rows), "\n")
+	for _, line := range lines {
+		if _, comment := cutComment(" " + line); !strings.Contains(kept, strings.TrimRight(comment, `"',] `)) {
+			b.rows = append(b.rows, row{raw: b.indent + comment})
+		}
+	}
 }
 
 func (f *file) newBlock(mapping *yaml.Node, name string) block {

@@ -1,0 +1,146 @@
+package engine_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/internal/history"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+func (h *fakeHost) history(t *testing.T) (lines []string) {
+	changes, err := h.engine.History()
+	require.NoError(t, err)
+	for _, change := range changes {
+		lines = append(lines, change.String())
+	}
+	return lines
+}
+
+func (h *fakeHost) mustApply(t *testing.T, edits ...state.Edit) {
+	for _, edit := range edits {
+		_, err := h.engine.Apply(t.Context(), edit)
+		require.NoError(t, err)
+	}
+}
+
+func TestHistoryHasEachCommittedChangeOnce(t *testing.T) {
+	h := newHost(t)
+	h.engine.Author = engine.Author{Who: "ops", Note: "new\nhire"}
+	h.mustApply(t, setting("source-groups=a=192.0.2.1 firewall-allowlist=@a,192.0.2.2"), state.Keep, overriding("", "192.0.2.3", true))
+	h.engine.Author.Note = ""
+	h.at(0, func() error { return errBroken })
+	_, err := h.engine.Apply(t.Context(), setting("firewall-allowlist=192.0.2.4"))
+	require.ErrorIs(t, err, errBroken)
+	h.mustApply(t, setting("firewall-allowlist=@a"))
+	assert.Equal(t, []string{
+		"change 1 by ops (new\ufffdhire): + firewall-allowlist: 192.0.2.2; + firewall-allowlist: @a; + source-groups: 192.0.2.1 in @a",
+		"change 2 by ops (new\ufffdhire): + override: all controllers: exposed, own sources 192.0.2.3",
+		"change 3 by ops: - firewall-allowlist: 192.0.2.2",
+	}, h.history(t))
+
+	second, err := h.engine.ConfigAfter(2)
+	require.NoError(t, err)
+	assert.True(t, second.Equal(*h.state(t).Previous))
+	_, err = h.engine.ConfigAfter(4)
+	assert.True(t, engine.IsRefusal(err), err)
+
+	_, err = h.engine.Remove(t.Context(), state.Reset)
+	require.NoError(t, err)
+	assert.NoDirExists(t, h.engine.Store.Dir+"-history")
+}
+
+func TestHistoryStartsWithTheConfigThatAnEarlierReleaseApplied(t *testing.T) {
+	h := newHost(t)
+	h.mustApply(t, setting("firewall-allowlist=192.0.2.1"))
+	require.NoError(t, os.RemoveAll(h.engine.Store.Dir+"-history"))
+	h.mustApply(t, setting("drift=report"))
+	assert.Equal(t, []string{
+		"change 1 by unknown (found in force): + firewall-allowlist: 192.0.2.1", "change 2 by unknown: - drift: repair; + drift: report",
+	}, h.history(t))
+}
+
+func TestHistoryKeepsTheLastHundred(t *testing.T) {
+	h := newHost(t)
+	for i := range history.Kept + 2 {
+		h.mustApply(t, setting(fmt.Sprint("rollback-timeout=", 100+i)))
+	}
+	lines := h.history(t)
+	require.Len(t, lines, history.Kept)
+	assert.True(t, strings.HasPrefix(lines[0], "change 3 "), lines[0])
+}
+
+func TestNarrowingBesideAnotherChangeIsInTheHistory(t *testing.T) {
+	s := twoInstances(t, setting("firewall-allowlist=192.0.2.1,192.0.2.2 expose=80 -> web"))
+	require.NoError(t, s.during(setting("expose=81 -> web"), setting("firewall-allowlist=192.0.2.1")))
+	lines := s.history(t)
+	require.Len(t, lines, 2)
+	assert.Contains(t, lines[1], "- firewall-allowlist: 192.0.2.2")
+}
+
+func TestChangeWithoutConsentChangesNothing(t *testing.T) {
+	h := newHost(t)
+	h.mustApply(t, setting("firewall-allowlist=192.0.2.1,192.0.2.2"))
+	before, announced := h.snapshot(), 0
+	h.engine.Announce = func(plan.Outcome) { announced++ }
+	h.engine.Consent = func(o plan.Outcome) error {
+		assert.Len(t, o.Access.Changes, 1)
+		return errBroken
+	}
+	for _, list := range []string{"192.0.2.1", "any"} {
+		_, err := h.engine.Apply(t.Context(), setting("firewall-allowlist="+list))
+		require.ErrorIs(t, err, errBroken)
+	}
+	assert.Equal(t, before, h.snapshot())
+	assert.Zero(t, announced)
+}
+
+func TestOverrideMustKeepItsGroupUntilItIsDropped(t *testing.T) {
+	h := newHost(t)
+	h.mustApply(t, setting("source-groups=a=192.0.2.1"), overriding("", "@a", true))
+	_, err := h.engine.Apply(t.Context(), overriding("", "@b", true))
+	require.ErrorContains(t, err, `"@b": no such group`)
+	_, err = h.engine.Apply(t.Context(), setting("source-groups="))
+	require.ErrorContains(t, err, "--exact")
+	h.mustApply(t, state.Exactly(setting("source-groups=")))
+	assert.Empty(t, h.state(t).Overrides())
+	assert.NotEmpty(t, h.state(t).Previous.Overrides(), "a rollback brings them back")
+}
+
+func TestEmptyTemplateDoesNotEndFirewallRequired(t *testing.T) {
+	h := newHost(t)
+	h.mustApply(t, setting("firewall-required=true firewall-allowlist=none"))
+	fromFile := func(values spec.Values) state.Edit {
+		options, err := spec.Parse(values)
+		require.NoError(t, err)
+		return state.StillRequired(state.SetOptions(&options, nil), values)
+	}
+	_, err := h.engine.Apply(t.Context(), fromFile(spec.Values{}))
+	require.ErrorContains(t, err, "firewall-required")
+	h.mustApply(t, fromFile(spec.Values{spec.FirewallRequired: "false"}))
+}
+
+func TestControllerAllowlistHoldsForControllersAlone(t *testing.T) {
+	const ctl, web = 0, 1
+	s := twoInstances(t, setting("expose-controller=true expose=8080 -> web:80"))
+	everyone := s.admitted(web, 80, true)
+	s.mustApply(t, setting("controller-allowlist="+everyone[0].String()))
+	assert.Equal(t, everyone[:1], s.admitted(ctl, spec.ControllerAPIPort, true))
+	assert.Equal(t, everyone, s.admitted(web, 80, true))
+
+	s.mustApply(t, setting("firewall-allowlist="+everyone[1].String()))
+	assert.Equal(t, everyone[:1], s.admitted(ctl, spec.ControllerAPIPort, true), "it stands in place of the allowlist")
+	s.mustApply(t, overriding("", "@allowlist", true))
+	assert.Equal(t, everyone[1:2], s.admitted(ctl, spec.ControllerAPIPort, true))
+
+	s.mustApply(t, state.Exactly(setting("expose-controller=false firewall-allowlist=")))
+	assert.Equal(t, everyone[:1], s.admitted(ctl, spec.ControllerAPIPort, false), "closing its forwards opens it to no one")
+}
