@@ -23,8 +23,8 @@ func addYes(command *cobra.Command) *bool {
 	return command.Flags().BoolP("yes", "y", false, "don't ask before opening to everyone, shutting others out, or readmitting")
 }
 
-// concern says what about a change needs a yes. It is empty if nothing does.
-type concern func(plan.Access) string
+// concern says what about a change needs a yes, which is empty if nothing does, or refuses it.
+type concern func(plan.Access) (string, error)
 
 // surprises is for the editing commands. A line's own `from` shuts others out of its target on purpose.
 func surprises(access plan.Access) string {
@@ -42,11 +42,11 @@ func surprises(access plan.Access) string {
 	return ""
 }
 
-func readmits(access plan.Access) string {
+func readmits(access plan.Access) (string, error) {
 	if access.Incomplete || slices.ContainsFunc(access.Changes, func(c plan.AccessChange) bool { return len(c.Gains) > 0 }) {
-		return "admit some who are refused now"
+		return "admit some who are refused now", nil
 	}
-	return ""
+	return "", nil
 }
 
 // needsYes ends an apply that must be asked about.
@@ -61,10 +61,11 @@ func (n *needsYes) Error() string { return "this would " + n.what }
 func (a *app) applyAsking(ctx context.Context, edit state.Edit, concerns concern, yes bool) (report.Applied, error) {
 	a.showProgress()
 	a.engine.Consent = func(o plan.Outcome) error {
-		if what := concerns(o.Access); what != "" && !yes {
+		what, err := concerns(o.Access)
+		if err == nil && what != "" && !yes {
 			return &needsYes{what, report.NewAccess(o)}
 		}
-		return nil
+		return err
 	}
 	outcome, err := a.engine.Apply(ctx, edit)
 	if question, must := errors.AsType[*needsYes](err); must {

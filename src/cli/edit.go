@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"lxd-hostnet/src/internal/amend"
+	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
@@ -111,17 +113,15 @@ func (a *app) editCommand(command *cobra.Command, makeChange func(args []string)
 		if err != nil {
 			return err
 		}
-		file, fileErr := editFile(change)
-		if fileErr != nil && !change.Closes { // a bad file must not keep anyone in
-			return fileErr
-		}
-		applied, err := a.applyAsking(ctx, unlessJujus(state.Reconfigure(file.applying(change)), change, *force), surprises, *yes)
+		// A long file takes as long to edit as the host does to read, so the two go together.
+		file := fileEdit(sync.OnceValues(func() (editedFile, error) { return editFile(change) }))
+		go file() //nolint:errcheck // each later call has the error
+		concerns := func(access plan.Access) (string, error) { return surprises(access), file.refusal(change) }
+		applied, err := a.applyAsking(ctx, unlessJujus(state.Reconfigure(file.applying(change)), change, *force), concerns, *yes)
 		if err != nil {
 			return err
 		}
-		if fileErr == nil {
-			fileErr = a.saveFile(ctx, change, file)
-		}
+		fileErr := a.saveFile(ctx, change, file)
 		if err := a.print(a.afterAnnouncing(applied)); err != nil || fileErr == nil {
 			return err
 		}

@@ -31,15 +31,27 @@ func editFile(change amend.Change) (f editedFile, err error) {
 	return f, nil
 }
 
+// fileEdit gives the result of one editFile, once it is there.
+type fileEdit func() (editedFile, error)
+
+// refusal lets a change that only takes away go ahead: a bad file must not keep anyone in.
+func (edit fileEdit) refusal(change amend.Change) error {
+	if _, err := edit(); !change.Closes {
+		return err
+	}
+	return nil
+}
+
 // applying makes the change to a config. The file knows of entries that the normal spelling has merged into a wider one,
 // so where it agreed with the config before, it has the last word.
-func (f editedFile) applying(change amend.Change) func(spec.Config) (spec.Config, error) {
+func (edit fileEdit) applying(change amend.Change) func(spec.Config) (spec.Config, error) {
 	return func(config spec.Config) (spec.Config, error) {
 		next, err := change.Apply(config)
-		if err != nil || !change.Uncovers || f.Before == nil {
+		if err != nil || !change.Uncovers {
 			return next, err
 		}
-		if before, invalid := spec.Parse(f.Before); invalid == nil && before.Equal(config.Spec) {
+		f, _ := edit() // it is zero after an error
+		if before, invalid := spec.Parse(f.Before); f.Before != nil && invalid == nil && before.Equal(config.Spec) {
 			next.Spec, err = spec.Parse(f.After)
 		}
 		return next, err
@@ -47,9 +59,10 @@ func (f editedFile) applying(change amend.Change) func(spec.Config) (spec.Config
 }
 
 // saveFile edits the file anew if another command has written it meanwhile.
-func (a *app) saveFile(ctx context.Context, change amend.Change, f editedFile) error {
+func (a *app) saveFile(ctx context.Context, change amend.Change, edit fileEdit) error {
+	f, err := edit()
 	if f.Before == nil {
-		return nil
+		return err
 	}
 	unlock, err := a.engine.Store.LockFile(context.WithoutCancel(ctx))
 	if err != nil {

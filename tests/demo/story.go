@@ -95,8 +95,8 @@ func (s *story) deploy(ctx context.Context) (err error) {
 }
 
 func (s *story) expose(ctx context.Context) error {
-	prompt("you", "juju", "config", application, "expose-controller=true", "firewall-allowlist="+allowlist)
-	if err := s.app.SetConfig(ctx, map[string]string{"expose-controller": "true", "firewall-allowlist": allowlist}); err != nil {
+	prompt("you", "juju", "config", application, "expose-controller=true", "controller-allowlist="+allowlist)
+	if err := s.app.SetConfig(ctx, map[string]string{"expose-controller": "true", "controller-allowlist": allowlist}); err != nil {
 		return err
 	}
 	return s.expectActive(fmt.Sprintf("nat; controller at %s; 1 source allowed", s.hostAPI()))
