@@ -185,10 +185,11 @@ func (b *block) readText(lines []string, text *yaml.Node) bool {
 }
 
 func cutComment(line string) (entries, comment string) {
-	if at := strings.Index(line, " #"); at >= 0 {
-		line, comment = line[:at], line[at+1:]
+	entries, comment, found := strings.Cut(line, " #")
+	if found {
+		comment = "#" + comment
 	}
-	return strings.TrimSpace(line), comment
+	return strings.TrimSpace(entries), comment
 }
 
 // layOut writes a value anew, with the comments that it had.

@@ -69,7 +69,7 @@ func Compare(before, after *Policy) Access {
 	for i := range c.Changes {
 		// The port that stands for the rest reads best at the end.
 		if ports := c.Changes[i].Ports; ports[0].IsRest() {
-			c.Changes[i].Ports = append(ports[1:], ports[0])
+			c.Changes[i].Ports = slices.Concat(ports[1:], ports[:1])
 		}
 	}
 	return c.Access

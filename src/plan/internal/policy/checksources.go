@@ -43,7 +43,10 @@ func (p *Policy) warnOfInsiders(d *draft.Draft, line expose.Forward) {
 		return
 	}
 	at := slices.IndexFunc(prefixes, func(prefix netip.Prefix) bool {
-		return !(prefix.IsSingleIP() && p.topo.IsLocal(prefix.Addr())) && (p.HoldsOnlyInsiders(prefix) || prefix.IsSingleIP() && p.IsInside(prefix.Addr()))
+		if prefix.IsSingleIP() {
+			return p.IsInside(prefix.Addr()) && !p.topo.IsLocal(prefix.Addr())
+		}
+		return p.HoldsOnlyInsiders(prefix)
 	})
 	if at < 0 {
 		return
