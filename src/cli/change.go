@@ -45,7 +45,7 @@ func (a *app) applyCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "apply",
 		Short: "Apply a config, whole or not at all",
-		Long:  "Apply a config, whole or not at all, and store it for the daemon to keep to.\n\n" + configHelp,
+		Long:  "Apply a config, whole or not at all, and store it for the daemon to keep to.\nTo change one entry and keep the rest, see allow, revoke, expose and unexpose.\n\n" + configHelp,
 		Example: `  sudo hostnet apply --set expose-controller=true --set firewall-allowlist=203.0.113.0/24
   sudo hostnet apply --set 'expose=8080 -> web:80; 5514/udp -> logs from 198.51.100.0/24'
   sudo hostnet apply --set mode=bridge --set bridge-nic=auto --confirm
@@ -121,22 +121,29 @@ stays as it is.`,
 		Args:    cobra.NoArgs,
 	}
 	to := command.Flags().Int("to", 0, "return to the config after change `N`")
-	force, yes := addForce(command), addYes(command)
+	force, yes, dryRun := addForce(command), addYes(command, "--to does before readmitting anyone"), addDryRun(command)
 	command.RunE = asRoot(func(ctx context.Context, _ []string) error {
 		edit, toHistory := state.Edit(state.Rollback), command.Flags().Changed("to")
+		a.engine.Author.Note = "rollback"
 		if toHistory {
 			config, err := a.engine.ConfigAfter(*to)
 			if err != nil {
 				return err
 			}
 			edit = state.Deciding(state.Reconfigure(func(spec.Config) (spec.Config, error) { return config, nil }))
-			a.engine.Author.Note = fmt.Sprint("back to ", *to)
+			a.engine.Author.Note = fmt.Sprint("rollback to ", *to)
 		}
-		applied, err := a.applyAsking(ctx, state.ByHand(edit, *force), readmits, *yes || !toHistory)
+		if *dryRun {
+			return a.planEdit(ctx, edit, false)
+		}
+		outcome, err := a.applyAsking(ctx, state.ByHand(edit, *force), readmits, *yes || !toHistory)
 		if err != nil {
 			return err
 		}
-		return a.print(a.afterAnnouncing(applied))
+		if difference := outcome.State.CompareFile(new(configFlags).readFile()); difference != nil {
+			return a.printApplied(ctx, outcome, difference.String())
+		}
+		return a.printApplied(ctx, outcome)
 	})
 	return command
 }
@@ -192,7 +199,7 @@ func (a *app) resetCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	force := addForce(command)
-	dryRun := command.Flags().Bool("dry-run", false, "show what it would do, and change nothing")
+	dryRun := addDryRun(command)
 	command.RunE = asRoot(func(ctx context.Context, _ []string) error {
 		if *dryRun {
 			return a.planRemoval(ctx, false)

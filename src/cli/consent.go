@@ -12,15 +12,18 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/report"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
 
-func addYes(command *cobra.Command) *bool {
-	return command.Flags().BoolP("yes", "y", false, "don't ask before opening to everyone, shutting others out, or readmitting")
+func addYes(command *cobra.Command, asksBefore string) *bool {
+	return command.Flags().BoolP("yes", "y", false, "don't ask, as "+asksBefore)
+}
+
+func addDryRun(command *cobra.Command) *bool {
+	return command.Flags().Bool("dry-run", false, "show what it would do, and change nothing")
 }
 
 // concern says what about a change needs a yes, which is empty if nothing does, or refuses it.
@@ -34,6 +37,8 @@ func surprises(access plan.Access) string {
 	switch {
 	case slices.ContainsFunc(access.Changes, plan.AccessChange.OpensToAll):
 		return "open ports to everyone"
+	case slices.ContainsFunc(access.Changes, func(c plan.AccessChange) bool { return c.EndsOnly }):
+		return "open ports to every instance and peer"
 	case slices.ContainsFunc(access.Changes, shutsOut):
 		return "shut everyone else out of ports that are open to all"
 	case access.Incomplete:
@@ -42,8 +47,12 @@ func surprises(access plan.Access) string {
 	return ""
 }
 
+func anyoneGains(access plan.Access) bool {
+	return access.Incomplete || slices.ContainsFunc(access.Changes, func(c plan.AccessChange) bool { return len(c.Gains) > 0 })
+}
+
 func readmits(access plan.Access) (string, error) {
-	if access.Incomplete || slices.ContainsFunc(access.Changes, func(c plan.AccessChange) bool { return len(c.Gains) > 0 }) {
+	if anyoneGains(access) {
 		return "admit some who are refused now", nil
 	}
 	return "", nil
@@ -58,7 +67,7 @@ type needsYes struct {
 func (n *needsYes) Error() string { return "this would " + n.what }
 
 // applyAsking asks between two applies, so that nobody holds the host's lock while a person thinks.
-func (a *app) applyAsking(ctx context.Context, edit state.Edit, concerns concern, yes bool) (report.Applied, error) {
+func (a *app) applyAsking(ctx context.Context, edit state.Edit, concerns concern, yes bool) (plan.Outcome, error) {
 	a.showProgress()
 	a.engine.Consent = func(o plan.Outcome) error {
 		what, err := concerns(o.Access)
@@ -74,10 +83,7 @@ func (a *app) applyAsking(ctx context.Context, edit state.Edit, concerns concern
 			outcome, err = a.engine.Apply(ctx, edit)
 		}
 	}
-	if err != nil {
-		return report.Applied{}, err
-	}
-	return report.NewApplied(outcome, engine.Service(ctx)), nil
+	return outcome, err
 }
 
 func (a *app) ask(ctx context.Context, question *needsYes) error {

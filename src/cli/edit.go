@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -51,9 +52,31 @@ func (a *app) allowCommand() *cobra.Command {
 				return amend.Change{}, err
 			}
 		}
+		if controller {
+			asked.Beside = a.controllersPresentSources()
+		}
 		return amend.Allow(asked, time.Now())
+	}, func(s state.State) (remarks []string) {
+		for _, list := range s.Config.Lists() {
+			if controller && list.Option == spec.ExposeController {
+				remarks = append(remarks, fmt.Sprintf("controller-allowlist does not hold for %s, whose own sources are %s. `hostnet apply --exact` drops those.",
+					cmp.Or(list.Place, "this host's controllers"), spec.Shorten(list.Sources.String())))
+			}
+		}
+		return remarks
 	})
 }
+
+// controllersPresentSources is what a first entry of controller-allowlist would take the place of.
+func (a *app) controllersPresentSources() []spec.Source {
+	current, _ := a.engine.State() // the apply reports one that can't be read
+	if options := current.Config.Spec; options.ControllerAllowlist.IsZero() && options.Allowlist.Restricted() {
+		return []spec.Source{{Group: spec.AllowlistGroup}}
+	}
+	return nil
+}
+
+func noRemarks(state.State) []string { return nil }
 
 func listOf(group string, hasGroup, controller bool) (amend.List, error) {
 	switch {
@@ -78,20 +101,20 @@ A list that loses its last source becomes "none".` + editHelp,
 		Example:           "  sudo hostnet revoke 203.0.113.7\n  sudo hostnet revoke @contractors",
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: a.completing(presentEntries),
-	}, func(args []string) (amend.Change, error) { return amend.Revoke(strings.Join(args, " "), time.Now()) })
+	}, func(args []string) (amend.Change, error) { return amend.Revoke(strings.Join(args, " "), time.Now()) }, noRemarks)
 }
 
 func (a *app) exposeCommand() *cobra.Command {
 	return a.editCommand(&cobra.Command{
 		Use:   "expose LINE...",
 		Short: "Add forwards, and keep the others",
-		Long:  "Add lines to the option expose, each in quotes. A line that differs from a present\nforward only in its sources takes its place." + editHelp,
+		Long:  "Add lines to the option expose, each in quotes. A line that differs from a present\none only in its sources takes its place." + editHelp,
 		Example: `  sudo hostnet expose '8080 -> web:80'
   sudo hostnet expose '443 -> web from any' --yes
   sudo hostnet expose '-> db:5432 only from web, @office'`,
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: a.completeLine,
-	}, func(args []string) (amend.Change, error) { return amend.Expose(strings.Join(args, "\n")) })
+	}, func(args []string) (amend.Change, error) { return amend.Expose(strings.Join(args, "\n")) }, noRemarks)
 }
 
 func (a *app) unexposeCommand() *cobra.Command {
@@ -102,12 +125,12 @@ func (a *app) unexposeCommand() *cobra.Command {
 		Example:           "  sudo hostnet unexpose 8080 5514/udp\n  sudo hostnet unexpose db:5432",
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: a.completing(presentPorts),
-	}, amend.Unexpose)
+	}, amend.Unexpose, noRemarks)
 }
 
 // editCommand completes a command that makes one change to the config in force, and to the file.
-func (a *app) editCommand(command *cobra.Command, makeChange func(args []string) (amend.Change, error)) *cobra.Command {
-	force, yes := addForce(command), addYes(command)
+func (a *app) editCommand(command *cobra.Command, makeChange func(args []string) (amend.Change, error), remarks func(state.State) []string) *cobra.Command {
+	force, yes, dryRun := addForce(command), addYes(command, "it does before opening ports to everyone or shutting everyone else out"), addDryRun(command)
 	command.RunE = asRoot(func(ctx context.Context, args []string) error {
 		change, err := makeChange(args)
 		if err != nil {
@@ -116,37 +139,20 @@ func (a *app) editCommand(command *cobra.Command, makeChange func(args []string)
 		// A long file takes as long to edit as the host does to read, so the two go together.
 		file := fileEdit(sync.OnceValues(func() (editedFile, error) { return editFile(change) }))
 		go file() //nolint:errcheck // each later call has the error
-		concerns := func(access plan.Access) (string, error) { return surprises(access), file.refusal(change) }
-		applied, err := a.applyAsking(ctx, unlessJujus(state.Reconfigure(file.applying(change)), change, *force), concerns, *yes)
+		concerns := func(access plan.Access) (string, error) { return surprises(access), file.refusal(access) }
+		edit := state.Reconfigure(file.applying(change))
+		if *dryRun {
+			return a.planEdit(ctx, edit, false)
+		}
+		outcome, err := a.applyAsking(ctx, unlessJujus(edit, change, *force), concerns, *yes)
 		if err != nil {
 			return err
 		}
-		fileErr := a.saveFile(ctx, change, file)
-		if err := a.print(a.afterAnnouncing(applied)); err != nil || fileErr == nil {
+		fileErr := a.saveFile(ctx, change, file, outcome.State.Config)
+		if err := a.printApplied(ctx, outcome, remarks(outcome.State)...); err != nil || fileErr == nil {
 			return err
 		}
 		return fmt.Errorf("the change is in force, but the next plain apply would take it back, so make it in the file too: %s", fileErr.Error())
 	})
 	return command
-}
-
-// unlessJujus is state.ByHand, with the line that makes the same change through Juju.
-func unlessJujus(edit state.Edit, change amend.Change, force bool) state.Edit {
-	return func(s state.State) (state.State, error) {
-		next, err := state.ByHand(edit, force)(s)
-		if err == nil || force || !s.Charm.Manages() {
-			return next, err
-		}
-		theirs, notTheirs := change.Apply(spec.Config{Spec: *s.Charm.Options})
-		values := theirs.Spec.ChangedFrom(*s.Charm.Options)
-		if notTheirs != nil || len(values) == 0 {
-			return next, err
-		}
-		unit := s.Charm.Units[0]
-		return s, &spec.Error{
-			Cause: fmt.Sprintf("the Juju unit %s manages this host", unit.Name),
-			Fix: "add --force, which holds until the option next changes in Juju, or run this on a Juju client:\n" +
-				spec.Shell("juju config %s ", unit.Application()) + values.Assignments(),
-		}
-	}
 }

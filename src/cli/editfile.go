@@ -10,6 +10,7 @@ import (
 
 	"lxd-hostnet/src/host/file"
 	"lxd-hostnet/src/internal/amend"
+	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 )
 
@@ -34,9 +35,9 @@ func editFile(change amend.Change) (f editedFile, err error) {
 // fileEdit gives the result of one editFile, once it is there.
 type fileEdit func() (editedFile, error)
 
-// refusal lets a change that only takes away go ahead: a bad file must not keep anyone in.
-func (edit fileEdit) refusal(change amend.Change) error {
-	if _, err := edit(); !change.Closes {
+// refusal lets a change by which nobody gains go ahead: a bad file must not keep anyone in.
+func (edit fileEdit) refusal(access plan.Access) error {
+	if _, err := edit(); anyoneGains(access) {
 		return err
 	}
 	return nil
@@ -58,8 +59,8 @@ func (edit fileEdit) applying(change amend.Change) func(spec.Config) (spec.Confi
 	}
 }
 
-// saveFile edits the file anew if another command has written it meanwhile.
-func (a *app) saveFile(ctx context.Context, change amend.Change, edit fileEdit) error {
+// saveFile edits the file anew if another command has written it since, and not at all if one has taken back the change, which led to result.
+func (a *app) saveFile(ctx context.Context, change amend.Change, edit fileEdit, result spec.Config) error {
 	f, err := edit()
 	if f.Before == nil {
 		return err
@@ -69,6 +70,11 @@ func (a *app) saveFile(ctx context.Context, change amend.Change, edit fileEdit) 
 		return err
 	}
 	defer unlock()
+	if current, err := a.engine.State(); err == nil && !current.Config.Equal(result) {
+		if again, err := change.Apply(current.Config); err == nil && !again.Equal(current.Config) {
+			return nil
+		}
+	}
 	if now, _ := os.ReadFile(defaultConfig); !bytes.Equal(now, f.original) {
 		if f, err = editFile(change); err != nil {
 			return err

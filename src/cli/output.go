@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/report"
 )
@@ -103,6 +105,12 @@ func (a *app) afterAnnouncing(applied report.Applied) report.Applied {
 		applied.Access = nil
 	}
 	return applied
+}
+
+func (a *app) printApplied(ctx context.Context, outcome plan.Outcome, notes ...string) error {
+	applied := report.NewApplied(outcome, engine.Service(ctx))
+	applied.Notes = append(applied.Notes, notes...)
+	return a.print(a.afterAnnouncing(applied))
 }
 
 // showProgress prints who gains and loses, and then each step before it runs, unless the output is for a script.

@@ -28,11 +28,7 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			outcome, err := a.engine.Preview(ctx, edit)
-			if err != nil {
-				return err
-			}
-			return a.printPlan(report.NewPlan(outcome), exitCode)
+			return a.planEdit(ctx, edit, exitCode)
 		}),
 	}
 	flags.addTo(command)
@@ -43,6 +39,14 @@ func (a *app) planCommand() *cobra.Command {
 		command.MarkFlagsMutuallyExclusive("removal", other)
 	}
 	return command
+}
+
+func (a *app) planEdit(ctx context.Context, edit state.Edit, exitCode bool) error {
+	outcome, err := a.engine.Preview(ctx, edit)
+	if err != nil {
+		return err
+	}
+	return a.printPlan(report.NewPlan(outcome), exitCode)
 }
 
 func (a *app) planRemoval(ctx context.Context, exitCode bool) error {

@@ -60,6 +60,8 @@ func usageError(command *cobra.Command, err error) error {
 	case command.Flags().Changed("set") && len(words) > 0:
 		cause = fmt.Sprintf("%q belongs to no flag", spec.Shorten(words[0]))
 		fix = "quote a value that has spaces, as in --set 'firewall-allowlist=192.0.2.1 192.0.2.2'"
+	case command.Name() == "rollback" && len(words) == 1:
+		cause, fix = fmt.Sprintf("%q belongs to no flag", spec.Shorten(words[0])), "write --to "+spec.ShellWord(spec.Shorten(words[0]))
 	case command.HasParent() && command.Name() != "help" && (strings.HasPrefix(cause, "unknown command") || strings.HasPrefix(cause, "accepts ")):
 		cause = fmt.Sprintf("the arguments %q don't fit `%s`", spec.Shorten(strings.Join(words, " ")), command.UseLine())
 		fix = fmt.Sprintf("see `%s --help`", command.CommandPath())

@@ -42,8 +42,8 @@ func TestHistoryHasEachCommittedChangeOnce(t *testing.T) {
 	require.ErrorIs(t, err, errBroken)
 	h.mustApply(t, setting("firewall-allowlist=@a"))
 	assert.Equal(t, []string{
-		"change 1 by ops (new\ufffdhire): + firewall-allowlist: 192.0.2.2; + firewall-allowlist: @a; + source-groups: 192.0.2.1 in @a",
-		"change 2 by ops (new\ufffdhire): + override: all controllers: exposed, own sources 192.0.2.3",
+		"change 1 by ops; note: new\ufffdhire: + firewall-allowlist: 192.0.2.2; + firewall-allowlist: @a; + source-groups: 192.0.2.1 in @a",
+		"change 2 by ops; note: new\ufffdhire: + override: all controllers: exposed, own sources 192.0.2.3",
 		"change 3 by ops: - firewall-allowlist: 192.0.2.2",
 	}, h.history(t))
 
@@ -64,7 +64,7 @@ func TestHistoryStartsWithTheConfigThatAnEarlierReleaseApplied(t *testing.T) {
 	require.NoError(t, os.RemoveAll(h.engine.Store.Dir+"-history"))
 	h.mustApply(t, setting("drift=report"))
 	assert.Equal(t, []string{
-		"change 1 by unknown (found in force): + firewall-allowlist: 192.0.2.1", "change 2 by unknown: - drift: repair; + drift: report",
+		"change 1 by unknown; note: found in force: + firewall-allowlist: 192.0.2.1", "change 2 by unknown: - drift: repair; + drift: report",
 	}, h.history(t))
 }
 
@@ -143,4 +143,17 @@ func TestControllerAllowlistHoldsForControllersAlone(t *testing.T) {
 
 	s.mustApply(t, state.Exactly(setting("expose-controller=false firewall-allowlist=")))
 	assert.Equal(t, everyone[:1], s.admitted(ctl, spec.ControllerAPIPort, false), "closing its forwards opens it to no one")
+}
+
+func TestHistoryNamesAnEntryThatJoinsALongList(t *testing.T) {
+	var long []string
+	for i := range 40 {
+		long = append(long, fmt.Sprint("192.0.2.", 2*i))
+	}
+	h, list := newHost(t), strings.Join(long, ",")
+	h.mustApply(t, setting("expose=80 -> web from "+list), overriding("", list, true))
+	h.mustApply(t, setting("expose=80 -> web from 203.0.113.66,"+list), overriding("", "203.0.113.66,"+list, true))
+	assert.Equal(t, []string{
+		"change 3 by unknown: + expose: 203.0.113.66 in 80/tcp -> web:80 from …", "change 4 by unknown: + override: 203.0.113.66 for all controllers",
+	}, h.history(t)[2:])
 }

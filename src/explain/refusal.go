@@ -24,10 +24,11 @@ func (w *walk) notAdmitted(client netip.Addr, f plan.Forward) (reason, fix strin
 	if f.Option != spec.Expose && f.From.String() == w.plan.Options().ControllerAllowlist.String() {
 		return fmt.Sprintf("%s is not in controller-allowlist", client), allow + " --controller   # adds it to controller-allowlist"
 	}
-	reason = fmt.Sprintf("%s is not among the sources of `%s`, which replace firewall-allowlist", client, spec.Shorten(f.String()))
 	if f.Option != spec.Expose {
+		reason = fmt.Sprintf("%s is not among the controller's own sources, %s, which replace both allowlists", client, spec.Shorten(f.From.String()))
 		return reason, spec.Shell("hostnet expose-controller %s --allow %s", f.Target, withClient(f.From, client))
 	}
+	reason = fmt.Sprintf("%s is not among the sources of `%s`, which replace firewall-allowlist", client, spec.Shorten(f.String()))
 	return reason, fmt.Sprintf("add %s to that line's `from`, in the option expose%s", client, orToGroup(f.From, client))
 }
 
@@ -58,7 +59,7 @@ func (w *walk) notAmongOnly() (reason, fix string, isolated bool) {
 		source = spec.Source{Instance: instance.Ref}
 	}
 	reason = fmt.Sprintf("%s is not among the sources of `%s`, which hold for instances and peers too", source, spec.Shorten(line.String()))
-	line.TargetPorts, line.From = spec.Port(port), spec.ListOf([]spec.Source{source})
+	line.From = spec.ListOf(append(line.From.Entries(), source))
 	return reason, spec.Shell("hostnet expose %s", line), true
 }
 

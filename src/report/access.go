@@ -21,6 +21,8 @@ type AccessChange struct {
 	Loses []plan.Party `json:"loses"`
 	// OpensToAll means that strangers are among those who gain.
 	OpensToAll bool `json:"opens-to-all"`
+	// EndsOnly means that the ports lose their `only from`.
+	EndsOnly bool `json:"ends-only,omitempty"`
 
 	// whole means that the ports themselves come or go, so that insiders do without saying.
 	whole bool
@@ -45,7 +47,10 @@ type Port struct {
 func NewAccess(o plan.Outcome) Access {
 	access := Access{}
 	for _, change := range o.Access.Changes {
-		described := AccessChange{Gains: listOf(change.Gains), Loses: listOf(change.Loses), OpensToAll: change.OpensToAll(), whole: change.Opened || change.Closed}
+		described := AccessChange{
+			Gains: listOf(change.Gains), Loses: listOf(change.Loses), OpensToAll: change.OpensToAll(), EndsOnly: change.EndsOnly,
+			whole: change.Opened || change.Closed,
+		}
 		for _, port := range change.Ports {
 			described.Ports = append(described.Ports, describePort(o.Plan, port, change.ShutsOutOthers()))
 		}
@@ -62,7 +67,7 @@ func describePort(p plan.Plan, port plan.Port, shutsOut bool) Port {
 	described.Closes = shutsOut && port.Holder != ""
 	// No line opens what `only from` closes.
 	_, isolated := p.IsolatingLine(netip.IPv4Unspecified(), port.Instance, port.Listen.Protocol, port.TargetPorts.First, false)
-	if described.Closes && !port.Instance.IsZero() && !isolated {
+	if described.Closes && !port.Instance.IsZero() && !port.Relayed && !isolated {
 		described.Keep = spec.Forward{Listen: spec.Listen{Protocol: port.Listen.Protocol}, Target: port.Instance, TargetPorts: port.TargetPorts, From: spec.Everyone()}.String()
 	}
 	return described
@@ -92,7 +97,7 @@ func (a Access) String() string {
 				closing = append(closing, port.closingRows()...)
 			}
 		}
-		if change.OpensToAll {
+		if change.OpensToAll || change.EndsOnly {
 			opening = append(opening, change.rows()...)
 		} else if i < mostChanges {
 			others = append(others, change.rows()...)
@@ -114,23 +119,22 @@ func (p Port) closingRows() []string {
 	return rows
 }
 
+// rows has the ports, and under them who gains and who loses.
 func (c AccessChange) rows() (rows []string) {
 	const mostPorts = 12
+	rows = rowsOf(c.Ports[:min(len(c.Ports), mostPorts)], Port.String)
+	if more := len(c.Ports) - mostPorts; more > 0 {
+		rows = append(rows, fmt.Sprintf("and %d more", more))
+	}
+	if c.EndsOnly {
+		rows = append(rows, "    OPENS TO EVERY INSTANCE AND PEER: `only from` ends")
+	}
 	for _, party := range c.Gains {
-		if party.IsPublic() {
-			rows = append(rows, "OPENS TO ALL: "+c.who(party)+" gains"+when(party))
-		} else {
-			rows = append(rows, "+ "+c.who(party)+" gains"+when(party))
-		}
+		verb := map[bool]string{true: "OPENS TO ALL", false: "gains"}[party.IsPublic()]
+		rows = append(rows, fmt.Sprintf("    %s: %s%s%s", verb, c.who(party), when(", from ", party.From), when(", until ", party.Until)))
 	}
 	for _, party := range c.Loses {
-		rows = append(rows, "- "+c.who(party)+" loses"+when(party))
-	}
-	for _, port := range c.Ports[:min(len(c.Ports), mostPorts)] {
-		rows = append(rows, "    "+port.String())
-	}
-	if more := len(c.Ports) - mostPorts; more > 0 {
-		rows = append(rows, fmt.Sprintf("    and %d more", more))
+		rows = append(rows, fmt.Sprintf("    loses: %s%s%s", c.who(party), when(", from ", party.From), when("; it was to end at ", party.Until)))
 	}
 	return rows
 }
@@ -149,24 +153,21 @@ func (c AccessChange) who(party plan.Party) string {
 		return parts[0]
 	}
 	if len(party.Hosts) > 0 {
-		parts = append(parts, "insider "+briefNetworks(party.Hosts))
+		parts = append(parts, "other hosts and their instances: "+briefNetworks(party.Hosts))
 	}
 	if len(party.Instances) > 0 {
-		parts = append(parts, "instance "+plan.Brief(party.Instances))
+		parts = append(parts, map[bool]string{true: "the instance ", false: "the instances "}[len(party.Instances) == 1]+plan.Brief(party.Instances))
 	}
-	return strings.Join(parts, " and ")
+	return strings.Join(parts, "; ")
 }
 
 func briefNetworks(networks []netip.Prefix) string {
 	return plan.Brief(spec.Listed(networks).Entries())
 }
 
-func when(party plan.Party) (text string) {
-	if !party.From.IsZero() {
-		text += " from " + party.From.Format(time.RFC3339)
+func when(words string, moment time.Time) string {
+	if moment.IsZero() {
+		return ""
 	}
-	if !party.Until.IsZero() {
-		text += " until " + party.Until.Format(time.RFC3339)
-	}
-	return text + ":"
+	return words + moment.Format(time.RFC3339)
 }

@@ -21,7 +21,7 @@ func accessOf(before, after string, h facts.Facts) report.Access {
 }
 
 func TestAccessInWords(t *testing.T) {
-	const rest = "      each instance's ports that have no sources of their own\n"
+	const rest = "  each instance's ports that have no sources of their own\n"
 	h := host(instance("db", "10.20.0.12"), instance("app", "10.20.0.13"))
 	h.LXD.Forwards = []facts.LXDForward{{
 		Listen: spec.Listen{Ports: spec.Port(80), Protocol: spec.TCP}, Holder: "the proxy device http of app", Userspace: true,
@@ -30,14 +30,15 @@ func TestAccessInWords(t *testing.T) {
 	for _, c := range []struct{ before, after, says string }{
 		{"", onlyOffice, "  CLOSES 80/tcp, the proxy device http of app, which is not hostnet's and was open to all\n" +
 			"      to keep it open, add to expose: -> app:8000/tcp from any\n" +
-			"  - everyone but 203.0.113.0/24 loses:\n      80/tcp, the proxy device http of app\n" + rest},
-		{onlyOffice + "expose=81 -> web", onlyOffice + "expose=443 -> web from any", "  OPENS TO ALL: everyone gains:\n      443/tcp -> web:443\n" +
-			"  OPENS TO ALL: everyone but 203.0.113.0/24 gains:\n      web:443/tcp at its own address\n" +
-			"  - 203.0.113.0/24 loses:\n      81/tcp -> web:81\n"},
+			"  80/tcp, the proxy device http of app\n" + rest + "      loses: everyone but 203.0.113.0/24\n"},
+		{onlyOffice + "expose=81 -> web", onlyOffice + "expose=443 -> web from any", "  443/tcp -> web:443\n      OPENS TO ALL: everyone\n" +
+			"  web:443/tcp at its own address\n      OPENS TO ALL: everyone but 203.0.113.0/24\n" +
+			"  81/tcp -> web:81\n      loses: 203.0.113.0/24\n"},
 		{"expose=-> db:1-9 from 192.0.2.1", "expose=-> db:1-4 from 192.0.2.1 until 2027-01-31T18:00Z; -> db:5-9 from 192.0.2.1 until 2027-01-31T18:00Z",
-			"  - 192.0.2.1 loses from 2027-01-31T18:00:00Z:\n      db:1-9/tcp at its own address\n"},
-		{"expose=-> db:1 from none", "expose=-> db:1 only from web", "  - instance app loses:\n      db:1/tcp at its own address\n"},
-		{"", "expose-controller=true controller-ssh-port=0 controller-allowlist=192.0.2.1", "  + 192.0.2.1 gains:\n      17070/tcp -> port 17070 of a future controller\n"},
+			"  db:1-9/tcp at its own address\n      loses: 192.0.2.1, from 2027-01-31T18:00:00Z\n"},
+		{"expose=-> db:1 only from web", "expose=-> db:1 from none",
+			"  db:1/tcp at its own address\n      OPENS TO EVERY INSTANCE AND PEER: `only from` ends\n      gains: the instance app\n"},
+		{"", "expose-controller=true controller-ssh-port=0 controller-allowlist=192.0.2.1", "  17070/tcp -> port 17070 of a future controller\n      gains: 192.0.2.1\n"},
 	} {
 		assert.Equal(t, "Access\n"+c.says, accessOf(c.before, c.after, h).String(), c.after)
 	}
@@ -75,4 +76,15 @@ func TestHistoryHasALineForEachEntryThatCameOrWent(t *testing.T) {
 	entry := history.NewEntry(history.Change{Number: 7, Who: "ops"}, stateWith("expose=80 -> web; 81 -> web").Config, stateWith("expose=80 -> web; 82 -> web").Config)
 	text := report.NewHistory([]history.Change{entry.Change}).String()
 	assert.Equal(t, "7  0001-01-01T00:00:00Z  ops\n    - expose: 81/tcp -> web:81\n    + expose: 82/tcp -> web:82\n", text)
+}
+
+func TestNoLineIsOfferedForADeviceThatLeadsBeyondItsInstance(t *testing.T) {
+	h := host()
+	h.LXD.Forwards = []facts.LXDForward{{
+		Listen: spec.Listen{Ports: spec.Port(80), Protocol: spec.TCP}, Holder: "a relay", Userspace: true,
+		Instance: h.LXD.Instances[0].Ref, Target: netip.MustParseAddr("192.0.2.80"), TargetPorts: spec.Port(80),
+	}}
+	text := accessOf("", onlyOffice+"expose=-> web:80 from any", h).String()
+	assert.Contains(t, text, "CLOSES 80/tcp, a relay")
+	assert.NotContains(t, text, "to keep it open")
 }

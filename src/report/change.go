@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/history"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 )
@@ -37,19 +39,30 @@ type OptionChange struct {
 	Option spec.Name `json:"option"`
 	Old    string    `json:"old"`
 	New    string    `json:"new"`
+
+	// entries is what came and went, where the values are too long to show.
+	entries []string
 }
 
 func optionChanges(o plan.Outcome) []OptionChange {
 	before, after := o.Before().Values(), o.State.Config.Spec.ChangedFrom(o.Before())
 	changes := []OptionChange{}
 	for _, name := range names(after) {
-		changes = append(changes, OptionChange{spec.Name(name), before[spec.Name(name)], after[spec.Name(name)]})
+		option := spec.Name(name)
+		change := OptionChange{Option: option, Old: before[option], New: after[option]}
+		if spec.Shorten(change.Old) != change.Old || spec.Shorten(change.New) != change.New {
+			change.entries = history.DifferenceIn(option, o.Before(), o.State.Config.Spec).Rows()
+		}
+		changes = append(changes, change)
 	}
 	return changes
 }
 
 func (c OptionChange) row() string {
 	row := fmt.Sprintf("%s:\t%q, was %q", c.Option, spec.Shorten(c.New), spec.Shorten(c.Old))
+	if len(c.entries) > 0 {
+		row = strings.Join(c.entries, "\n  ")
+	}
 	if c.Option == spec.FirewallAllowlist && c.New == "" {
 		row += " (WARNING: instances become open to all)"
 	}
@@ -95,10 +108,26 @@ func NewRemovalPlan(o plan.Outcome, service facts.ServiceState) Plan {
 
 func notes(o plan.Outcome) []string {
 	all := listOf(o.Notes)
+	if lost := droppedLines(o); lost > 0 {
+		all = append(all, fmt.Sprintf("A new value of expose replaces the old, so it drops %s. `hostnet expose` adds a line and keeps the others.", plan.Count(lost, "line")))
+	}
 	if o.Access.Incomplete {
 		all = append(all, "So many lists change that Access leaves some of them out.")
 	}
 	return all
+}
+
+// droppedLines counts those of expose, if none of them stays beside the new ones: whoever set it may have meant to add.
+func droppedLines(o plan.Outcome) int {
+	old, lines := o.Before().Forwards, o.State.Config.Spec.Forwards
+	paths := map[string]bool{}
+	for _, line := range old {
+		paths[line.Path()] = true
+	}
+	if len(lines) == 0 || slices.ContainsFunc(lines, func(line spec.Forward) bool { return paths[line.Path()] }) {
+		return 0
+	}
+	return len(old)
 }
 
 // Headline is the plan in one line.
@@ -170,7 +199,7 @@ func (a Applied) String() string {
 	var out page
 	out.lead(a.Access)
 	if len(a.Changes) == 0 {
-		out.line("The host needed no change.")
+		out.line("%sThe host needed no change.", map[bool]string{true: "The config is stored. "}[len(a.Options) > 0])
 	}
 	out.line("%s", a.Status.Headline())
 	out.section("Options changed", rowsOf(a.Options, OptionChange.row))

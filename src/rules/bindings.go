@@ -14,9 +14,6 @@ import (
 // BindingsTable is the table of nftables' bridge family that holds the Bindings.
 const BindingsTable = "hostnet-instances"
 
-// LXDVendor starts each MAC that LXD makes up.
-const LXDVendor = "00:16:3e"
-
 // Bindings is what `only from` needs and iptables can't do, since that learns the port of a routed packet too late, sees no ARP,
 // and sees no frame at all of a bridge that has only just been made. The filter judges; this keeps what it goes by true.
 type Bindings struct {
@@ -25,7 +22,7 @@ type Bindings struct {
 	// Known is the instances' ports that the filter has been told of, and Foreign the ports of others that the Patterns match.
 	Known   []string `json:"known,omitempty"`
 	Foreign []string `json:"foreign,omitempty"`
-	// LXD's own MACs, these others and Subnets tell frames for instances from those on other programs' bridges, whose ports have the same stems.
+	// MACs and Subnets tell frames for instances from those on other programs' bridges, whose ports have the same stems.
 	MACs    []string       `json:"macs,omitempty"`
 	Subnets []netip.Prefix `json:"subnets,omitempty"`
 
@@ -130,7 +127,7 @@ func (b *Bindings) dropUnvouched() (rules []string) {
 // dropUnseenPorts closes the restricted ports of an instance that has just started, which may be a target.
 func (b *Bindings) dropUnseenPorts() []string {
 	const drop = " goto HOSTNET-INSTANCES"
-	rules := []string{ifAny("oifname %s return", quoted(slices.Concat(b.Known, b.Foreign))), "ether daddr & ff:ff:ff:00:00:00 == " + LXDVendor + ":00:00:00" + drop, ifAny("ether daddr %s"+drop, b.MACs)}
+	rules := []string{ifAny("oifname %s return", quoted(slices.Concat(b.Known, b.Foreign))), ifAny("ether daddr %s"+drop, b.MACs)}
 	for _, family := range Families {
 		subnets := slices.DeleteFunc(slices.Clone(b.Subnets), func(subnet netip.Prefix) bool { return !family.Has(subnet.Addr()) })
 		rules = append(rules, ifAny(header(family)+" daddr %s"+drop, spell(subnets)))

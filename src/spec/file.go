@@ -125,7 +125,7 @@ func onlyDocument(text string) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, &Error{Cause: err.Error(), Fix: "check the indentation, and quote values that hold brackets or a colon and a space"}
+			return nil, &Error{Cause: err.Error(), Fix: "check the indentation, and quote values that start with @, or hold brackets or a colon and a space"}
 		case isNull(document.Content[0]):
 		case root != nil:
 			return nil, &Error{Cause: fmt.Sprintf("line %d starts a second YAML document", document.Line), Fix: "remove the ---"}

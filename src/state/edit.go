@@ -106,7 +106,7 @@ func (s State) knowsInstance(name spec.Ref) bool {
 // Rollback returns to the config before the last change.
 func Rollback(s State) (State, error) {
 	if s.Previous == nil {
-		return s, &spec.Error{Cause: "there is no earlier config to return to", Fix: "rollback goes one step only; apply the config that you want"}
+		return s, &spec.Error{Cause: "there is no earlier config to return to", Fix: "rollback goes one step only; pick a change from `hostnet history`, and use --to"}
 	}
 	return s.withConfig(*s.Previous).withoutPrevious(), nil
 }

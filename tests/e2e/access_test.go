@@ -34,7 +34,7 @@ func (m team) secondDay(t *testing.T, next func() (said string)) {
 	rig.CannotReach(t, m.office, ssh, site)
 	rig.Reaches(t, m.stranger, database, "db")
 
-	require.Contains(t, next(), "everyone but "+m.office.IPv4.String()+" loses")
+	require.Contains(t, next(), "loses: everyone but "+m.office.IPv4.String())
 	steady := []func(){
 		rig.AlwaysReaches(t, m.office, ssh, "app"), rig.AlwaysReaches(t, app, database, "db"),
 		rig.NeverReaches(t, m.stranger, ssh, database, rig.At(app.IPv4, 22)),
@@ -47,15 +47,15 @@ func (m team) secondDay(t *testing.T, next func() (said string)) {
 	rig.CannotReach(t, m.colleague, ssh)
 	rig.CannotReach(t, m.contractor, ssh)
 
-	require.Contains(t, next(), "+ "+m.contractor.IPv4.String()+" gains until")
+	require.Contains(t, next(), "gains: "+m.contractor.IPv4.String()+", until")
 	session, hired := rig.Open(t, m.colleague, ssh), rig.Open(t, m.contractor, ssh)
 	rig.Reaches(t, host.Find("web"), database, "db")
 
-	require.Contains(t, next(), "web loses")
+	require.Contains(t, next(), "the instance web")
 	rig.CannotReach(t, host.Find("web"), database)
 	require.NoError(t, session.Echo(10*time.Second))
 
-	require.Contains(t, next(), "- "+m.colleague.IPv4.String()+" loses")
+	require.Contains(t, next(), "loses: "+m.colleague.IPv4.String())
 	require.Error(t, session.Echo(time.Second))
 	rig.CannotReach(t, m.colleague, ssh)
 	rig.Reaches(t, m.colleague, site, "web")
@@ -112,11 +112,11 @@ func TestSecondDayWithTheCommand(t *testing.T) {
 	require.Contains(t, file, "# contractor")
 	m.host.Idle()
 	m.host.Sh("hostnet plan --exit-code; hostnet config | hostnet plan -c - --exit-code")
-	require.Contains(t, m.host.Sh("journalctl -t hostnet"), "by root (contractor): + firewall-allowlist: "+m.contractor.IPv4.String())
+	require.Contains(t, m.host.Sh("journalctl -t hostnet"), "by root; note: contractor: + firewall-allowlist: "+m.contractor.IPv4.String())
 
 	refusal := m.host.Try("hostnet", "rollback", "--to", "6")
 	require.Equal(t, 2, refusal.Code, refusal)
-	require.Contains(t, refusal.Stderr, "+ "+m.colleague.IPv4.String()+" gains")
+	require.Contains(t, refusal.Stderr, "gains: "+m.colleague.IPv4.String())
 	rig.CannotReach(t, m.colleague, m.host.At(2200))
 	m.host.Sh(`echo y | script -qec 'hostnet rollback --to 6' /dev/null`)
 	rig.Reaches(t, m.colleague, m.host.At(2200), "app")
@@ -225,7 +225,10 @@ func TestAllowlistNamesTheForeignForwardsThatItCloses(t *testing.T) {
 		require.Contains(t, host.Must("hostnet", "__complete", "expose", "-> web:80 only from s"), "-> web:80 only from shop\n")
 	})
 	step("overrides", func(t *testing.T, host *rig.Machine) {
+		host.Sh("sed -i '/^controller-allowlist/,+1d' %s; hostnet apply; hostnet allow 192.0.2.9 --controller", state.DefaultFile)
+		require.Equal(t, []string{"192.0.2.9", "@allowlist"}, host.Status().Lists[1].Entries)
 		host.Must("hostnet", "expose-controller", "--allow", neighbour.IPv4.String())
+		require.Contains(t, host.Must("hostnet", "allow", "192.0.2.9", "--controller"), "does not hold")
 		for _, command := range []string{"status", "doctor", "config"} {
 			require.Contains(t, host.Try("hostnet", command).Stdout, "all controllers: exposed, own sources "+neighbour.IPv4.String())
 		}

@@ -83,7 +83,7 @@ func requireOnlyWeb(t *testing.T, host *rig.Machine, options ...string) {
 			rig.Reaches(t, other, rig.At(db.IPv4, 443), "db")
 			for _, path := range []string{"db:80", "host:8080"} {
 				require.Equal(t, explain.Reachable, ask(t, host, "web", path).Verdict, path)
-				require.Contains(t, ask(t, host, "other", path).Fix, "hostnet expose '-> db:80/tcp only from other'", path)
+				require.Contains(t, ask(t, host, "other", path).Fix, "hostnet expose '-> db:80/tcp only from "+remoteLink+",other,web'", path)
 			}
 		})
 	}
@@ -155,9 +155,11 @@ func TestOnlyFromHoldsBehindNAT(t *testing.T) {
 		host.Idle()
 		rig.CannotReach(t, far, paths...)
 		rig.CannotReach(t, host.Find("other"), paths...)
-		host.Must("hostnet", "expose", "-> db:80 only from far")
+		host.Must("hostnet", "expose", "-> db:80 only from web, far")
 		soonReachesAll(t, far, paths)
 		host.Must("hostnet", "revoke", "far")
+		rig.CannotReach(t, far, paths...)
+		require.Contains(t, host.Try("hostnet", "unexpose", "db:80").Stderr, "OPENS TO EVERY INSTANCE")
 		rig.CannotReach(t, far, paths...)
 		host.Sh("lxc config device remove db theirs")
 	})
@@ -176,7 +178,17 @@ func TestOnlyFromHoldsBehindNAT(t *testing.T) {
 		for _, name := range []string{"other", "far"} {
 			rig.CannotReach(t, host.Find(name), rig.At(taken, 80))
 		}
-		host.Sh("lxc delete -f far; lxc network delete second")
+		host.Sh("lxc delete -f db")
+		rig.CannotReach(t, host.Find("other"), ownAddresses(host.Start("db"))...)
+		require.False(t, reachesLinkLocal(host, "other"))
+		host.Sh("lxc delete -f far; lxc network delete second; hostnet apply")
+	})
+	step("another program's containers", func(t *testing.T, host *rig.Machine) {
+		host.Sh(`ip link add lxcbr0 up type bridge; for n in 1 2; do
+			ip netns add lxc$n; ip link add vethAB12C$n master lxcbr0 up type veth peer eth0 address 00:16:3e:00:00:0$n netns lxc$n
+			ip -n lxc$n address add 10.0.3.$n/24 dev eth0; ip -n lxc$n link set eth0 up; done
+			systemd-run -q --unit theirs ip netns exec lxc1 labnet serve --tcp 80`)
+		eventuallySays(t, host, "ip netns exec lxc2 labnet dial 10.0.3.1:80", host.Name+" 10.0.3.2")
 	})
 	step("a reboot, before the daemon runs", func(t *testing.T, host *rig.Machine) {
 		host.Put("/etc/systemd/system/hostnet.service.d/idle.conf", "[Service]\nExecStart=\nExecStart=/bin/sleep 600\n", 0o644)

@@ -15,8 +15,6 @@ type List struct {
 
 // Change is what one editing command does.
 type Change struct {
-	// Closes means that it only takes away.
-	Closes bool
 	// Uncovers means that it may remove a network, and with it the entries that the normal spelling had merged into that.
 	Uncovers bool
 

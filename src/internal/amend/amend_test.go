@@ -67,14 +67,15 @@ drift: report
 
 func TestFileChangesOnlyInTheLinesConcerned(t *testing.T) {
 	for command, replacements := range map[string][]string{
-		"allow 192.0.2.2 # Kim's\nlaptop": {"  - 192.0.2.9 until 2026-01-01T00:00:00Z\n", "  - 192.0.2.2  # Kim's laptop\n"},
-		"allow 192.0.2.1 until 2027-02-01T00:00Z": {
-			"  - 192.0.2.1   # home\n", "", "192.0.2.9 until 2026-01-01T00:00:00Z", "192.0.2.1 until 2027-02-01T00:00:00Z",
+		"allow 192.0.2.2 # Kim's\nlaptop": {"  - 192.0.2.9 until 2026-01-01T00:00:00Z\n", "", "192.0.2.3\n", "192.0.2.3\n  - 192.0.2.2  # Kim's laptop\n"},
+		"allow 192.0.2.9 until 2027-02-01T00:00Z": {
+			"  - 192.0.2.9 until 2026-01-01T00:00:00Z\n", "", "192.0.2.3\n", "192.0.2.3\n  - 192.0.2.9 until 2027-02-01T00:00:00Z\n",
 		},
-		"allow:crew 192.0.2.1":   {},
-		"allow:crew 2001:db8::1": {"  - 192.0.2.1\n", "  - 192.0.2.1\n  - 2001:db8::1\n"},
-		"allow:office 192.0.2.5": {"office: 203.0.113.0/24 # main\n", "office: |  # main\n    203.0.113.0/24\n    192.0.2.5\n"},
-		"allow:new 192.0.2.5":    {"drift:", "  new:\n    - 192.0.2.5\ndrift:"},
+		"expose -> db:5432 only from web": {"-> db:5432 only from app", "-> db:5432/tcp only from web"},
+		"allow:crew 192.0.2.1":            {},
+		"allow:crew 2001:db8::1":          {"  - 192.0.2.1\n", "  - 192.0.2.1\n  - 2001:db8::1\n"},
+		"allow:office 192.0.2.5":          {"office: 203.0.113.0/24 # main\n", "office:\n    - 203.0.113.0/24  # main\n    - 192.0.2.5\n"},
+		"allow:new 192.0.2.5":             {"drift:", "  new:\n    - 192.0.2.5\ndrift:"},
 		"revoke 192.0.2.1": {
 			"  - 192.0.2.1   # home\n", "", "2200 -> app:22 from 192.0.2.1, @office", "2200/tcp -> app:22 from @office", "  - 192.0.2.1\n", "  - none\n",
 		},
@@ -102,6 +103,7 @@ func TestEveryShapeOfFileEndsAsTheConfigInForceDoes(t *testing.T) {
 		"Firewall_Allowlist: |-\n    # one\n    192.0.2.1 192.0.2.2 # two\n\n    ::1\nsource-groups: |\n  office = 192.0.2.1 # three\n",
 		"firewall-allowlist: >\n  192.0.2.1\n  192.0.2.2\nexpose: \"443 -> web;\n  80 -> web\"\nsource-groups:\n- office = 192.0.2.1\n",
 		"firewall-allowlist: none\nexpose:\n  -\n    443 -> web\n  - # one\n", "firewall-allowlist:\n  - any # one\n",
+		"firewall-allowlist: [192.0.2.1,\n192.0.2.2]\nexpose: |\n  # none yet\n...\n",
 		"lxd:\n  lxd-listen-https: true\nlxd-hostnet:\n  firewall-allowlist: 192.0.2.1 # one\nother:\n  x: y\n",
 		`{"firewall-allowlist": "192.0.2.1", "expose": ["443 -> web"], "source-groups": {"office": "192.0.2.1"}}`,
 	}
@@ -122,8 +124,8 @@ func TestEveryShapeOfFileEndsAsTheConfigInForceDoes(t *testing.T) {
 			require.NoError(t, err, "%s on\n%s\ngave\n%s", command, file, edited.Text)
 			assert.Equal(t, want.Spec.Values(), configOf(t, string(edited.Text)).Spec.Values(), "%s on\n%s\ngave\n%s", command, file, edited.Text)
 			assert.Equal(t, strings.Contains(file, "\r"), strings.Contains(string(edited.Text), "\r"))
-			if onlyAdds := !change.Closes && command != "allow any" && !strings.Contains(file, "- any"); onlyAdds {
-				assert.GreaterOrEqual(t, strings.Count(string(edited.Text), "#"), strings.Count(file, "#"), "%s on\n%s\ngave\n%s", command, file, edited.Text)
+			if onlyAdds := !strings.HasPrefix(command, "revoke") && !strings.HasPrefix(command, "unexpose") && command != "allow any" && !strings.Contains(file, "- any"); onlyAdds {
+				assert.Equal(t, strings.Count(file+command, "#"), strings.Count(string(edited.Text), "#"), "%s on\n%s\ngave\n%s", command, file, edited.Text)
 			}
 			applied++
 		}
@@ -141,7 +143,10 @@ func TestFileForJujuGetsOnlyText(t *testing.T) {
 
 func TestMistakesAreNamedWithTheirFix(t *testing.T) {
 	for command, says := range map[string]string{
-		"allow web":             "after `only from`",
+		"allow web": "after `only from`",
+		"allow 192.0.2.1 until 2028-01-01T00:00Z": "with no end already",
+		"expose 8080\n-":        "quote the line",
+		"unexpose app:22":       "as in 2200/tcp",
 		"allow none":            "names no source",
 		"allow @ghost":          "no such group",
 		"allow:ghost 192.0.2.1": "--create",

@@ -1,6 +1,7 @@
 package amend
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -75,22 +76,34 @@ func isBlank(line string) bool {
 
 func indentOf(line string) string { return line[:len(line)-len(strings.TrimLeft(line, " "))] }
 
-// endOf finds the line after the last that belongs to a key's value.
+// endOf finds the line after the last that belongs to a key's value. So does a comment that is indented under it.
 func (f *file) endOf(key *yaml.Node) int {
-	end, depth := key.Line, key.Column-1
-	for i := key.Line; i < len(f.Lines); i++ {
-		line := f.Lines[i]
-		if isBlank(line) {
-			continue
-		}
-		indent := len(indentOf(line))
-		goesOn := indent == depth && (strings.HasPrefix(line[indent:]+" ", "- ") || line[indent] == ']')
-		if indent <= depth && !goesOn {
+	end := nextKeyLine(f.Root, key, len(f.Lines)+1) - 1
+	for ; end > key.Line; end-- {
+		line := f.Lines[end-1]
+		trimmed := strings.TrimSpace(line)
+		isOwn := len(indentOf(line)) >= key.Column || !isBlank(line) && trimmed != "..." && trimmed != "---"
+		if trimmed != "" && isOwn {
 			break
 		}
-		end = i + 1
 	}
 	return end
+}
+
+// nextKeyLine finds the first key after one, and not within its value.
+func nextKeyLine(mapping, key *yaml.Node, otherwise int) int {
+	for i := 0; mapping.Kind == yaml.MappingNode && i < len(mapping.Content); i += 2 {
+		next := otherwise
+		if i+2 < len(mapping.Content) {
+			next = mapping.Content[i+2].Line
+		}
+		if mapping.Content[i] == key {
+			return next
+		} else if key.Line < next {
+			return nextKeyLine(mapping.Content[i+1], key, next)
+		}
+	}
+	return otherwise
 }
 
 // blockOf takes a nil key for one that a mapping lacks, which then goes at its end.
@@ -107,7 +120,7 @@ func (f *file) blockOf(mapping *yaml.Node, name string, key, value *yaml.Node) b
 	if value.Kind == yaml.AliasNode {
 		value = value.Alias
 	}
-	b.isText = f.isJujus() || value.Kind == yaml.ScalarNode && !isEmpty(value)
+	b.isText = f.isJujus()
 	b.layOut(indentOf(lines[0])+quoted(key.Value), key, value)
 	b.keepComments(lines)
 	return b
@@ -155,7 +168,8 @@ func (b *block) readList(lines []string, list *yaml.Node) bool {
 			return false
 		}
 		if rows[at].comment, taken[at] = item.LineComment, true; !isEmpty(item) {
-			rows[at].entries = item.Value
+			entries, quotedComment := cutComment(item.Value)
+			rows[at].entries, rows[at].comment = entries, cmp.Or(item.LineComment, quotedComment)
 		}
 	}
 	for i, line := range lines[1:] {
@@ -197,11 +211,11 @@ func (b *block) layOut(head string, key, value *yaml.Node) {
 	if head += ":"; b.isText {
 		head += " |"
 	}
-	b.rows = []row{{raw: withComment(head, strings.TrimSpace(key.LineComment+" "+value.LineComment))}}
-	items := value.Content
+	items, comment := value.Content, strings.TrimSpace(key.LineComment+" "+value.LineComment)
 	if value.Kind == yaml.ScalarNode && !isEmpty(value) {
-		items = []*yaml.Node{{Value: value.Value}}
+		items, comment = []*yaml.Node{{Value: value.Value, LineComment: comment}}, ""
 	}
+	b.rows = []row{{raw: withComment(head, comment)}}
 	for _, item := range items {
 		for line := range strings.Lines(item.HeadComment + "\n" + withComment(strings.TrimSpace(item.Value), item.LineComment) + "\n" + item.FootComment) {
 			if line = strings.TrimSpace(line); !isBlank(line) {

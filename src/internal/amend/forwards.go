@@ -8,8 +8,11 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// Expose adds lines. One that is the same forward as another but for its sources takes its place.
+// Expose adds lines. One that is the same as another but for its sources takes its place.
 func Expose(text string) (Change, error) {
+	if !strings.ContainsAny(text, ">→") && strings.HasSuffix(text, "-") {
+		return Change{}, &spec.Error{Option: spec.Expose, Cause: "the shell took the arrow's > as a redirection to a file", Fix: "quote the line, as in '8080 -> web:80'"}
+	}
 	lines, err := spec.ParseForwards(text)
 	if err != nil {
 		return Change{}, err
@@ -18,7 +21,7 @@ func Expose(text string) (Change, error) {
 		return Change{}, &spec.Error{Option: spec.Expose, Entry: text, Cause: "has no line", Fix: "write one in quotes, as in '8080 -> web:80'"}
 	}
 	replaced := func(old spec.Forward) bool {
-		return !old.Direct() && slices.ContainsFunc(lines, func(line spec.Forward) bool { return strings.EqualFold(line.Path(), old.Path()) })
+		return slices.ContainsFunc(lines, func(line spec.Forward) bool { return strings.EqualFold(line.Path(), old.Path()) })
 	}
 	check := func(config spec.Config) error {
 		for _, old := range config.Spec.Forwards {
@@ -100,7 +103,7 @@ func Unexpose(texts []string) (Change, error) {
 	dropsLine := func(line spec.Forward) bool {
 		return slices.ContainsFunc(ports, func(p port) bool { return p.matches(line) })
 	}
-	return Change{Closes: true, check: check, dropsLine: dropsLine}, nil
+	return Change{check: check, dropsLine: dropsLine}, nil
 }
 
 func (p port) check(lines []spec.Forward) error {
@@ -108,7 +111,7 @@ func (p port) check(lines []spec.Forward) error {
 	for _, line := range lines {
 		if p.matches(line) {
 			matched = append(matched, PortOf(line))
-		} else if p.touches(line) {
+		} else if p.touches(line) || p.line.Direct() && line.Target.EqualFold(p.line.Target) && line.TargetPorts.Overlaps(p.line.TargetPorts) {
 			near = append(near, PortOf(line))
 		}
 	}
@@ -120,7 +123,7 @@ func (p port) check(lines []spec.Forward) error {
 	case len(matched) > 1:
 		mistake.Cause, mistake.Fix = "several lines have that port", "name one of "+spec.Shorten(strings.Join(matched, ", "))
 	case len(near) > 0:
-		mistake.Cause, mistake.Fix = "no line has just those ports", "name a whole line's, as in "+near[0]
+		mistake.Cause, mistake.Fix = "that is not how a line is named", "give all its host ports or, if it has none, its target, as in "+near[0]
 	default:
 		mistake.Cause, mistake.Fix = "no line has that port", "`hostnet config` shows the lines; for a controller, use `hostnet unexpose-controller`"
 	}

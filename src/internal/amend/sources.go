@@ -15,6 +15,8 @@ type Allowance struct {
 	List    List
 	// Create makes the List's group if there is none.
 	Create bool
+	// Beside is entries that the list must have too, so that a first one shuts nobody out.
+	Beside []spec.Source
 	// Until is zero for entries that last, or that have their own deadline.
 	Until time.Time
 	Note  string
@@ -27,6 +29,9 @@ func Allow(a Allowance, now time.Time) (Change, error) {
 		return Change{}, err
 	}
 	everyone := spec.Source{Any: true}
+	if sources[0] != everyone {
+		sources = append(sources, a.Beside...)
+	}
 	drops := func(list List, entry spec.Source) bool {
 		replaced := slices.ContainsFunc(sources, func(source spec.Source) bool { return lasting(source) == lasting(entry) })
 		return list == a.List && (replaced || entry.Ended(now) || entry == everyone || sources[0] == everyone) // any stands alone
@@ -35,9 +40,24 @@ func Allow(a Allowance, now time.Time) (Change, error) {
 		if _, exists := config.Spec.Group(a.List.Group); a.List.Group != "" && !exists && !a.Create {
 			return &spec.Error{Option: "group", Entry: a.List.Group, Cause: "no such group", Fix: config.Spec.GroupHint(a.List.Group)}
 		}
-		return nil
+		return checkNotShortened(config, a.List, sources)
 	}
 	return Change{Uncovers: slices.ContainsFunc(sources, isNetwork), check: check, drops: drops, list: a.List, sources: sources, note: a.Note}, nil
+}
+
+// checkNotShortened keeps a grant for a while from ending one that was to last.
+func checkNotShortened(config spec.Config, to List, sources []spec.Source) error {
+	for _, list := range config.Lists() {
+		if (List{list.Option, list.Place}) != to {
+			continue
+		}
+		for _, source := range sources {
+			if !source.Until.IsZero() && slices.Contains(list.Sources.Entries(), lasting(source)) {
+				return &spec.Error{Entry: lasting(source).String(), Cause: fmt.Sprintf("%s admits it with no end already", list), Fix: "to give it one, revoke it first"}
+			}
+		}
+	}
+	return nil
 }
 
 func parseAllowed(a Allowance, now time.Time) ([]spec.Source, error) {
@@ -52,7 +72,7 @@ func parseAllowed(a Allowance, now time.Time) ([]spec.Source, error) {
 		mistake := &spec.Error{Entry: source.String()}
 		switch {
 		case !source.Instance.IsZero():
-			mistake.Cause, mistake.Fix = "not an address, a CIDR, a range or @GROUP", "an instance can be named after `only from`, with `hostnet expose`"
+			mistake.Cause, mistake.Fix = "not an address, a CIDR, a range or @GROUP", fmt.Sprintf("for a group, write @%s; an instance can be named only after `only from`, with `hostnet expose`", source)
 		case !source.Until.IsZero() && !a.Until.IsZero():
 			mistake.Cause, mistake.Fix = "has a time of its own, beside --for", "give one of the two"
 		case source.Ended(now):
@@ -105,7 +125,7 @@ func Revoke(text string, now time.Time) (Change, error) {
 		return nil
 	}
 	drops := func(_ List, entry spec.Source) bool { return within(entry, all) }
-	return Change{Closes: true, Uncovers: slices.ContainsFunc(all, isNetwork), check: check, drops: drops}, nil
+	return Change{Uncovers: slices.ContainsFunc(all, isNetwork), check: check, drops: drops}, nil
 }
 
 func within(entry spec.Source, sources []spec.Source) bool {

@@ -2,6 +2,7 @@
 package history
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -75,37 +76,75 @@ func (e Entry) Result() (config spec.Config, err error) {
 
 func differences(before, after spec.Config) []Difference {
 	found := []Difference{}
-	add := func(option spec.Name, was, is []string) {
-		if d := (Difference{Option: option, Added: without(is, was), Removed: without(was, is)}); len(d.Added)+len(d.Removed) > 0 {
-			found = append(found, d.shortened())
-		}
-	}
-	was, is := before.Spec.Values(), after.Spec.Values()
+	changed := after.Spec.ChangedFrom(before.Spec)
 	for _, option := range spec.Options {
-		if name := option.Name; was[name] != is[name] {
-			add(name, parts(before.Spec, name, was[name]), parts(after.Spec, name, is[name]))
+		if _, differs := changed[option.Name]; differs {
+			found = append(found, DifferenceIn(option.Name, before.Spec, after.Spec))
 		}
 	}
-	add("override", before.Overrides(), after.Overrides())
+	if d := between("override", overrideParts(before), overrideParts(after)); len(d.Added)+len(d.Removed) > 0 {
+		found = append(found, d)
+	}
 	return found
 }
 
-// parts splits an option's normal spelling into what can come and go by itself.
-func parts(options spec.Spec, name spec.Name, value string) (found []string) {
-	switch {
-	case value == "":
-		return nil
-	case name == spec.FirewallAllowlist || name == spec.ControllerAllowlist:
-		return strings.Split(value, ",")
-	case name == spec.Expose:
-		return strings.Split(value, "; ")
-	case name != spec.SourceGroups:
-		return []string{value}
-	}
-	for _, group := range options.Groups {
-		for entry := range strings.SplitSeq(group.Members.String(), ",") {
-			found = append(found, entry+" in @"+group.Name)
+// DifferenceIn compares one option.
+func DifferenceIn(option spec.Name, before, after spec.Spec) Difference {
+	return between(option, parts(before, option), parts(after, option))
+}
+
+func between(option spec.Name, was, is []string) Difference {
+	added, removed := without(is, was), without(was, is)
+	d := Difference{Option: option, Added: added[:min(len(added), mostListed)], Removed: removed[:min(len(removed), mostListed)]}
+	d.More = len(added) + len(removed) - len(d.Added) - len(d.Removed)
+	return d
+}
+
+// parts splits an option into what can come and go by itself.
+func parts(options spec.Spec, name spec.Name) (found []string) {
+	switch name {
+	case spec.FirewallAllowlist:
+		return entriesOf(options.Allowlist, "")
+	case spec.ControllerAllowlist:
+		return entriesOf(options.ControllerAllowlist, "")
+	case spec.SourceGroups:
+		for _, group := range options.Groups {
+			found = append(found, entriesOf(group.Members, " in @"+group.Name)...)
 		}
+	case spec.Expose:
+		for _, line := range options.Forwards {
+			if !isLong(line.From) {
+				found = append(found, line.String())
+				continue
+			}
+			head := strings.TrimSuffix(line.String(), line.From.String()) + "…"
+			found = append(append(found, head), entriesOf(line.From, " in "+head)...)
+		}
+	default:
+		found = strings.Fields(options.Values()[name])
+	}
+	return found
+}
+
+func overrideParts(config spec.Config) []string {
+	found := config.Overrides()
+	for _, list := range config.Lists() {
+		if list.Option == spec.ExposeController && isLong(list.Sources) {
+			found = append(found, entriesOf(list.Sources, " for "+cmp.Or(list.Place, "all controllers"))...)
+		}
+	}
+	return found
+}
+
+// isLong is true for a list that is told entry by entry, and not within its line.
+func isLong(sources spec.Sources) bool {
+	text := sources.String()
+	return spec.Shorten(text) != text
+}
+
+func entriesOf(sources spec.Sources, suffix string) (found []string) {
+	for entry := range strings.FieldsFuncSeq(sources.String(), func(r rune) bool { return r == ',' }) {
+		found = append(found, entry+suffix)
 	}
 	return found
 }
@@ -116,22 +155,6 @@ func without(some, others []string) []string {
 		known[other] = true
 	}
 	return slices.DeleteFunc(slices.Clone(some), func(part string) bool { return known[part] })
-}
-
-func (d Difference) shortened() Difference {
-	const longest = 300
-	shorten := func(all []string) (shown []string) {
-		for _, part := range all[:min(len(all), mostListed)] {
-			if len(part) > longest {
-				part = strings.ToValidUTF8(part[:longest], "") + "…"
-			}
-			shown = append(shown, part)
-		}
-		d.More += len(all) - len(shown)
-		return shown
-	}
-	added, removed := shorten(d.Added), shorten(d.Removed)
-	return Difference{d.Option, added, removed, d.More}
 }
 
 // Rows spells it, a line for each part.
@@ -153,7 +176,7 @@ func (c Change) Author() string {
 	if c.Note == "" {
 		return spec.Printable(c.Who)
 	}
-	return spec.Printable(fmt.Sprintf("%s (%s)", c.Who, c.Note))
+	return spec.Printable(fmt.Sprintf("%s; note: %s", c.Who, c.Note))
 }
 
 // String is the change in one line, for the system's journal.

@@ -97,6 +97,7 @@ const (
 	FromNamesInsider      Code = "from-names-insider"
 	SourceMissing         Code = "source-missing"
 	SourceByAddress       Code = "source-by-address"
+	AddressBound          Code = "address-bound"
 	SourceUnenforceable   Code = "source-unenforceable"
 	RestrictionsInherited Code = "restrictions-inherited"
 )

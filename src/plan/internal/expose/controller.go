@@ -109,7 +109,7 @@ func (s *stage) noteOwnSources(instance facts.Instance) {
 			"Expose it with the source %s to have it follow the allowlist.", instance.Ref, own.Allow, spec.FollowAllowlist)
 	default:
 		s.draft.Note("controller-allowlist does not apply to the controller %s, which has sources of its own: %s. "+
-			"`hostnet apply --exact`, or `retry force=true`, drops them.", instance.Ref, own.Allow)
+			"`hostnet apply --exact` drops them, as does the charm's `retry force=true`.", instance.Ref, own.Allow)
 	}
 }
 

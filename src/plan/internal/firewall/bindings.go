@@ -4,7 +4,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/draft"
@@ -72,13 +71,10 @@ func (s *Stage) sortPorts(b *rules.Bindings) {
 			b.Subnets = append(b.Subnets, network.Address.Masked()) // at boot it has no link yet
 		}
 	}
-	b.Subnets = spec.Disjoint(b.Subnets)
+	b.Subnets, b.Known = spec.Disjoint(b.Subnets), s.policy.KnownPorts()
 	for _, instance := range s.topo.Instances {
 		for _, nic := range instance.NICs {
-			if rules.CanName(nic.Port) && nic.Type == facts.Bridged && slices.Contains(s.policy.InspectedBridges, nic.Parent) {
-				b.Known = append(b.Known, nic.Port)
-			}
-			if mac, valid := macOf(nic); valid && !strings.HasPrefix(nic.MAC, rules.LXDVendor) {
+			if mac, valid := macOf(nic); valid {
 				b.MACs = append(b.MACs, mac.String())
 			}
 		}

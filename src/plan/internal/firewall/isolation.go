@@ -35,7 +35,7 @@ func (f renderer) isolate(table *rules.Table) {
 			leaves = append(leaves, leaf)
 		}
 	}
-	if len(leaves) == 0 {
+	if leaves = append(leaves, f.closeUnseen(table)...); len(leaves) == 0 {
 		return
 	}
 	table.Add(filterArrivals, "-j", onlyForward)
@@ -46,6 +46,41 @@ func (f renderer) isolate(table *rules.Table) {
 	table.Add(onlyForward, linkControl[f.family][0], "-j RETURN") // DHCP
 	table.Add(onlyForward, "-g", onlyPorts)
 	table.AddTree(rules.Tree{Root: onlyPorts, Match: rules.ToPorts}, leaves)
+}
+
+// closeUnseen is for an instance that has just started, and may be a target. The bindings close it too, but can't tell
+// a link-local address or a broadcast on our bridges from one on another program's.
+func (f renderer) closeUnseen(table *rules.Table) (leaves []rules.Leaf) {
+	const bridged = "--physdev-is-bridged"
+	var known, unknown []string
+	for _, port := range f.policy.KnownPorts() {
+		known = append(known, rules.Text("-m physdev --physdev-out", port, bridged, "-j RETURN"))
+	}
+	for _, bridge := range f.policy.InspectedBridges {
+		instances, lookalikes := f.topo.SortPorts(bridge)
+		for _, port := range lookalikes {
+			known = append(known, rules.Text("-m physdev --physdev-out", port, bridged, "-j RETURN"))
+		}
+		for _, port := range instances {
+			unknown = append(unknown, rules.Text("-o", bridge, "-m physdev --physdev-out", port, bridged, "-j DROP"))
+		}
+	}
+	for _, protocol := range []spec.Protocol{spec.TCP, spec.UDP} {
+		for _, ports := range f.policy.IsolatedPorts(protocol) {
+			var matches []string
+			if f.family == rules.IPv6 {
+				matches = append(matches, "-d fe80::/10 "+rules.ToPorts(protocol, ports))
+			}
+			if protocol == spec.UDP {
+				matches = append(matches, rules.ToPorts(protocol, ports)+" -m pkttype ! --pkt-type unicast")
+			}
+			for _, match := range matches {
+				rule := rules.Text(match, "-j", table.AddChain(slices.Concat(known, unknown)))
+				leaves = append(leaves, rules.Leaf{Protocol: protocol, Ports: ports, Rules: []string{rule}})
+			}
+		}
+	}
+	return leaves
 }
 
 func (f renderer) toNIC(nic facts.NIC, ports string) (matches []string) {

@@ -25,6 +25,8 @@ type AccessChange struct {
 	Gains, Loses []Party
 	// Opened and Closed mean that the ports themselves come or go.
 	Opened, Closed bool
+	// EndsOnly means that they stay, and lose their `only from`.
+	EndsOnly bool
 }
 
 // OpensToAll reports whether strangers gain.
@@ -123,7 +125,10 @@ func (c *comparison) difference(before, after audience, key pair) AccessChange {
 		was, is := before.at(moment, c.hosts, key.direct), after.at(moment, c.hosts, key.direct)
 		gained, lost = append(gained, is.without(was).in(key.family)), append(lost, was.without(is).in(key.family))
 	}
-	return AccessChange{Gains: parties(gained, moments), Loses: parties(lost, moments), Opened: before.policy == nil, Closed: after.policy == nil}
+	return AccessChange{
+		Gains: parties(gained, moments), Loses: parties(lost, moments), Opened: before.policy == nil, Closed: after.policy == nil,
+		EndsOnly: before.isolation != nil && after.policy != nil && after.isolation == nil,
+	}
 }
 
 // in leaves out the addresses of the other family, unless the crowd is easier told as everyone.

@@ -1,10 +1,13 @@
 package policy
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
 )
 
@@ -66,4 +69,36 @@ func (p *Policy) rightfulOwner(addr netip.Addr, ranks ...[]spec.Ref) spec.Ref {
 		}
 	}
 	return spec.Ref{}
+}
+
+// KnownPorts lists the instances' bridge ports that the filter sees the frames of.
+func (p *Policy) KnownPorts() (ports []string) {
+	for _, instance := range p.topo.Instances {
+		for _, nic := range instance.NICs {
+			if rules.CanName(nic.Port) && nic.Type == facts.Bridged && slices.Contains(p.InspectedBridges, nic.Parent) {
+				ports = append(ports, nic.Port)
+			}
+		}
+	}
+	return ports
+}
+
+// warnOfTakenAddresses names an instance that a binding cuts off from an address which it has.
+func (p *Policy) warnOfTakenAddresses(d *draft.Draft) {
+	bound := p.BoundElsewhere()
+	for _, binding := range p.Bound {
+		bound = append(bound, binding.Addresses...)
+	}
+	for _, addr := range bound {
+		for _, claimant := range p.topo.Claimants[addr] {
+			isOwn := func(b Binding) bool { return b.Instance == claimant && slices.Contains(b.Addresses, addr) }
+			if !slices.ContainsFunc(p.Bound, isOwn) {
+				d.Warn(draft.Issue{
+					Code: draft.AddressBound, Subject: draft.About(claimant, addr), Option: spec.Expose,
+					Cause: fmt.Sprintf("%s can't use its address %s, which an instance that `only from` names has too", claimant, addr),
+					Fix:   "take the address from the one that should not have it",
+				})
+			}
+		}
+	}
 }

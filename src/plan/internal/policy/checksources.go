@@ -15,6 +15,10 @@ import (
 // CheckSources refuses the sources that can't be enforced, and warns of those that don't do what they seem to.
 func (p *Policy) CheckSources(d *draft.Draft) {
 	p.checkOverride(d)
+	p.noteAllowedInstances(d)
+	if p.Isolates() {
+		p.warnOfTakenAddresses(d)
+	}
 	for _, line := range p.Forwards {
 		switch {
 		case line.Only && !line.Instance.Ref.IsZero():
@@ -32,6 +36,17 @@ func (p *Policy) checkOverride(d *draft.Draft) {
 			issue := draft.IssueOf(draft.OverrideInvalid, err)
 			issue.Fix += "; a controller's own sources count too, and `hostnet apply --exact` drops them"
 			d.Block(*issue)
+		}
+	}
+}
+
+// noteAllowedInstances is for whoever saw an instance among the refused, and added its address to the allowlist.
+func (p *Policy) noteAllowedInstances(d *draft.Draft) {
+	for _, instance := range p.topo.Instances {
+		for _, addr := range p.topo.AddressesOf(instance) {
+			if !p.request.Committed.Spec.Allowlist.Admits(addr) && slices.Contains(p.Allowlist.Prefixes(), spec.Single(addr)) {
+				d.Note("%s is the instance %s, which passes the allowlist anyway. Only `only from` refuses an instance: name it there.", addr, instance.Ref)
+			}
 		}
 	}
 }

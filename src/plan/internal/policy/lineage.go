@@ -116,7 +116,7 @@ func (n Names) Inherit(d *draft.Draft, config *spec.Config, topo *topology.Topol
 			d.Warn(draft.Issue{
 				Code:  draft.RestrictionsInherited,
 				Cause: fmt.Sprintf("%s keeps the restrictions of %s, which it was renamed, copied or moved from", instance.Ref, name),
-				Fix:   fmt.Sprintf("give it sources of its own, with a `from` or expose-controller, or lift them with `%s`", instance.Ref.LXC("config set %s "+lineage.Key+" "+lineage.Lifted)),
+				Fix:   fmt.Sprintf("give it sources of its own, with a line of the same kind in expose, or expose-controller, or lift them with `%s`", instance.Ref.LXC("config set %s "+lineage.Key+" "+lineage.Lifted)),
 			})
 		}
 	}

@@ -48,7 +48,15 @@ func (p *Policy) remoteAddresses(name spec.Ref, isolation Isolation) []netip.Add
 	if !found || !enforced || at < 0 || !p.keepsSource(source, isolation.Instance) {
 		return nil
 	}
-	return p.topo.Members[at].Note.Bound[source.Ref]
+	return p.believed(p.topo.Members[at].Note.Bound[source.Ref])
+}
+
+// believed drops those of another member's claims that this host knows to be false: its own addresses, and those that LXD assigns here.
+func (p *Policy) believed(claims []netip.Addr) []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(claims), func(addr netip.Addr) bool {
+		_, nic, _ := p.topo.OwnerOf(addr)
+		return p.topo.IsLocal(addr) || slices.Contains(nic.Static, addr)
+	})
 }
 
 // ForMembers is this member's part of that. Its other fields are unset.
@@ -82,7 +90,7 @@ func (p *Policy) BoundElsewhere() (addresses []netip.Addr) {
 	for _, member := range p.topo.Members {
 		for _, name := range slices.SortedFunc(maps.Keys(member.Note.Bound), spec.Ref.Compare) {
 			if instance, _ := p.topo.FindElsewhere(name); member.Online && instance.Member == member.Name {
-				addresses = append(addresses, member.Note.Bound[name]...)
+				addresses = append(addresses, p.believed(member.Note.Bound[name])...)
 			}
 		}
 	}

@@ -20,6 +20,8 @@ type Port struct {
 	TargetPorts spec.Ports
 	// Holder is set for someone else's proxy device or network forward.
 	Holder string
+	// Relayed means that this leads beyond its instance, where no line reaches.
+	Relayed bool
 }
 
 // IsRest reports whether it is the zero value.
@@ -117,7 +119,7 @@ func (c *comparison) compareForeign() {
 			return
 		}
 		for _, ports := range within(foreign.LeadsTo(), named.values[t]) {
-			port := Port{leadingTo(ports, foreign.Listen, foreign.LeadsTo()), t.instance, ports, foreign.Holder}
+			port := Port{leadingTo(ports, foreign.Listen, foreign.LeadsTo()), t.instance, ports, foreign.Holder, c.after.policy.relays(foreign)}
 			c.add(port, c.before.foreignAudience(foreign, port), c.after.foreignAudience(foreign, port))
 		}
 	}

@@ -86,10 +86,15 @@ func (p *Policy) foreignProxies() []facts.LXDForward {
 // ExtraSources lists who, beside the allowlist, may use a foreign device: those of the lines with no forward that name its target. Each has the device's own ports.
 func (p *Policy) ExtraSources(device facts.LXDForward) (extra []Restriction) {
 	for _, grant := range p.Required.Direct {
-		if grant.Target == device.Instance && grant.Protocol == device.Listen.Protocol && grant.Ports.Overlaps(device.LeadsTo()) {
+		if grant.Target == device.Instance && !p.relays(device) && grant.Protocol == device.Listen.Protocol && grant.Ports.Overlaps(device.LeadsTo()) {
 			grant.Ports = leadingTo(grant.Ports, device.Listen, device.LeadsTo()).Ports
 			extra = append(extra, grant.Restriction)
 		}
 	}
 	return extra
+}
+
+// relays reports whether a userspace device leads on from its instance, to another machine.
+func (p *Policy) relays(device facts.LXDForward) bool {
+	return device.Userspace && device.Target.IsValid() && !device.Target.IsLoopback() && !slices.Contains(p.topo.Claimants[device.Target], device.Instance)
 }
