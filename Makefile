@@ -15,6 +15,7 @@ export LAB_LXD
 LONG := ^TestBootstrapReachesAFanCluster|^TestClustersProfile|^TestOutsideMachineNeedsOnly|^TestViaLXDReachesAnother
 LONG := $(LONG)|^TestRoutedContainers/plain|^TestPoolServes|^TestCollidingSubnets|^TestHowTosForStandaloneHosts
 LONG := $(LONG)|^TestDoctorKnowsTheNextBoot|^TestDoctorLeadsFromThreeNetworks|^TestMapsAreListed
+LONG := $(LONG)|^TestOnlyFromHoldsOnABridge|^TestOnlyFromHoldsBetween|^TestOnlyFromNamesAnInstanceOnABridged
 
 LINTER_VERSION  := v2.15.0
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5

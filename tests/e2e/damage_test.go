@@ -71,7 +71,7 @@ func surviveDamage(t *testing.T, share, shares int) {
 	if !*allFaults {
 		cells = append(cells, damage{stateFile, "cut short", true}, damage{stateFile, "deleted", false}, damage{installedBinary, "deleted", true})
 	}
-	const checksums = "for f in $(" + storedFiles + " | grep -v state.json); do md5sum $f; done"
+	const checksums = "for f in $(" + storedFiles + " | grep -v -e state.json -e -history/); do md5sum $f; done" // the history has no backup
 	whole := host.Sh(checksums)
 	host.Sh("tar -C / -cf /root/ours.tar $(%s)", storedFiles)
 
@@ -87,7 +87,7 @@ func surviveDamage(t *testing.T, share, shares int) {
 			})
 			refused := rig.NeverReaches(t, neighbour, direct, lan, host.At(8080))
 			// With the daemon stopped, nothing mends the damage before the reboot.
-			host.Sh("systemctl stop hostnet; f=%s; %s; systemctl daemon-reload", cell.file, harms[cell.harm])
+			host.Sh("systemctl stop hostnet; f=%s; test -e $f || tar -C / -xf /root/ours.tar ${f#/}; %s; systemctl daemon-reload", cell.file, harms[cell.harm])
 			if cell.reboots {
 				host.Restart()
 			} else {
@@ -96,6 +96,7 @@ func surviveDamage(t *testing.T, share, shares int) {
 			rig.SoonReaches(t, remote, rig.At(host.Find("lan").IPv4, 80), "lan")
 			rig.CannotReach(t, neighbour, direct, lan, host.At(8080))
 			require.Contains(t, []int{0, 3}, host.Try("hostnet", "doctor").Code)
+			host.Must("hostnet", "history")
 			if status := host.Status().String(); strings.Contains(status, "`hostnet install`") {
 				host.Must("hostnet", "install")
 			}

@@ -24,7 +24,7 @@ func TestDriftInAllThatIsOursIsRepairedOrReported(t *testing.T) {
 	host.Settled()
 	rig.Reaches(t, remote, rig.At(lan.IPv4, 80), "lan")
 	state := func() string {
-		return host.Sh(`iptables-save | grep '^-A.*HOSTNET'; ipset save | grep ^add | sort; nft list table bridge hostnet
+		return host.Sh(`iptables-save | grep '^-A.*HOSTNET'; ipset save | grep ^add | grep -v refused | sort; nft list table bridge hostnet
 			cat /sys/class/net/hostnetbr0/bridge/nf_call_iptables; ls /sys/class/net/hostnetbr0/brif; md5sum /etc/netplan/* /etc/systemd/system/hostnet*.service
 			systemctl is-enabled hostnet-filter; lxc profile show default | sed /used_by/q; lxc config get ctl user.hostnet.mapping`)
 	}
@@ -32,8 +32,8 @@ func TestDriftInAllThatIsOursIsRepairedOrReported(t *testing.T) {
 	const guard = "iptables -t mangle -I FORWARD -j ACCEPT"
 	for _, damage := range []string{
 		"iptables -t nat -D HOSTNET-OUTSIDE 1; iptables -I HOSTNET-PASS-FORWARD -j ACCEPT; iptables -t nat -N HOSTNET-EXTRA",
-		"iptables -t mangle -D HOSTNET-ALLOWLIST -j DROP; iptables -t mangle -I HOSTNET-ALLOWLIST -j DROP; " + guard,
-		"for set in $(ipset list -n | grep v4); do ipset add $set 198.51.100.99; done; ipset create hostnet-extra hash:net",
+		"iptables -t mangle -D HOSTNET-REFUSED -j DROP; iptables -t mangle -I HOSTNET-ALLOWLIST -j DROP; " + guard,
+		"for set in $(ipset list -n | grep v4 | grep -v refused); do ipset add $set 198.51.100.99; done; ipset create hostnet-extra hash:net",
 		"echo 0 > /sys/class/net/hostnetbr0/bridge/nf_call_iptables; nft flush table bridge hostnet",
 		"rm $(grep -l hostnetbr0 /etc/netplan/*) /etc/systemd/system/hostnet-undo.service; systemctl disable -q hostnet-filter",
 		"lxc profile unset default user.hostnet.nic",

@@ -244,10 +244,24 @@ func TestOnlyFromHoldsBetweenRoutedHosts(t *testing.T) {
 	rig.CannotReach(t, host.Find("other"), paths[0])
 }
 
-func TestOnlyFromNamesAnInstanceOfAnotherMember(t *testing.T) {
+func TestOnlyFromNamesAnInstanceOnAFanCluster(t *testing.T) {
 	t.Parallel()
 	members := rig.NewCluster(t, 2)
-	here, there := members[0], members[1]
+	requireOnlyWebOfAnotherMember(t, members[0], members[1])
+}
+
+func TestOnlyFromNamesAnInstanceOnABridgedCluster(t *testing.T) {
+	t.Parallel()
+	members := rig.NewCluster(t, 2)
+	for _, member := range members {
+		member.Apply(bridgeUplink)
+	}
+	eventuallySays(t, members[0], "lxc profile show default", ourBridge)
+	members[0].Idle()
+	requireOnlyWebOfAnotherMember(t, members[0], members[1])
+}
+
+func requireOnlyWebOfAnotherMember(t *testing.T, here, there *rig.Machine) {
 	db, sibling, web, other := here.Start("db"), here.Start("sibling"), there.Start("web"), there.Start("other")
 	const line = "expose=-> db:80 only from web"
 	database := rig.At(db.IPv4, 80)
