@@ -253,6 +253,8 @@ func TestOnlyFromNamesAnInstanceOnAFanCluster(t *testing.T) {
 func TestOnlyFromNamesAnInstanceOnABridgedCluster(t *testing.T) {
 	t.Parallel()
 	members := rig.NewCluster(t, 2)
+	members[0].Sh("lxc network create plain --target %s; lxc network create plain --target %s; lxc network create plain", members[0].Name, members[1].Name)
+	members[0].Sh("lxc profile device set default eth0 network=plain; lxc network delete lxdfan0")
 	for _, member := range members {
 		member.Apply(bridgeUplink)
 	}
