@@ -145,6 +145,13 @@ func (a *app) editCommand(command *cobra.Command, makeChange func(args []string)
 			return a.planEdit(ctx, edit, false)
 		}
 		outcome, err := a.applyAsking(ctx, unlessJujus(edit, change, *force), concerns, *yes)
+		// A narrowing that overtakes this change replaces whole options.
+		for err == nil && change.IsMissingFrom(outcome.State.Config) && ctx.Err() == nil {
+			outcome, err = a.applyAsking(ctx, unlessJujus(edit, change, *force), concerns, true)
+			if !outcome.Reconfigures {
+				break
+			}
+		}
 		if err != nil {
 			return err
 		}

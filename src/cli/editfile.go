@@ -70,10 +70,8 @@ func (a *app) saveFile(ctx context.Context, change amend.Change, edit fileEdit, 
 		return err
 	}
 	defer unlock()
-	if current, err := a.engine.State(); err == nil && !current.Config.Equal(result) {
-		if again, err := change.Apply(current.Config); err == nil && !again.Equal(current.Config) {
-			return nil
-		}
+	if current, err := a.engine.State(); err == nil && !current.Config.Equal(result) && change.IsMissingFrom(current.Config) {
+		return nil
 	}
 	if now, _ := os.ReadFile(defaultConfig); !bytes.Equal(now, f.original) {
 		if f, err = editFile(change); err != nil {

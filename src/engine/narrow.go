@@ -9,6 +9,7 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 	"lxd-hostnet/src/txn"
 )
@@ -104,6 +105,9 @@ func (e *Engine) narrow(ctx context.Context, edit state.Edit) (plan.Outcome, err
 	if err != nil {
 		return plan.Outcome{}, err
 	}
+	if intent != nil && !narrowing.Rollback && undoesEdit(edit, inForce, wanted, next.Config.Spec.ChangedFrom(old.Config.Spec)) {
+		return plan.Outcome{}, errMustWait
+	}
 	o := plan.Outcome{Committed: old, State: wanted, Repairing: true}
 	if err := e.observe(ctx, &o, facts.Need{Detail: true, Paths: noProbes}); err != nil {
 		return o, err
@@ -131,6 +135,20 @@ func (e *Engine) narrow(ctx context.Context, edit state.Edit) (plan.Outcome, err
 		return o, e.Store.Announce(txn.Intent{State: wanted, Filter: o.Plan.Filter})
 	}
 	return o, nil
+}
+
+// undoesEdit reports whether laying whole options over a change that is under way would take back that change's own entries in them.
+func undoesEdit(edit state.Edit, underWay, narrowed state.State, options spec.Values) bool {
+	both, err := edit(underWay)
+	if err != nil {
+		return true
+	}
+	for name := range both.Config.Spec.ChangedFrom(narrowed.Config.Spec) {
+		if _, laidOver := options[name]; laidOver {
+			return true
+		}
+	}
+	return false
 }
 
 // loadRules runs those steps of a plan that say who is admitted, and ends the connections of those who no longer are.

@@ -11,6 +11,7 @@ import (
 
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/amend"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
@@ -82,6 +83,17 @@ func TestNarrowingOutlivesTheUndoOfAnotherChangeWhoseForwardsReturn(t *testing.T
 func TestNarrowingThatWouldOpenAnotherChangesControllersWaits(t *testing.T) {
 	s := twoInstances(t, overriding("", "", true))
 	assert.ErrorIs(t, s.during(setting("expose-controller=false"), overriding("other", "", false)), context.DeadlineExceeded)
+}
+
+func TestRevokeWaitsForAnotherEditOfTheSameList(t *testing.T) {
+	revoking := func(source string) state.Edit {
+		change, err := amend.Revoke(source, time.Now())
+		require.NoError(t, err)
+		return state.Reconfigure(change.Apply)
+	}
+	s := twoInstances(t, setting("expose-controller=true firewall-allowlist=192.0.2.1,192.0.2.7"))
+	require.ErrorIs(t, s.during(setting("firewall-allowlist=192.0.2.7,192.0.2.9 expose=8080 -> web:80"), revoking("192.0.2.7")), context.DeadlineExceeded)
+	assert.Nil(t, s.engine.Store.Narrowing(), "it would have brought 192.0.2.1 back")
 }
 
 func TestRollbackThatNarrowsGoesOneStepOnly(t *testing.T) {

@@ -29,6 +29,8 @@ type MemberNote struct {
 
 	// Bound is the addresses of those of its instances that `only from` lines name, on either side.
 	Bound map[spec.Ref][]netip.Addr `json:"bound,omitempty"`
+	// BoundMACs is those instances' MACs.
+	BoundMACs []string `json:"bound-macs,omitempty"`
 	// Enforces is the sources of such lines whose addresses none of its other instances can send from, each with the line's ports.
 	Enforces []string `json:"enforces,omitempty"`
 	// Admitted is the addresses that it takes for other members' instances. They stay bound for as long as it says so.
@@ -38,7 +40,8 @@ type MemberNote struct {
 // Equal reports whether both say the same.
 func (n MemberNote) Equal(other MemberNote) bool {
 	return slices.Equal(n.Addresses, other.Addresses) && n.Attachment == other.Attachment && n.Leaving == other.Leaving &&
-		maps.EqualFunc(n.Bound, other.Bound, slices.Equal) && slices.Equal(n.Enforces, other.Enforces) && slices.Equal(n.Admitted, other.Admitted)
+		maps.EqualFunc(n.Bound, other.Bound, slices.Equal) && slices.Equal(n.BoundMACs, other.BoundMACs) &&
+		slices.Equal(n.Enforces, other.Enforces) && slices.Equal(n.Admitted, other.Admitted)
 }
 
 // IsZero reports whether the member has no note.

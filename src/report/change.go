@@ -40,8 +40,8 @@ type OptionChange struct {
 	Old    string    `json:"old"`
 	New    string    `json:"new"`
 
-	// entries is what came and went, where the values are too long to show.
-	entries []string
+	// difference is the entries that came and went, where the values are too long to show.
+	difference string
 }
 
 func optionChanges(o plan.Outcome) []OptionChange {
@@ -51,7 +51,7 @@ func optionChanges(o plan.Outcome) []OptionChange {
 		option := spec.Name(name)
 		change := OptionChange{Option: option, Old: before[option], New: after[option]}
 		if spec.Shorten(change.Old) != change.Old || spec.Shorten(change.New) != change.New {
-			change.entries = history.DifferenceIn(option, o.Before(), o.State.Config.Spec).Rows()
+			change.difference = strings.Join(history.DifferenceIn(option, o.Before(), o.State.Config.Spec).Rows(), "\n  ")
 		}
 		changes = append(changes, change)
 	}
@@ -60,8 +60,8 @@ func optionChanges(o plan.Outcome) []OptionChange {
 
 func (c OptionChange) row() string {
 	row := fmt.Sprintf("%s:\t%q, was %q", c.Option, spec.Shorten(c.New), spec.Shorten(c.Old))
-	if len(c.entries) > 0 {
-		row = strings.Join(c.entries, "\n  ")
+	if c.difference != "" {
+		row = c.difference
 	}
 	if c.Option == spec.FirewallAllowlist && c.New == "" {
 		row += " (WARNING: instances become open to all)"

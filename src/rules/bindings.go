@@ -83,7 +83,10 @@ func (b *Bindings) dropFalseSenders() []string {
 	var macs, pairs []string
 	for _, nic := range b.Bound {
 		if nic.MAC != "" {
-			macs, pairs = append(macs, nic.MAC), append(pairs, fmt.Sprintf("%q . %s", nic.Port, nic.MAC))
+			macs = append(macs, nic.MAC)
+		}
+		if nic.MAC != "" && nic.Port != "" {
+			pairs = append(pairs, fmt.Sprintf("%q . %s", nic.Port, nic.MAC))
 		}
 	}
 	bound := addressesOf(b.Bound)

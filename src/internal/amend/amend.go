@@ -137,3 +137,9 @@ func (c Change) Apply(config spec.Config) (spec.Config, error) {
 	config.Spec, err = options.With(values)
 	return config, err
 }
+
+// IsMissingFrom reports whether the change would still make a difference to a config.
+func (c Change) IsMissingFrom(config spec.Config) bool {
+	again, err := c.Apply(config)
+	return err == nil && !again.Equal(config)
+}

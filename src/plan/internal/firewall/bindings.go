@@ -47,6 +47,11 @@ func (s *Stage) bindings() *rules.Bindings {
 	if elsewhere := s.policy.BoundElsewhere(); len(elsewhere) > 0 {
 		b.Bound = append(b.Bound, rules.Binding{Addresses: elsewhere})
 	}
+	for _, text := range s.policy.MACsElsewhere() {
+		if mac, valid := macOf(facts.NIC{MAC: text}); valid {
+			b.Bound = append(b.Bound, rules.Binding{MAC: mac.String()})
+		}
+	}
 	return b
 }
 

@@ -77,6 +77,7 @@ func (p *Policy) ForMembers() (note facts.MemberNote) {
 				note.Bound = map[spec.Ref][]netip.Addr{}
 			}
 			note.Bound[bound.Instance] = append(note.Bound[bound.Instance], bound.Addresses...)
+			note.BoundMACs = append(note.BoundMACs, bound.NIC.MAC)
 		}
 	}
 	slices.Sort(note.Enforces)
@@ -95,6 +96,21 @@ func (p *Policy) BoundElsewhere() (addresses []netip.Addr) {
 		}
 	}
 	return addresses
+}
+
+// MACsElsewhere lists those that other members have bound, unless LXD has since given one to an instance here.
+func (p *Policy) MACsElsewhere() (macs []string) {
+	for _, member := range p.topo.Members {
+		if member.Online && !member.Self {
+			macs = append(macs, member.Note.BoundMACs...)
+		}
+	}
+	for _, instance := range p.topo.Instances {
+		for _, nic := range instance.NICs {
+			macs = slices.DeleteFunc(macs, func(mac string) bool { return mac == nic.MAC })
+		}
+	}
+	return macs
 }
 
 // Vouched lists the addresses by which any member knows, or may be about to know, a source.

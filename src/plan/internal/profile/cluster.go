@@ -48,7 +48,7 @@ func (s *Stage) PlanMemberNote(note facts.MemberNote, givingBack bool) {
 		return
 	}
 	if !s.request.Config.Idle() {
-		note.Addresses, note.Attachment = s.sharedAddresses(), s.attachmentID()
+		note.Addresses, note.Attachment = s.sharedAddresses(note.Bound), s.attachmentID()
 	}
 	if s.network.Readiness == mode.Frozen {
 		note.Attachment = self.Note.Attachment
@@ -59,8 +59,8 @@ func (s *Stage) PlanMemberNote(note facts.MemberNote, givingBack bool) {
 	}
 }
 
-// sharedAddresses lists those that other members see our traffic come from.
-func (s *Stage) sharedAddresses() []netip.Addr {
+// sharedAddresses lists those that other members see our traffic come from. An instance keeps those that are bound to it, whoever else claims them.
+func (s *Stage) sharedAddresses(bound map[spec.Ref][]netip.Addr) []netip.Addr {
 	addresses := slices.DeleteFunc(slices.Clone(s.topo.Local), func(addr netip.Addr) bool {
 		link, _ := s.topo.Host.LinkWith(addr)
 		// Docker's bridge, and its like, has the same address on every host.
@@ -69,7 +69,9 @@ func (s *Stage) sharedAddresses() []netip.Addr {
 	for _, instance := range s.topo.Instances {
 		for _, nic := range instance.NICs {
 			// Its steady addresses only: each change is a write to the cluster's database.
-			owned := s.topo.Addresses(instance.Ref, nic)
+			owned := slices.DeleteFunc(slices.Clone(nic.Addresses), func(addr netip.Addr) bool {
+				return s.topo.Owners[addr] != instance.Ref && !slices.Contains(bound[instance.Ref], addr)
+			})
 			at := slices.IndexFunc(owned, netip.Addr.Is4)
 			if s.topo.IsShared(nic.Parent) && at >= 0 {
 				addresses = append(addresses, owned[at])
