@@ -92,7 +92,7 @@ func TestRevokeWaitsForAnotherEditOfTheSameList(t *testing.T) {
 		return state.Reconfigure(change.Apply)
 	}
 	s := twoInstances(t, setting("expose-controller=true firewall-allowlist=192.0.2.1,192.0.2.7"))
-	require.ErrorIs(t, s.during(setting("firewall-allowlist=192.0.2.7,192.0.2.9 expose=8080 -> web:80"), revoking("192.0.2.7")), context.DeadlineExceeded)
+	require.ErrorIs(t, s.during(setting("firewall-allowlist=192.0.2.7,192.0.2.9 expose-controller=false"), revoking("192.0.2.7")), context.DeadlineExceeded)
 	assert.Nil(t, s.engine.Store.Narrowing(), "it would have brought 192.0.2.1 back")
 }
 
