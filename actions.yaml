@@ -79,6 +79,33 @@ forget-peer:
       description: Take back a unit that was forgotten by mistake.
   required: [unit]
   additionalProperties: false
+invite:
+  description: |
+    Print the WireGuard file for a VPN client, and the `juju config` line that
+    admits it. It reaches every controller's API and SSH, and whatever names
+    @vpn or vpn:NAME. Run it again for a new file after adding a host.
+  params:
+    name:
+      type: string
+      description: What to call the client, such as kim-laptop.
+    public-key:
+      type: string
+      description: The client's public key, from its WireGuard app or `wg pubkey`.
+    for:
+      type: string
+      description: End it after this time, such as 8h or 30d.
+  required: [name, public-key]
+  additionalProperties: false
+rotate-key:
+  description: |
+    Give this host a new WireGuard key. It switches once the other units hold
+    that, with no connection lost. VPN clients then need a new file.
+  params:
+    now:
+      type: boolean
+      default: false
+      description: Switch at once, which cuts off each peer until it has the key, even the one with the controller.
+  additionalProperties: false
 doctor:
   description: Find what keeps instances and controllers from being reached, each with a fix, and the mode that suits this host. Nothing is changed.
   additionalProperties: false

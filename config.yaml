@@ -41,20 +41,38 @@ options:
     default: ""
     description: |
       In routed mode, an IPv4 network of which each host gets a /24. A bridge
-      that has instances keeps its subnet. Empty keeps every host's subnet.
+      that has instances keeps its subnet. Empty keeps every host's subnet. A
+      cluster needs one.
   routed-tunnel:
     type: string
     default: auto
     description: |
-      How routed traffic crosses to another host: "none", "vxlan" (UDP port
-      8473, not encrypted), or "auto": direct if a probe from an instance's
-      subnet gets through, else VXLAN.
+      How routed traffic crosses to another host: "wireguard" (encrypted),
+      "vxlan" (UDP port 8473, not encrypted), "none", or "auto": direct if a
+      probe from an instance's subnet gets through, else VXLAN.
   peers:
     type: string
     default: ""
     description: |
       In routed mode, machines outside this application, as a list of
-      ADDRESS[=SUBNET]. The other units are added by themselves.
+      ADDRESS[=SUBNET][@PUBLIC-KEY], which `hostnet peer-entry` prints there.
+      The other units and cluster members are added by themselves.
+  wireguard-port:
+    type: int
+    default: 8474
+    description: The UDP port on which each host takes WireGuard, from peers and VPN clients.
+  vpn-clients:
+    type: string
+    default: ""
+    description: |
+      Machines with a WireGuard app, as a list of NAME=ADDRESS@PUBLIC-KEY, each
+      with an optional "until 2027-01-31T18:00:00Z". The invite action prints
+      this option and the client's file. A client reaches every controller's
+      API and SSH, and whatever names @vpn or vpn:NAME as a source.
+  vpn-pool:
+    type: string
+    default: 10.173.0.0/24
+    description: The IPv4 network that VPN clients' addresses are in.
   profile:
     type: string
     default: default
@@ -112,7 +130,8 @@ options:
     type: string
     default: ""
     description: |
-      What clients dial for this host: a NIC, a CIDR, or PUBLIC@HOST-ADDRESS
+      What clients and WireGuard peers dial for this host:
+      a NIC, a CIDR, or PUBLIC@HOST-ADDRESS
       pairs for floating IPs. Empty is the address of the client's remote or,
       in a cluster, the source address of the member's default route.
   firewall-allowlist:

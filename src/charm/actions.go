@@ -13,17 +13,21 @@ import (
 
 // params is the parameters of all actions. Juju has checked that each got only its own.
 type params struct {
-	Instance  string `json:"instance"`
-	Instances string `json:"instances"`
-	Allow     string `json:"allow"`
-	Config    string `json:"config"`
-	From      string `json:"from"`
-	To        string `json:"to"`
-	Format    string `json:"format"`
-	Unit      string `json:"unit"`
-	Force     bool   `json:"force"`
-	Undo      bool   `json:"undo"`
-	Removal   bool   `json:"removal"`
+	Instance  string  `json:"instance"`
+	Instances string  `json:"instances"`
+	Allow     string  `json:"allow"`
+	Config    string  `json:"config"`
+	From      string  `json:"from"`
+	To        string  `json:"to"`
+	Format    string  `json:"format"`
+	Unit      string  `json:"unit"`
+	Name      string  `json:"name"`
+	PublicKey string  `json:"public-key"`
+	For       *string `json:"for"`
+	Now       bool    `json:"now"`
+	Force     bool    `json:"force"`
+	Undo      bool    `json:"undo"`
+	Removal   bool    `json:"removal"`
 }
 
 type action func(c *charm, ctx context.Context, p params) (results, error)
@@ -40,6 +44,8 @@ var actions = map[string]action{
 	"import":              (*charm).importSetup,
 	"history":             (*charm).history,
 	"refused":             (*charm).refused,
+	"invite":              (*charm).invite,
+	"rotate-key":          (*charm).rotateKey,
 	"retry":               (*charm).retry,
 	"forget-peer":         (*charm).forgetPeer,
 }

@@ -106,13 +106,22 @@ func (p *peers) awaited() waiting {
 }
 
 // offerSubnet puts in the unit's data the subnet of the config that is, or is about to be, in force.
+// Of WireGuard it tells only what is in force, since peers act on that at once.
 func (c *charm) offerSubnet(ctx context.Context, outcome plan.Outcome, failure error) error {
-	if _, refused := errors.AsType[*engine.Refused](failure); failure != nil && !refused && !errors.Is(failure, errNoTurn) {
+	_, refused := errors.AsType[*engine.Refused](failure)
+	planned, inForce := refused || errors.Is(failure, errNoTurn), outcome
+	if failure != nil && (!planned || outcome.Committed.Memory.WireGuard.Linked) {
 		var err error
-		if outcome, err = c.engine.Preview(ctx, state.Keep); err != nil {
+		if inForce, err = c.engine.Preview(ctx, state.Keep); err != nil {
 			return fmt.Errorf("find this host's subnet: %w", err)
 		}
+	} else if failure != nil {
+		inForce = plan.Outcome{}
+	}
+	if !planned {
+		outcome = inForce
 	}
 	c.peers.Own = c.peers.Own.Offer(outcome.Plan.Subnet)
+	c.peers.Own.WireGuard = inForce.Plan.WireGuard.Offer
 	return nil
 }

@@ -103,6 +103,7 @@ Exit codes: 0 done, 1 failed, 2 bad input or refusal, 3 changes pending, finding
 		a.exposeControllerCommand(), a.unexposeControllerCommand(), a.confirmCommand(), a.rollbackCommand(), a.resetCommand(),
 		a.moveCommand(), a.netplanCommand(), a.daemonCommand())
 	group("To say who may connect", a.allowCommand(), a.revokeCommand(), a.exposeCommand(), a.unexposeCommand(), a.configCommand(), a.historyCommand(), a.refusedCommand())
+	group("For WireGuard", a.inviteCommand(), a.peerEntryCommand(), a.rotateKeyCommand())
 	group("To find out why, on any LXD host", a.doctorCommand(), a.explainCommand(), a.graphCommand(), a.importCommand())
 	group("On a client", a.connectCommand(), a.disconnectCommand())
 	root.AddCommand(a.versionCommand(), a.bootCommand(), a.guardCommand(), a.followCommand(), a.dispatchCommand(), a.packageCommand())

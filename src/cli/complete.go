@@ -35,7 +35,15 @@ func groupEntries(s state.State) (entries []string) {
 	return entries
 }
 
-func presentEntries(s state.State) (entries []string) {
+func clientNames(s state.State) (names []string) {
+	for _, client := range s.Config.Spec.VPNClients {
+		names = append(names, client.Name)
+	}
+	return names
+}
+
+func presentEntries(s state.State) []string {
+	entries := clientNames(s)
 	for _, list := range s.Config.Lists() {
 		for _, entry := range list.Sources.Entries() {
 			source, _, _ := strings.Cut(entry.String(), " ")

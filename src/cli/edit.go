@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -97,8 +98,9 @@ func (a *app) revokeCommand() *cobra.Command {
 		Short: "Remove sources from every list, and end their connections",
 		Long: `Remove sources from both allowlists, every group, every "from" and every
 controller's own sources. It is an error if a wider entry would still admit one.
-A list that loses its last source becomes "none".` + editHelp,
-		Example:           "  sudo hostnet revoke 203.0.113.7\n  sudo hostnet revoke @contractors",
+A list that loses its last source becomes "none". A VPN client's name, or
+vpn:NAME, ends that client, in a cluster on every member.` + editHelp,
+		Example:           "  sudo hostnet revoke 203.0.113.7\n  sudo hostnet revoke @contractors\n  sudo hostnet revoke laptop",
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: a.completing(presentEntries),
 	}, func(args []string) (amend.Change, error) { return amend.Revoke(strings.Join(args, " "), time.Now()) }, noRemarks)
@@ -136,30 +138,44 @@ func (a *app) editCommand(command *cobra.Command, makeChange func(args []string)
 		if err != nil {
 			return err
 		}
-		// A long file takes as long to edit as the host does to read, so the two go together.
-		file := fileEdit(sync.OnceValues(func() (editedFile, error) { return editFile(change) }))
-		go file() //nolint:errcheck // each later call has the error
-		concerns := func(access plan.Access) (string, error) { return surprises(access), file.refusal(access) }
-		edit := state.Reconfigure(file.applying(change))
 		if *dryRun {
-			return a.planEdit(ctx, edit, false)
+			return a.planEdit(ctx, state.Reconfigure(startFileEdit(change).applying(change)), false)
 		}
-		outcome, err := a.applyAsking(ctx, unlessJujus(edit, change, *force), concerns, *yes)
-		// A narrowing that overtakes this change replaces whole options.
-		for err == nil && change.IsMissingFrom(outcome.State.Config) && ctx.Err() == nil {
-			outcome, err = a.applyAsking(ctx, unlessJujus(edit, change, *force), concerns, true)
-			if !outcome.Reconfigures {
-				break
-			}
+		if change.NamesClients {
+			_, _ = a.catchUp(ctx) // nothing may keep a client from being revoked
 		}
+		outcome, fileErr, err := a.applyEdit(ctx, change, *force, *yes)
 		if err != nil {
 			return err
 		}
-		fileErr := a.saveFile(ctx, change, file, outcome.State.Config)
-		if err := a.printApplied(ctx, outcome, remarks(outcome.State)...); err != nil || fileErr == nil {
-			return err
-		}
-		return fmt.Errorf("the change is in force, but the next plain apply would take it back, so make it in the file too: %s", fileErr.Error())
+		outcome, notes := a.spreadClients(ctx, change, outcome)
+		return errors.Join(a.printApplied(ctx, outcome, append(remarks(outcome.State), notes...)...), fileErr)
 	})
 	return command
+}
+
+// startFileEdit runs beside the apply, since a long file takes as long to edit as the host does to read.
+func startFileEdit(change amend.Change) fileEdit {
+	file := fileEdit(sync.OnceValues(func() (editedFile, error) { return editFile(change) }))
+	go file() //nolint:errcheck // each later call has the error
+	return file
+}
+
+// applyEdit makes a change to the config in force, and then to the file.
+func (a *app) applyEdit(ctx context.Context, change amend.Change, force, yes bool) (outcome plan.Outcome, fileErr, err error) {
+	file := startFileEdit(change)
+	concerns := func(access plan.Access) (string, error) { return surprises(access), file.refusal(access) }
+	edit := unlessJujus(state.Reconfigure(file.applying(change)), change, force)
+	outcome, err = a.applyAsking(ctx, edit, concerns, yes)
+	// A narrowing that overtakes this change replaces whole options.
+	for again := true; again && err == nil && change.IsMissingFrom(outcome.State.Config); again = outcome.Reconfigures {
+		outcome, err = a.applyAsking(ctx, edit, concerns, true)
+	}
+	if err != nil {
+		return outcome, nil, err
+	}
+	if err := a.saveFile(ctx, change, file, outcome.State.Config); err != nil {
+		fileErr = fmt.Errorf("the change is in force, but the next plain apply would take it back, so make it in the file too: %s", err.Error())
+	}
+	return outcome, fileErr, nil
 }

@@ -73,7 +73,7 @@ func optionNode(options spec.Spec, option spec.Option, value string) *yaml.Node 
 	switch {
 	case option.Name == spec.Expose:
 		return listNode(strings.Split(value, "; "))
-	case option.Name == spec.FirewallAllowlist || option.Name == spec.ControllerAllowlist:
+	case option.Name == spec.FirewallAllowlist || option.Name == spec.ControllerAllowlist || option.Name == spec.VPNClients:
 		return listNode(strings.Split(value, ","))
 	case option.Name == spec.SourceGroups:
 		groups := &yaml.Node{Kind: yaml.MappingNode}

@@ -50,7 +50,7 @@ func Run(ctx context.Context, e *engine.Engine, log *slog.Logger) {
 	debug.SetGCPercent(40) // a daemon that mostly sleeps can spare some time for a lower peak
 
 	// Watchers hold nothing that must be put away, so a stop does not wait for them.
-	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchMTUs, d.watchLeases, d.watchNeighbours, d.watchRoutes, d.watchLXD, d.watchState} {
+	for _, watcher := range []news.Watcher{engine.WatchAddresses, engine.WatchMTUs, d.watchLeases, d.watchNeighbours, d.watchRoutes, d.watchHandshakes, d.watchLXD, d.watchState} {
 		go news.Keep(ctx, watcher, d.wake)
 	}
 	rulesChanged := news.NewBell()
@@ -113,13 +113,14 @@ func (d *daemon) reconcile(ctx context.Context) (planned bool) {
 		d.interest.Store(interestOf(outcome))
 	}
 	unserved := d.metrics.Record(outcome, err, started, time.Now())
+	unfollowed := d.engine.FollowClients(ctx, outcome)
 	saying := map[string]bool{}
 	say := func(level slog.Level, text string) {
 		if saying[text] = true; !d.said[text] {
 			d.log.Log(ctx, level, text)
 		}
 	}
-	for _, failure := range append(outcome.Failures, err, unserved) {
+	for _, failure := range append(outcome.Failures, err, unserved, unfollowed) {
 		if failure != nil {
 			say(slog.LevelError, failure.Error())
 		}

@@ -2,13 +2,17 @@ package daemon
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"lxd-hostnet/src/engine"
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/link"
+	"lxd-hostnet/src/internal/wireguard"
+	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 )
@@ -20,15 +24,21 @@ type interest struct {
 	subnets []netip.Prefix
 	// accepts means that we have rules in the filter table, and routes that the mode has some.
 	accepts, routes bool
+	// handshakes is those that the plan was made from, while the next one would change it.
+	handshakes      map[spec.Key]facts.Handshake
+	awaitsHandshake bool
 }
 
 func interestOf(o plan.Outcome) *interest {
-	i := &interest{nics: map[string]facts.NIC{}, accepts: len(o.Plan.Accepts) > 0, routes: o.Plan.Attachment.Mode != spec.NAT}
+	i := &interest{nics: map[string]facts.NIC{}, accepts: len(o.Plan.Accepts) > 0, routes: o.Plan.Attachment.Mode != spec.NAT || o.State.Memory.HasMesh()}
+	if i.awaitsHandshake = o.Plan.WireGuard.AwaitsHandshake; i.awaitsHandshake {
+		i.handshakes = o.Facts.Mesh.WireGuard.Handshakes
+	}
 	lxd := o.State.Memory.LXD
 	if lxd == nil {
 		return i
 	}
-	parents := []string{o.Plan.Attachment.Parent}
+	parents := []string{o.Plan.Attachment.Parent, spec.ClusterBridge}
 	for _, network := range lxd.Networks {
 		parents = append(parents, network.Name)
 	}
@@ -76,4 +86,19 @@ func (d *daemon) watchRoutes(ctx context.Context, changed func()) error {
 
 func (d *daemon) watchRules(ctx context.Context, changed func()) error {
 	return firewall.WatchWhile(ctx, func() bool { return d.interest.Load().accepts }, changed)
+}
+
+// watchHandshakes polls, since WireGuard sends no event. Traffic with a peer that has switched waits until we follow.
+func (d *daemon) watchHandshakes(ctx context.Context, changed func()) error {
+	const awaiting = 100 * time.Millisecond
+	for pause := awaiting; ctx.Err() == nil; news.Sleep(ctx, pause) {
+		i := d.interest.Load()
+		if pause = pollInterval; i.awaitsHandshake {
+			pause = awaiting
+			if !maps.Equal(i.handshakes, wireguard.Handshakes()) {
+				changed()
+			}
+		}
+	}
+	return nil
 }

@@ -46,7 +46,7 @@ func (e *exam) checkControllers() {
 
 // checkReachable passes over an exposed controller: if its forward is withdrawn, that is the finding.
 func (e *exam) checkReachable(instance facts.Instance, controller plan.Controller) {
-	if controller.Exposed || len(e.ingressPaths(instance, spec.ControllerAPIPort)) > 0 {
+	if controller.Exposed || slices.ContainsFunc(e.Plan.AddressesOf(instance), e.Plan.ClientsReach) || len(e.ingressPaths(instance, spec.ControllerAPIPort)) > 0 {
 		return
 	}
 	nic, behind := firstAddressed(instance), "behind NAT"

@@ -33,7 +33,7 @@ func (e *exam) suitableMode() (spec.Mode, string) {
 	case uplink.IsBridge() && !e.Plan.IsPrivate(uplink.Name):
 		return spec.Bridge, fmt.Sprintf("the uplink %s is a bridge already, so instances can join its network with no change to the host's links", uplink.Name)
 	case len(e.lxd.Members) > 1 && noBridge != "":
-		return spec.Fan, "the instances of a cluster's members must reach each other, and " + noBridge + "; the Fan takes Ubuntu's kernel"
+		return spec.Routed, "the instances of a cluster's members must reach each other, and " + noBridge + "; routed-tunnel=wireguard encrypts their traffic"
 	case len(e.State.Charm.Mesh.Peers)+len(e.options.Peers) > 0 && len(e.lxd.Members) == 0:
 		return spec.Routed, "it has peers with an LXD each, whose instances can reach each other's by routes on any network"
 	case slices.ContainsFunc(e.lxd.Instances, isPlacedByJuju) && len(e.lxd.Members) == 0:

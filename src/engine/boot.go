@@ -20,10 +20,13 @@ const bridgeTimeout = 20 * time.Second
 
 // PrepareNetwork runs before the network starts. It puts back the files of a change that a reboot
 // caught uncommitted, and leaves the rest of its undo to Boot, when services answer.
-// It also makes the sets without which the administrator's saved rules would not load,
+// It keeps traffic for encrypted subnets off the uplink, makes the sets without which the administrator's saved rules would not load,
 // and loads br_netfilter before our rules among those have the kernel load it for every bridge.
 func (e *Engine) PrepareNetwork(ctx context.Context) error {
 	errs := []error{e.restoreFiles(ctx)}
+	if last, err := e.State(); err == nil && len(last.Memory.WireGuard.Encrypted) > 0 {
+		errs = append(errs, e.run(ctx, plan.NoRoutes(last), false))
+	}
 	for _, set := range plan.Placeholders(firewall.Saved()) {
 		errs = append(errs, firewall.CreateSet(set))
 	}

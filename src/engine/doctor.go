@@ -21,7 +21,7 @@ import (
 // repairTimeout is how long a running daemon gets to repair drift before that is a finding.
 const repairTimeout = time.Second
 
-// Doctor finds what is wrong with any host. It changes nothing, and sends no packet but pings to peers. File is the options that a plain apply would start from, if any.
+// Doctor finds what is wrong with any host. It changes nothing, and sends no packet but probes to peers. File is the options that a plain apply would start from, if any.
 func (e *Engine) Doctor(ctx context.Context, file spec.Values) (doctor.Diagnosis, error) {
 	need := facts.Need{Setup: true, Mesh: true, Programs: true, Words: true}
 	service := Service(ctx)
@@ -44,7 +44,7 @@ func checkUp(ctx context.Context, o plan.Outcome, service facts.ServiceState, lo
 		Conntrack: firewall.Capacity(), Fixed: link.Fixed(o.Facts.Setup.Layer3), Controllers: map[spec.Ref]facts.Inside{},
 		JujuDatabase: hasJujuFolder("db", "dqlite"), JujuAgent: hasJujuFolder("agents"), SnapLXD: lxd.IsSnap(), Command: ownCommand(),
 		ServiceInstalled: service != facts.ServiceMissing, ServiceRunning: service == facts.ServiceRunning,
-		Pings: pingPeers(ctx, o, probe.PingFrom),
+		Pings: pingPeers(ctx, o, probe.PingFrom, probe.IsClosed),
 	}
 	if o.Facts.LXD == nil {
 		return checkup

@@ -210,7 +210,8 @@ func (e *Engine) observe(ctx context.Context, o *plan.Outcome, need facts.Need) 
 
 // read gives the outcome new facts, and returns the need that they meet, which adds what its state calls for.
 func (e *Engine) read(ctx context.Context, o *plan.Outcome, need facts.Need) (_ facts.Need, err error) {
-	need.Mesh = need.Mesh || o.State.Memory.Routed || o.State.Config.Spec.EffectiveMode() == spec.Routed
+	need.WireGuard = o.State.Config.Spec.UsesWireGuard() || o.State.Memory.WireGuard.Linked
+	need.Mesh = need.Mesh || need.WireGuard || o.State.Memory.HasMesh() || o.State.Config.Spec.EffectiveMode() == spec.Routed
 	need.Files = o.State.Memory.Bridge != nil || o.Committed.AccountsForNothing()
 	need.Programs = need.Programs || o.State.Sweep || o.State.Config.Spec.ExposeMethod != spec.DNAT || o.Before().ExposeMethod != spec.DNAT
 	// Metrics need the rules' counters afresh.

@@ -11,14 +11,20 @@ import (
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/lxd"
 	"lxd-hostnet/src/host/netplan"
+	"lxd-hostnet/src/internal/dnsmasq"
+	"lxd-hostnet/src/internal/wireguard"
 	"lxd-hostnet/src/news"
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/txn"
 )
 
 // Machine is the Host that this process runs on.
 type Machine struct{}
 
-var localLXD = lxd.Dialer(lxd.Local)
+var (
+	localLXD   = lxd.Dialer(lxd.Local)
+	systemKeys = wireguard.KeysIn(txn.System.Dir)
+)
 
 // Run implements Host.
 func (Machine) Run(ctx context.Context, step plan.Step) error {
@@ -66,6 +72,24 @@ func (Machine) Run(ctx context.Context, step plan.Step) error {
 		return link.SetTunnelMTU(step.MTU)
 	case plan.RoutePeers:
 		return link.RoutePeers(step.Add, step.Remove)
+	case plan.SetWireGuard:
+		if step.Link.Port == 0 {
+			return wireguard.Delete(ctx)
+		}
+		return wireguard.Set(ctx, systemKeys, step.Link)
+	case plan.SetWireGuardPeers:
+		return wireguard.SetPeers(step.Set, step.Remove)
+	case plan.SwitchKey:
+		return systemKeys.Switch(step.To)
+	case plan.SetClusterBridge:
+		return link.SetClusterBridge(step.Gateway, step.MTU)
+	case plan.SetDnsmasq:
+		if !step.Gateway.IsValid() {
+			return dnsmasq.Remove(ctx)
+		}
+		return dnsmasq.Start(ctx, step.Gateway)
+	case plan.SetNames:
+		return dnsmasq.SetNames(ctx, step.Hosts)
 	case plan.Exempt:
 		return firewall.Exempt(ctx, step.From, step.To, step.Digest())
 	case plan.SetSwitch:

@@ -14,7 +14,10 @@ import (
 	"lxd-hostnet/src/host/firewall"
 	"lxd-hostnet/src/host/link"
 	"lxd-hostnet/src/host/probe"
+	"lxd-hostnet/src/internal/dnsmasq"
+	"lxd-hostnet/src/internal/wireguard"
 	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
 )
 
 const (
@@ -24,16 +27,25 @@ const (
 	pathTimeout   = 300 * time.Millisecond
 )
 
-func observeMesh(ctx context.Context, paths []facts.Path) (*facts.Mesh, error) {
+func observeMesh(ctx context.Context, need facts.Need, network facts.Network) (*facts.Mesh, error) {
 	mesh, err := link.Mesh()
 	if err != nil {
 		return nil, err
 	}
+	if mesh.WireGuard, err = wireguard.Observe(systemKeys); err != nil {
+		return nil, err
+	}
+	mesh.WireGuard.Available = need.WireGuard && (mesh.WireGuard.Exists || wireguard.Available())
+	var gateway netip.Prefix
+	if bridge, _ := network.Link(spec.ClusterBridge); len(bridge.Addresses) > 0 {
+		gateway = bridge.Addresses[0]
+	}
+	mesh.Dnsmasq = dnsmasq.Observe(gateway)
 	mesh.Exemption, mesh.Direct = firewall.Exemption(ctx), map[netip.Addr]bool{}
 	var mutex sync.Mutex
 	var probing errgroup.Group
 	probing.SetLimit(mostProbes)
-	for _, path := range paths {
+	for _, path := range need.Paths {
 		probing.Go(func() error {
 			if direct, known := probePath(ctx, path, probe.PingFrom); known {
 				mutex.Lock()
@@ -73,7 +85,7 @@ func probePath(ctx context.Context, path facts.Path, ping pinger) (direct, known
 }
 
 // pingPeers tries each from our subnet, which takes the routes and the tunnel of both hosts, and failing that from the host.
-func pingPeers(ctx context.Context, o plan.Outcome, ping pinger) map[netip.Addr]facts.Ping {
+func pingPeers(ctx context.Context, o plan.Outcome, ping pinger, isClosed func(context.Context, netip.AddrPort) bool) map[netip.Addr]facts.Ping {
 	const attempts, patience = 3, 500 * time.Millisecond
 	var gateway netip.Addr
 	if at := slices.IndexFunc(o.Facts.Addresses(), o.Plan.Subnet.Contains); at >= 0 {
@@ -96,9 +108,20 @@ func pingPeers(ctx context.Context, o plan.Outcome, ping pinger) map[netip.Addr]
 	for _, peer := range o.Plan.Peers {
 		probing.Go(func() error {
 			result := facts.PingUnanswered
-			if answers(cmp.Or(gateway, o.Plan.Address), peer.Address) {
+			switch endpoint := peer.WireGuard.Endpoint; {
+			case peer.Encrypted && !peer.Keyed:
+				return nil // the plan says that it has no key
+			case peer.Keyed && peer.Encrypted && peer.Subnet.IsValid() && answers(o.Facts.Mesh.WireGuard.Link.Source, peer.Subnet.Addr().Next()):
 				result = facts.PingAnswered
-			} else if gateway.IsValid() && answers(o.Plan.Address, peer.Address) {
+			case peer.Keyed && isClosed(ctx, endpoint):
+				result = facts.PingPortClosed
+			case peer.Keyed && answers(o.Plan.Address, endpoint.Addr()):
+				// Its bridge may have another address than we guessed.
+				result = map[bool]facts.Ping{true: facts.PingAnswered, false: facts.PingKeyIgnored}[peer.Handshake.Live]
+			case peer.Keyed:
+			case answers(cmp.Or(gateway, o.Plan.Address), peer.Address):
+				result = facts.PingAnswered
+			case gateway.IsValid() && answers(o.Plan.Address, peer.Address):
 				result = facts.PingAnsweredToHost
 			}
 			mutex.Lock()

@@ -51,5 +51,5 @@ func TestAPeerIsPingedFromOurSubnetAndThenFromTheHost(t *testing.T) {
 		return context.DeadlineExceeded
 	}
 	want := map[netip.Addr]facts.Ping{routed: facts.PingAnswered, unrouted: facts.PingAnsweredToHost, dead: facts.PingUnanswered}
-	assert.Equal(t, want, pingPeers(t.Context(), o, ping))
+	assert.Equal(t, want, pingPeers(t.Context(), o, ping, nil))
 }

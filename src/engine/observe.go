@@ -48,7 +48,7 @@ func (Machine) Observe(ctx context.Context, need facts.Need) (f facts.Facts, err
 		f.Setup, errs[5] = observeSetup(ctx)
 	}
 	if need.Mesh {
-		f.Mesh, errs[6] = observeMesh(ctx, need.Paths)
+		f.Mesh, errs[6] = observeMesh(ctx, need, f.Network)
 	}
 	if need.Files {
 		f.Files, errs[7] = netplan.Files()

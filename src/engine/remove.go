@@ -22,7 +22,10 @@ func (e *Engine) Remove(ctx context.Context, edit state.Edit) (plan.Outcome, err
 		if err != nil {
 			return o, err
 		}
-		return o, o.Leftovers()
+		if !o.State.Config.Spec.UsesWireGuard() && len(o.State.Charm.Units) == 0 {
+			err = e.keys().Remove()
+		}
+		return o, errors.Join(err, o.Leftovers())
 	})
 }
 

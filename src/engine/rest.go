@@ -44,6 +44,11 @@ func (r *rest) isFor(stamp string) bool {
 
 func (r *rest) wasPlannedFrom(now facts.Facts) bool {
 	then := r.outcome.Facts
+	for _, client := range r.outcome.State.Config.Spec.VPNClients {
+		if client.Ended(now.Now) != client.Ended(then.Now) {
+			return false
+		}
+	}
 	then.Now, now.Now = time.Time{}, time.Time{}
 	return reflect.DeepEqual(then, now)
 }

@@ -3,6 +3,7 @@ package explain
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
@@ -23,7 +24,10 @@ func (w *walk) forward() (plan.Forward, bool) {
 
 // ourRefusal puts a drop by our own filter in the config's terms.
 func (w *walk) ourRefusal(chain, drop string) (reason, fix string) {
-	if chain == rules.Host.Chain("TUNNELS") || chain == rules.Host.Chain("FORWARD") {
+	if reason, fix, concerned := w.notForClients(); concerned {
+		return reason, fix
+	}
+	if chain == rules.Host.Chain("TUNNELS") || chain == rules.Host.Chain("FORWARD") || strings.HasPrefix(chain, rules.Host.Chain("WG-")) {
 		return drop, "" // a tunnel is for peers, and a spare address has only its two ports
 	}
 	if forward, is := w.forward(); is {

@@ -127,6 +127,7 @@ func (w *walk) route() {
 	case !w.filter():
 	case !isInstance && w.plan.IsPrivate(route.Link) && !w.isFan(route.Link) && !route.Gateway.IsValid():
 		w.stop(fmt.Sprintf("no running instance on %s has the address %s", route.Link, server), "")
+	case route.Link == spec.WireGuardLink && !w.crossesWireGuard(server):
 	case !isInstance:
 		w.masquerade(route.Link)
 		w.leaveHost()

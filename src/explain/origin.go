@@ -124,6 +124,14 @@ func (w *walk) fromOutside(client netip.Addr) {
 		w.Cause = Unroutable
 		return
 	}
+	if back.Link == spec.WireGuardLink {
+		if !w.plan.WireGuard.Own.Subnet.Contains(to) {
+			w.giveUp(fmt.Sprintf("only what is for %s comes through WireGuard, and the rest comes from another address", w.plan.WireGuard.Own.Subnet), "ask with that machine's public address")
+		} else if w.crossesWireGuard(client) {
+			w.enter(trace.Side{Link: back.Link})
+		}
+		return
+	}
 	back = w.arrivalOf(client, back)
 	if w.plan.IsPrivate(back.Link) && !w.isFan(back.Link) && !back.Gateway.IsValid() {
 		w.stop(fmt.Sprintf("no running instance on %s has the address %s", back.Link, client), "")

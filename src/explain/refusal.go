@@ -38,7 +38,7 @@ func withClient(sources spec.Sources, client netip.Addr) spec.Sources {
 
 func orToGroup(sources spec.Sources, client netip.Addr) string {
 	for _, entry := range sources.Entries() {
-		if entry.Group != "" && entry.Group != spec.AllowlistGroup && entry.Group != spec.VPNGroup {
+		if _, isClient := entry.Client(); entry.Group != "" && !isClient && entry.Group != spec.AllowlistGroup && entry.Group != spec.VPNGroup {
 			return fmt.Sprintf(", or to all that its group may reach with `hostnet allow %s --group %s`", client, entry.Group)
 		}
 	}

@@ -38,4 +38,8 @@ const (
 	// PingAnsweredToHost means that it answers the host's own address, and not one in the instances' subnet.
 	PingAnsweredToHost
 	PingUnanswered
+	// PingPortClosed means that it says that nothing listens on its WireGuard port.
+	PingPortClosed
+	// PingKeyIgnored means that it answers outside the tunnel, and that WireGuard has no session with it.
+	PingKeyIgnored
 )

@@ -35,13 +35,55 @@ type MemberNote struct {
 	Enforces []string `json:"enforces,omitempty"`
 	// Admitted is the addresses that it takes for other members' instances. They stay bound for as long as it says so.
 	Admitted []netip.Addr `json:"admitted,omitempty"`
+
+	// Routed is set in routed mode.
+	Routed    RoutedNote `json:"routed,omitzero"`
+	WireGuard Offer      `json:"wireguard,omitzero"`
+	// Clients is the newest list of VPN clients that it knows.
+	Clients ClientList `json:"clients,omitzero"`
+}
+
+// RoutedNote is a member's part in routed mode.
+type RoutedNote struct {
+	Address netip.Addr   `json:"address,omitzero"`
+	Subnet  netip.Prefix `json:"subnet,omitzero"`
+	// Allocations is each member's part of the pool, by name, in the note of the one that allocates.
+	Allocations map[string]netip.Prefix `json:"allocations,omitempty"`
+	// Instances is the addresses of those on its bridge.
+	Instances map[spec.Ref]netip.Addr `json:"instances,omitempty"`
+}
+
+// Equal reports whether both say the same.
+func (n RoutedNote) Equal(other RoutedNote) bool {
+	return n.Address == other.Address && n.Subnet == other.Subnet && maps.Equal(n.Allocations, other.Allocations) && maps.Equal(n.Instances, other.Instances)
+}
+
+// Checked leaves out what could lead traffic astray.
+func (n RoutedNote) Checked() RoutedNote {
+	if !IsHostAddress(n.Address) || n.Subnet.IsValid() && !IsSubnet(n.Subnet) {
+		return RoutedNote{}
+	}
+	return n
+}
+
+// ClientList is vpn-clients as an invite or a revoke left it, for the other members of a cluster to take over.
+type ClientList struct {
+	// Serial grows with each of those.
+	Serial  uint64 `json:"serial,omitempty"`
+	Clients string `json:"clients,omitempty"`
+}
+
+// Supersedes orders any two lists that differ, so that all members end on the same.
+func (l ClientList) Supersedes(other ClientList) bool {
+	return l.Serial > other.Serial || l.Serial == other.Serial && l.Clients > other.Clients
 }
 
 // Equal reports whether both say the same.
 func (n MemberNote) Equal(other MemberNote) bool {
 	return slices.Equal(n.Addresses, other.Addresses) && n.Attachment == other.Attachment && n.Leaving == other.Leaving &&
 		maps.EqualFunc(n.Bound, other.Bound, slices.Equal) && slices.Equal(n.BoundMACs, other.BoundMACs) &&
-		slices.Equal(n.Enforces, other.Enforces) && slices.Equal(n.Admitted, other.Admitted)
+		slices.Equal(n.Enforces, other.Enforces) && slices.Equal(n.Admitted, other.Admitted) &&
+		n.Routed.Equal(other.Routed) && n.WireGuard == other.WireGuard && n.Clients == other.Clients
 }
 
 // IsZero reports whether the member has no note.

@@ -21,7 +21,9 @@ type Need struct {
 	LXDTimeout time.Duration
 	Setup      bool
 	Mesh       bool
-	Files      bool
+	// WireGuard asks whether it is available, which may load its module.
+	WireGuard bool
+	Files     bool
 	// Programs asks for the names of the programs that hold ports, without the rest of Detail.
 	Programs bool
 	// Earlier, if set, was read for the same need, and spares reading rules that have not changed.

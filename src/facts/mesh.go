@@ -18,6 +18,21 @@ type Mesh struct {
 	Routes []MainRoute
 	// Direct is the answer to Need.Paths, for the peers that gave one.
 	Direct map[netip.Addr]bool
+
+	WireGuard WireGuard
+	Dnsmasq   Dnsmasq
+}
+
+// Dnsmasq is the service that gives addresses and names to the instances on our bridge in a cluster.
+type Dnsmasq struct {
+	// Installed is about the program, and Exists about our unit.
+	Installed, Exists bool
+	// Gateway is the bridge's address, if the unit is the one for that.
+	Gateway netip.Prefix
+	// Names is the file that it answers from.
+	Names string
+	// Leases gives the MAC that has each address.
+	Leases map[netip.Addr]string
 }
 
 // EntryKind is the kernel table that a MeshEntry is in.
@@ -25,8 +40,10 @@ type EntryKind string
 
 // The kinds of entry.
 const (
-	// SubnetRoute leads To, a peer's subnet, via Peer on Link.
+	// SubnetRoute leads To, a peer's subnet, via Peer on Link. WireGuard's link takes no Peer.
 	SubnetRoute EntryKind = "route"
+	// NoRoute stands behind the route to a subnet that must be encrypted, so that without that its packets go nowhere.
+	NoRoute EntryKind = "unreachable"
 	// HostRoute, in our own table, leads our instances to Peer itself through the tunnel.
 	HostRoute EntryKind = "host-route"
 	// SourceRule sends packets from To, our subnet, to that table.

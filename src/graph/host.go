@@ -212,10 +212,17 @@ func (b *builder) addPeers() {
 		if peer.Tunneled {
 			node.Details = append(node.Details, "by VXLAN")
 		}
+		if peer.Encrypted {
+			node.Details, node.Idle = append(node.Details, "by WireGuard", plan.Heard(peer.Handshake.At)), !peer.Handshake.Live
+		}
 		b.add(node, cmp.Or(b.links[peer.Link], b.links[b.host.DefaultLink], b.root))
 	}
+	for _, client := range b.planned.VPN.Clients {
+		details := []string{"VPN client", plan.Heard(client.Handshake.At)}
+		b.add(Node{Kind: Peer, Name: client.Name, Addresses: []netip.Addr{client.Address}, Details: details, Idle: !client.Handshake.Live}, cmp.Or(b.links[b.host.DefaultLink], b.root))
+	}
 	for _, member := range b.lxd.Members {
-		if member.Self {
+		if member.Self || slices.ContainsFunc(b.planned.Peers, func(peer plan.Peer) bool { return peer.Name == member.Name }) {
 			continue
 		}
 		node := Node{Kind: Peer, Name: member.Name, Details: []string{"cluster member"}, Idle: !member.Online}

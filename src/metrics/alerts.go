@@ -35,6 +35,10 @@ var alerts = []alert{
 		"`hostnet status` gives the reason.",
 	},
 	{
+		"HostnetPeerLost", "time() - hostnet_peer_handshake_timestamp_seconds{} > 300", "5m", "critical", "The peer {{ $labels.peer }} does not answer over WireGuard",
+		"Its instances can't be reached. `hostnet doctor` tells a closed port from a wrong key.",
+	},
+	{
 		"HostnetForwardDown", "hostnet_forward_up{} == 0", "15m", "warning", "The forward {{ $labels.listen }} to {{ $labels.target }} is not in force",
 		"Its instance is stopped or has no address, or it was withdrawn. See `hostnet status`.",
 	},

@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"bufio"
+	"cmp"
 	"io"
 	"time"
 
@@ -33,6 +34,13 @@ type host struct {
 	drift    int
 	open     bool
 	forwards []forward
+	// peers and clients are those of WireGuard.
+	peers, clients []handshake
+}
+
+type handshake struct {
+	labels labels
+	at     time.Time
 }
 
 type forward struct {
@@ -59,6 +67,14 @@ func (r *reading) count(failure error, started, ended time.Time) {
 func newHost(o plan.Outcome) *host {
 	status := report.NewStatus(o, facts.ServiceRunning)
 	h := &host{health: status.Health, mode: status.Mode, drift: len(status.Drift), open: status.Allowlist.Open}
+	for _, peer := range status.Peers {
+		if peer.Way == report.Encrypted || !peer.Key.IsZero() {
+			h.peers = append(h.peers, handshake{labelled("peer", cmp.Or(peer.Unit, peer.Address.String()), "address", peer.Address.String()), peer.LastHandshake})
+		}
+	}
+	for _, client := range status.Clients {
+		h.clients = append(h.clients, handshake{labelled("client", client.Name), client.LastHandshake})
+	}
 	places := map[labels]int{}
 	for _, f := range status.Forwards {
 		if f.Listen == "" {
@@ -106,6 +122,17 @@ func (h *host) write(p page) {
 	p.sample(p.family("hostnet_mode_info", gauge, "The network that new instances join."), labelled("mode", string(h.mode)), 1)
 	p.sample(p.family("hostnet_allowlist_enforced", gauge, "1 if firewall-allowlist limits the sources."), "", flag(!h.open))
 	p.sample(p.family("hostnet_drift_changes", gauge, "Changes that the host needs to match its config, and has not had."), "", float64(h.drift))
+
+	lastOf := func(name, whom string, handshakes []handshake) {
+		if len(handshakes) > 0 {
+			p.family(name, gauge, "When WireGuard last shook hands with the "+whom+", or 0 for never.")
+		}
+		for _, last := range handshakes {
+			p.sample(name, last.labels, float64(max(last.at.Unix(), 0)))
+		}
+	}
+	lastOf("hostnet_peer_handshake_timestamp_seconds", "peer", h.peers)
+	lastOf("hostnet_client_handshake_timestamp_seconds", "VPN client", h.clients)
 
 	each := func(name string, value func(forward) float64) {
 		for _, f := range h.forwards {

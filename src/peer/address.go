@@ -18,7 +18,7 @@ func (u Unit) Candidates(host facts.Network, bound []netip.Addr) []netip.Addr {
 	for _, link := range host.Links {
 		for _, prefix := range link.Addresses {
 			switch {
-			case !isHostAddress(prefix.Addr()) || servesOnlyInstances(host, link):
+			case !facts.IsHostAddress(prefix.Addr()) || servesOnlyInstances(host, link):
 			case slices.Contains(tunnelKinds, link.Kind) && link.Name != host.DefaultLink:
 				tunneled = append(tunneled, prefix.Addr())
 			default:
@@ -40,7 +40,7 @@ func common(ordered, others []netip.Addr) []netip.Addr {
 // servesOnlyInstances is true of our own links, and of a bridge with no NIC in it: LXD's, Docker's, libvirt's or a Fan.
 func servesOnlyInstances(host facts.Network, link facts.Link) bool {
 	switch {
-	case link.Name == spec.TunnelLink || link.Name == spec.MacvlanLink:
+	case link.Name == spec.TunnelLink || link.Name == spec.WireGuardLink || link.Name == spec.MacvlanLink:
 		return true
 	case link.Kind != facts.Bridge || link.Name == host.DefaultLink:
 		return false

@@ -1,10 +1,10 @@
 package peer
 
 import (
-	"iter"
 	"net/netip"
 	"slices"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/spec"
 )
 
@@ -99,7 +99,7 @@ func (b *book) handOut(hosts []host, pool netip.Prefix) []host {
 	for _, entry := range b.entries {
 		taken[entry.Subnet] = true
 	}
-	for subnet := range subnetsOf(pool) {
+	for subnet := range facts.SubnetsOf(pool) {
 		if len(hosts) == 0 {
 			break
 		}
@@ -155,21 +155,4 @@ func (u usage) count(subnet netip.Prefix) int {
 
 func within(subnet, pool netip.Prefix) bool {
 	return subnet.Bits() >= pool.Bits() && pool.Contains(subnet.Addr())
-}
-
-// subnetsOf yields the usable /24s of a pool, in order.
-func subnetsOf(pool netip.Prefix) iter.Seq[netip.Prefix] {
-	return func(yield func(netip.Prefix) bool) {
-		if !pool.Addr().Is4() {
-			return
-		}
-		for subnet := netip.PrefixFrom(pool.Masked().Addr(), spec.PoolBits); within(subnet, pool); {
-			if isSubnet(subnet) && !yield(subnet) {
-				return
-			}
-			last := subnet.Addr().As4()
-			last[3] = 255
-			subnet = netip.PrefixFrom(netip.AddrFrom4(last).Next(), spec.PoolBits)
-		}
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/spec"
 )
 
@@ -42,6 +43,8 @@ func HashOf(options spec.Spec) Hash {
 type Unit struct {
 	Address netip.Addr   `json:"address,omitzero"`
 	Subnet  netip.Prefix `json:"subnet,omitzero"`
+	// WireGuard is as the config that is committed has it.
+	WireGuard facts.Offer `json:"wireguard,omitzero"`
 	// Left is the last word of a unit that is being removed.
 	Left bool `json:"left,omitempty"`
 	Progress
@@ -102,7 +105,7 @@ func (u Unit) Encode() string {
 		return ""
 	}
 	if u.Left { // a reader that does not know that field must drop the host too
-		u.Address, u.Subnet = netip.Addr{}, netip.Prefix{}
+		u.Address, u.Subnet, u.WireGuard = netip.Addr{}, netip.Prefix{}, facts.Offer{}
 	}
 	data, _ := json.Marshal(struct { // plain data always encodes
 		header
@@ -157,9 +160,9 @@ var (
 
 func (u Unit) validate() error {
 	switch {
-	case u.Address.IsValid() && !isHostAddress(u.Address):
+	case u.Address.IsValid() && !facts.IsHostAddress(u.Address):
 		return fmt.Errorf("%.60q is no IPv4 address of a host", u.Address)
-	case u.Subnet.IsValid() && !isSubnet(u.Subnet):
+	case u.Subnet.IsValid() && !facts.IsSubnet(u.Subnet):
 		return fmt.Errorf("%s is no IPv4 subnet of instances", u.Subnet)
 	case u.Wants != "" && u.Failed != "":
 		return errors.New("it both wants a turn and has failed")
@@ -182,7 +185,7 @@ func (l Ledger) validate() error {
 	}
 	hosts, subnets := map[netip.Addr]bool{}, map[netip.Prefix]bool{}
 	for _, a := range l.Allocations {
-		if !isHostAddress(a.Address) || !isSubnet(a.Subnet) || a.Subnet.Bits() != spec.PoolBits || !unitPattern.MatchString(a.Unit) {
+		if !facts.IsHostAddress(a.Address) || !facts.IsSubnet(a.Subnet) || a.Subnet.Bits() != spec.PoolBits || !unitPattern.MatchString(a.Unit) {
 			return errors.New("an allocation is not a /24 for a unit and its IPv4 address")
 		}
 		if hosts[a.Address] || subnets[a.Subnet] {
@@ -195,13 +198,6 @@ func (l Ledger) validate() error {
 
 func (t Ticket) valid() bool {
 	return unitPattern.MatchString(t.Unit) && hashPattern.MatchString(string(t.Config))
-}
-
-func isHostAddress(address netip.Addr) bool { return address.Is4() && address.IsGlobalUnicast() }
-
-// isSubnet admits nothing so wide that a route to it would take over a host's traffic.
-func isSubnet(subnet netip.Prefix) bool {
-	return isHostAddress(subnet.Addr()) && subnet == subnet.Masked() && subnet.Bits() >= 8
 }
 
 // compareUnits orders an application's units by number.

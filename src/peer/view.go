@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/state"
 )
 
@@ -107,7 +108,7 @@ func (v View) names() []string {
 
 // Locate sets the unit's address to the first candidate that peers would accept, if there is one.
 func (u Unit) Locate(candidates []netip.Addr) Unit {
-	if at := slices.IndexFunc(candidates, isHostAddress); at >= 0 {
+	if at := slices.IndexFunc(candidates, facts.IsHostAddress); at >= 0 {
 		u.Address = candidates[at]
 	}
 	return u
@@ -115,7 +116,7 @@ func (u Unit) Locate(candidates []netip.Addr) Unit {
 
 // Offer sets the unit's subnet, or clears it if peers would not accept it.
 func (u Unit) Offer(subnet netip.Prefix) Unit {
-	if u.Subnet = subnet.Masked(); !isSubnet(u.Subnet) {
+	if u.Subnet = subnet.Masked(); !facts.IsSubnet(u.Subnet) {
 		u.Subnet = netip.Prefix{}
 	}
 	return u
@@ -136,7 +137,7 @@ func (v View) Mesh(before state.Mesh) state.Mesh {
 	for _, name := range v.names() {
 		if unit := v.unit(name); unit.Address.IsValid() && !listed[unit.Address] {
 			listed[unit.Address] = true
-			mesh.Peers = append(mesh.Peers, state.Peer{Name: name, Address: unit.Address, Subnet: unit.Subnet})
+			mesh.Peers = append(mesh.Peers, state.Peer{Name: name, Address: unit.Address, Subnet: unit.Subnet, WireGuard: unit.WireGuard.Checked()})
 		}
 	}
 	return mesh

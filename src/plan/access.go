@@ -99,3 +99,8 @@ func (p Plan) SampleClients(line spec.Forward, family rules.Family) []netip.Addr
 
 // Options is those that the plan is for, as they stand at its time.
 func (p Plan) Options() spec.Spec { return p.config.Spec }
+
+// ClientsReach reports whether VPN clients route an address to this host.
+func (p Plan) ClientsReach(addr netip.Addr) bool {
+	return p.VPN.Pool.IsValid() && p.WireGuard.Own.Subnet.Contains(addr)
+}

@@ -54,6 +54,9 @@ func (p Plan) HostPorts() []spec.Listen {
 			listens = append(listens, forward.Listen)
 		}
 	}
+	if options := p.config.Spec; len(options.VPNClients) > 0 {
+		listens = append(listens, spec.Listen{Protocol: spec.UDP, Ports: spec.Port(options.WireGuardPort)})
+	}
 	if p.config.ExposesControllers() && len(p.Memory.Controllers) == 0 {
 		for _, forward := range expose.FirstControllerForwards(&p.config, p.firstJumpPort) {
 			listens = append(listens, forward.Listen)

@@ -102,3 +102,28 @@ func (o Outcome) Remains() string {
 	return strings.Join(o.Plan.Staying, "; ") + ". That network stays, with its allowlist and `from` lines, and so does hostnet. " +
 		"To finish, run `hostnet move-instances`, and then `hostnet reset`."
 }
+
+// NewerClients finds a list of VPN clients that another member has made, and that this host has yet to take over. Under the charm, Juju's config decides.
+func (o Outcome) NewerClients() (newest facts.ClientList, found bool) {
+	newest = o.State.SharedClients
+	for _, member := range o.Plan.topology().Members {
+		if !member.Self && member.Note.Clients.Supersedes(newest) {
+			newest, found = member.Note.Clients, true
+		}
+	}
+	return newest, found && !o.State.Charm.Manages() && !o.State.Config.Idle()
+}
+
+// MembersLackingClients names the other members that have not taken over this host's list.
+func (o Outcome) MembersLackingClients() (online, offline []string) {
+	for _, member := range o.Plan.topology().Members {
+		switch {
+		case member.Self || member.Note.Clients == o.State.SharedClients:
+		case member.Online:
+			online = append(online, member.Name)
+		default:
+			offline = append(offline, member.Name)
+		}
+	}
+	return online, offline
+}

@@ -41,8 +41,10 @@ type Plan struct {
 	// NeedsSetup means that this plan is incomplete: build it again, from facts with their Setup.
 	NeedsSetup bool
 	// Paths is what to probe, for routed-tunnel=auto to decide.
-	Paths []facts.Path
-	Peers []Peer
+	Paths     []facts.Path
+	Peers     []Peer
+	WireGuard WireGuard
+	VPN       VPN
 	// Staying says which networks of an earlier mode stay, and for whom.
 	Staying []string
 
@@ -70,6 +72,15 @@ type Attachment = mode.Attachment
 // Peer is another host, and the route to it.
 type Peer = mode.Peer
 
+// WireGuard is the encrypted link.
+type WireGuard = mode.WireGuard
+
+// VPN is the clients, and the hosts that they dial.
+type VPN = mode.VPN
+
+// Client is a VPN client, and what this host has heard from it.
+type Client = mode.Client
+
 // Controller is a Juju controller on this host.
 type Controller = expose.Controller
 
@@ -91,7 +102,7 @@ func newRequest(wanted state.State, committed spec.Config, host facts.Facts) *dr
 	onlyRoutes := config.Spec.EffectiveMode() == spec.Routed && !config.ExposesControllers() && len(config.Spec.Forwards) == 0
 	needsLXD := !config.Idle() && (!onlyRoutes || !errors.Is(host.LXDError, facts.ErrNoLXD))
 	return &draft.Request{
-		Config: config, Committed: committed, PreviousMemory: wanted.Memory, Charm: wanted.Charm,
+		Config: config, Committed: committed, PreviousMemory: wanted.Memory, Charm: wanted.Charm, SharedClients: wanted.SharedClients,
 		Sweep: wanted.Sweep, WaitsForLXD: needsLXD && host.LXD == nil,
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"lxd-hostnet/src/netplan"
 	"lxd-hostnet/src/plan/internal/bridge"
 	"lxd-hostnet/src/plan/internal/firewall"
+	"lxd-hostnet/src/plan/internal/mode"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/state"
 )
@@ -28,4 +29,9 @@ func Reinstate(st state.State, files map[string]*facts.Content) []Step {
 // LastingNetplan returns the netplan files that outlive a reboot, and where each is.
 func LastingNetplan(all map[string]*facts.Content) (files []netplan.File, paths map[string]string) {
 	return bridge.LastingNetplan(all)
+}
+
+// NoRoutes keeps the traffic for encrypted subnets from leaving before their tunnel is up.
+func NoRoutes(st state.State) Step {
+	return RoutePeers{Add: mode.NoRoutes(st.Memory.WireGuard.Encrypted)}
 }

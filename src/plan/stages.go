@@ -32,6 +32,7 @@ func runStages(request *draft.Request, wanted state.State, host facts.Facts) Pla
 	access.CheckEnforceable(d, exposed.Controllers)
 	access.CheckNetmasks(d)
 	access.CheckSources(d)
+	access.CheckClients(d)
 	exposed.CheckMetricsPort(d)
 	ruleset := firewall.Render(d, request, topo, access)
 	drops := ruleset.CheckRequiredFlows()
@@ -74,7 +75,7 @@ func runStages(request *draft.Request, wanted state.State, host facts.Facts) Pla
 		Steps: result.Steps, Undo: result.Undo, Held: result.Held, Problems: result.Problems, Notes: result.Notes, Packages: result.Packages,
 		Filter: ruleset.Filter, Accepts: ruleset.Accepts, Drops: drops,
 		Attachment: network.Attachment, Relinks: network.Links.Any(), NeedsSetup: network.NeedsSetup, Staying: append(staying, profiles.BorrowedBridges()...),
-		Address: network.Address, Subnet: network.Subnet, Peers: network.Peers, Paths: paths,
+		Address: network.Address, Subnet: network.Subnet, Peers: network.Peers, Paths: paths, WireGuard: network.WireGuard, VPN: network.VPN,
 		Forwards: forwardsOf(exposed), Controllers: controllers, Waiting: request.WaitsForLXD, Memory: d.NextMemory,
 		config: request.Config, topo: topo, policy: access, firstJumpPort: exposed.FirstJumpPort,
 	}

@@ -46,6 +46,18 @@ type (
 	SetTunnelMTU = step.SetTunnelMTU
 	// RoutePeers is the step route-peers.
 	RoutePeers = step.RoutePeers
+	// SetWireGuard is the step set-wireguard.
+	SetWireGuard = step.SetWireGuard
+	// SetWireGuardPeers is the step set-wireguard-peers.
+	SetWireGuardPeers = step.SetWireGuardPeers
+	// SwitchKey is the step switch-key.
+	SwitchKey = step.SwitchKey
+	// SetClusterBridge is the step set-cluster-bridge.
+	SetClusterBridge = step.SetClusterBridge
+	// SetDnsmasq is the step set-dnsmasq.
+	SetDnsmasq = step.SetDnsmasq
+	// SetNames is the step set-names.
+	SetNames = step.SetNames
 	// Exempt is the step exempt.
 	Exempt = step.Exempt
 	// EditNetwork is the step edit-network.

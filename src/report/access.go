@@ -77,6 +77,8 @@ func (p Port) String() string {
 	switch {
 	case p.Rest:
 		return "each instance's ports that have no sources of their own"
+	case p.Listen == "" && p.Instance.IsZero():
+		return fmt.Sprintf("port %s/%s of every controller, through the VPN", p.TargetPorts, p.Protocol)
 	case p.Listen == "":
 		return fmt.Sprintf("%s:%s/%s at its own address", p.Instance, p.TargetPorts, p.Protocol)
 	case p.Holder != "":

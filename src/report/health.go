@@ -34,7 +34,10 @@ func (s Status) judge(o plan.Outcome) (Health, string) {
 	if o.Plan.Waiting {
 		return Waiting, fmt.Sprintf("waiting for LXD: %v", o.Facts.LXDError)
 	}
-	parts := []string{s.Network + s.peerSummary()}
+	parts := []string{s.Network + s.peerSummary(o.State.Config.Spec)}
+	if len(s.Clients) > 0 {
+		parts = append(parts, plan.Count(len(s.Clients), "VPN client"))
+	}
 	if o.State.Config.ExposesControllers() {
 		parts = append(parts, s.controllerSummary())
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
@@ -18,6 +19,7 @@ const (
 	Tunneled  Way = "vxlan"
 	Undecided Way = "vxlan until it answers a probe"
 	ByRouter  Way = "by the router's routes"
+	Encrypted Way = "wireguard"
 )
 
 // Peer is another host in routed mode.
@@ -26,6 +28,36 @@ type Peer struct {
 	Address netip.Addr   `json:"address"`
 	Subnet  netip.Prefix `json:"subnet,omitzero"`
 	Way     Way          `json:"way"`
+	// Key is set for one on the WireGuard link, and LastHandshake once there has been one.
+	Key           spec.Key  `json:"public-key,omitzero"`
+	LastHandshake time.Time `json:"last-handshake,omitzero"`
+}
+
+// VPNClient is a VPN client.
+type VPNClient struct {
+	spec.VPNClient
+	Ended         bool      `json:"ended,omitempty"`
+	LastHandshake time.Time `json:"last-handshake,omitzero"`
+	// Endpoint is where it last called from.
+	Endpoint netip.AddrPort `json:"endpoint,omitzero"`
+}
+
+func clients(o plan.Outcome) (described []VPNClient) {
+	for _, client := range o.Plan.VPN.Clients {
+		described = append(described, VPNClient{client.VPNClient, client.Ended(o.Facts.Now), client.Handshake.At.Truncate(time.Second), client.Endpoint})
+	}
+	return described
+}
+
+func (c VPNClient) row() string {
+	standing := plan.Heard(c.LastHandshake)
+	if c.Endpoint.IsValid() {
+		standing += ", from " + c.Endpoint.Addr().String()
+	}
+	if c.Ended {
+		standing = "ended"
+	}
+	return fmt.Sprintf("%s\t%s\t%s%s", c.Name, c.Address, standing, when("\tuntil ", c.Until))
 }
 
 func peers(o plan.Outcome) []Peer {
@@ -33,6 +65,8 @@ func peers(o plan.Outcome) []Peer {
 	for _, peer := range o.Plan.Peers {
 		route := Direct
 		switch {
+		case peer.Encrypted:
+			route = Encrypted
 		case !peer.Decided:
 			route = Undecided
 		case peer.Tunneled:
@@ -40,7 +74,7 @@ func peers(o plan.Outcome) []Peer {
 		case peer.Link == "":
 			route = ByRouter
 		}
-		described = append(described, Peer{peer.Name, peer.Address, peer.Subnet, route})
+		described = append(described, Peer{peer.Name, peer.Address, peer.Subnet, route, peer.Key, peer.Handshake.At.Truncate(time.Second)})
 	}
 	return described
 }
@@ -51,6 +85,9 @@ func routerRoutes(o plan.Outcome) []string {
 		if subnet.IsValid() && host.IsValid() {
 			routes = append(routes, fmt.Sprintf("ip route add %s via %s", subnet, host))
 		}
+	}
+	if o.State.Config.Spec.Encrypts() {
+		return routes // other machines come as clients
 	}
 	add(o.Plan.Subnet, o.Plan.Address)
 	for _, peer := range o.Plan.Peers {
@@ -64,21 +101,30 @@ func (p Peer) row() string {
 	if p.Subnet.IsValid() {
 		subnet = p.Subnet.String()
 	}
-	return fmt.Sprintf("%s\t%s\t%s\t%s", p.Address, cmp.Or(p.Unit, "-"), subnet, p.Way)
+	row := fmt.Sprintf("%s\t%s\t%s\t%s", p.Address, cmp.Or(p.Unit, "-"), subnet, p.Way)
+	if !p.Key.IsZero() {
+		row += "\t" + plan.Heard(p.LastHandshake)
+	}
+	return row
 }
 
-func (s Status) peerSummary() string {
+func (s Status) peerSummary(options spec.Spec) string {
 	if s.Mode != spec.Routed {
 		return ""
 	}
-	text, tunneled := "", 0
+	text, ways := "", map[Way]int{}
 	if s.Subnet.IsValid() {
 		text = " " + s.Subnet.String()
 	}
 	for _, peer := range s.Peers {
-		if peer.Way == Tunneled || peer.Way == Undecided {
-			tunneled++
-		}
+		ways[peer.Way]++
 	}
-	return fmt.Sprintf("%s with %s, %d by VXLAN", text, plan.Count(len(s.Peers), "peer"), tunneled)
+	text += " with " + plan.Count(len(s.Peers), "peer")
+	if options.Encrypts() || ways[Encrypted] > 0 {
+		text += fmt.Sprintf(", %d by WireGuard", ways[Encrypted])
+	}
+	if tunneled := ways[Tunneled] + ways[Undecided]; !options.Encrypts() || tunneled > 0 {
+		text += fmt.Sprintf(", %d by VXLAN", tunneled)
+	}
+	return text
 }

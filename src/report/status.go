@@ -38,6 +38,9 @@ type Status struct {
 	Forwards    []Forward    `json:"forwards"`
 	Subnet      netip.Prefix `json:"subnet,omitzero"`
 	Peers       []Peer       `json:"peers"`
+	// PublicKey is set while the host has a WireGuard link.
+	PublicKey spec.Key    `json:"public-key,omitzero"`
+	Clients   []VPNClient `json:"vpn-clients,omitempty"`
 	// RouterRoutes is the static routes that would let machines beyond a router reach the instances.
 	RouterRoutes []string       `json:"router-routes"`
 	Problems     []plan.Problem `json:"problems"`
@@ -137,7 +140,7 @@ func NewStatus(o plan.Outcome, service facts.ServiceState) Status {
 		Mode: o.Plan.Attachment.Mode, Network: o.Plan.Attachment.String(), Changing: o.Changing, Service: service, Forced: o.State.Forced(), StateLost: o.State.Lost != "",
 		Allowlist: Allowlist{Open: !allowlist.Restricted(), Sources: listOf(allowlist.Prefixes())},
 		Overrides: listOf(o.State.Overrides()), Lists: lists(o),
-		Subnet: o.Plan.Subnet, Peers: peers(o), RouterRoutes: routerRoutes(o),
+		Subnet: o.Plan.Subnet, Peers: peers(o), RouterRoutes: routerRoutes(o), PublicKey: o.Plan.WireGuard.Offer.Key, Clients: clients(o),
 		Controllers: controllers(o), Forwards: forwards(o), Problems: problems(o), Drift: steps(slices.Concat(o.Plan.Steps, o.Plan.Held)),
 		Firewall: Firewall{o.Facts.Firewall.Backend, o.Facts.Firewall.Mixed(), listOf(o.Plan.Accepts)},
 	}

@@ -39,6 +39,9 @@ func (s Status) String() string {
 	if s.File != nil {
 		host = append(host, "config file:\t"+s.File.String())
 	}
+	if !s.PublicKey.IsZero() {
+		host = append(host, "public key:\t"+s.PublicKey.String())
+	}
 	host = append(host, "firewall:\t"+s.Firewall.String())
 	if s.RolledBack != nil {
 		host = append(host, fmt.Sprintf("rolled back:\tat %s: %s", s.RolledBack.At.Format(time.DateTime+" MST"), s.RolledBack.Reason))
@@ -50,6 +53,7 @@ func (s Status) String() string {
 		p.section("Forwards", append([]string{"LISTEN\tINSTANCE\tADDRESS\tFROM\tACCEPTED\tREFUSED"}, rowsOf(s.Forwards, s.forwardRow)...))
 	}
 	p.section("Peers", rowsOf(s.Peers, Peer.row))
+	p.section("VPN clients", rowsOf(s.Clients, VPNClient.row))
 	p.section("Static routes that a router would need, for other machines to reach the instances", s.RouterRoutes)
 	p.section("Problems", rowsOf(s.Problems, problemRow))
 	if !s.Changing {

@@ -26,7 +26,7 @@ func ParseAssignments(assignments []string) (Values, error) {
 	return values, nil
 }
 
-var listSeparators = map[Name]string{Expose: "; ", ExposeAddress: ",", FirewallAllowlist: ",", ControllerAllowlist: ",", SourceGroups: "; "}
+var listSeparators = map[Name]string{Expose: "; ", ExposeAddress: ",", FirewallAllowlist: ",", ControllerAllowlist: ",", SourceGroups: "; ", VPNClients: ","}
 
 func setTwice(name Name, first, second string) *Error {
 	fix := "keep one"
@@ -46,7 +46,7 @@ func ParseAssignmentLine(line string) (Values, error) {
 	start := 0
 	for _, at := range append(assignmentStart.FindAllStringIndex(line, -1), []int{len(line)}) {
 		assignment := strings.TrimSpace(line[start:at[0]])
-		if len(at) > 1 && startsGroup(assignment, line[at[0]:at[1]]) {
+		if len(at) > 1 && startsEntry(assignment, line[at[0]:at[1]]) {
 			continue
 		}
 		if assignment != "" {
@@ -63,10 +63,11 @@ func ParseAssignmentLine(line string) (Values, error) {
 	return values, err
 }
 
-// startsGroup reports whether a NAME= that follows an assignment is part of its value.
-func startsGroup(assignment, next string) bool {
+// startsEntry reports whether a NAME= that follows an assignment is part of its value: a group, or a client.
+func startsEntry(assignment, next string) bool {
 	key, _, _ := strings.Cut(assignment, "=")
-	return normalName(key) == SourceGroups && (strings.HasSuffix(assignment, ";") || !known(normalName(strings.TrimSuffix(next, "="))))
+	option := normalName(key)
+	return (option == SourceGroups || option == VPNClients) && (strings.HasSuffix(assignment, ";") || !known(normalName(strings.TrimSuffix(next, "="))))
 }
 
 // Assignments spells values as a shell would need them, in the order of Options.

@@ -13,7 +13,7 @@ const MaxOnlyLines = 200
 // CheckAccess judges the lists of sources together: the groups that they name, their deadlines, and firewall-required.
 func (c Config) CheckAccess() error {
 	lists := c.Resolved().Lists()
-	for _, check := range []func([]List) *Error{c.Spec.checkGroups, checkDeadlines, c.Spec.checkLines, c.Spec.checkRequired} {
+	for _, check := range []func([]List) *Error{c.Spec.checkGroups, c.Spec.checkDeadlines, c.Spec.checkLines, c.Spec.checkRequired} {
 		if err := check(lists); err != nil {
 			return err
 		}
@@ -57,9 +57,9 @@ func (s Spec) GroupHint(name string) string {
 	return fmt.Sprintf("use one of %s, or %s", Shorten(strings.Join(names, ", ")), fix)
 }
 
-func checkDeadlines(lists []List) *Error {
+func (s Spec) checkDeadlines(lists []List) *Error {
 	deadlines := map[time.Time]bool{}
-	for _, list := range lists {
+	for _, list := range append(slices.Clip(lists), List{VPNClients, "", s.AllVPNClients()}) {
 		for _, entry := range list.Sources.others {
 			if !entry.Until.IsZero() {
 				deadlines[entry.Until] = true

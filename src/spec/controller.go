@@ -117,7 +117,8 @@ func (c Config) restrictsControllers() bool {
 
 // Idle reports whether the config asks for no change to the host.
 func (c Config) Idle() bool {
-	return !c.ExposesControllers() && !c.restrictsControllers() && len(c.Spec.Forwards) == 0 && !c.Spec.Allowlist.Restricted() && c.Spec.EffectiveMode() == NAT
+	return !c.ExposesControllers() && !c.restrictsControllers() && len(c.Spec.Forwards)+len(c.Spec.VPNClients) == 0 &&
+		!c.Spec.Allowlist.Restricted() && c.Spec.EffectiveMode() == NAT
 }
 
 // Guarding returns the part of the config that says who may reach instances directly.

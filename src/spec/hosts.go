@@ -15,6 +15,7 @@ const (
 	AutoTunnel Tunnel = "auto"
 	NoTunnel   Tunnel = "none"
 	VXLAN      Tunnel = "vxlan"
+	WireGuard  Tunnel = "wireguard"
 )
 
 // PoolBits is the size of each host's part of routed-pool.
@@ -93,13 +94,18 @@ func parseHostAddress(text string) (netip.Addr, *Error) {
 type Peer struct {
 	Address netip.Addr
 	Subnet  netip.Prefix // unset for a machine with no instances
+	Key     Key
 }
 
 func (p Peer) String() string {
+	text := p.Address.String()
 	if p.Subnet.IsValid() {
-		return p.Address.String() + "=" + p.Subnet.String()
+		text += "=" + p.Subnet.String()
 	}
-	return p.Address.String()
+	if !p.Key.IsZero() {
+		text += "@" + p.Key.String()
+	}
+	return text
 }
 
 var spacedJoiner = regexp.MustCompile(` *([=@]) *`)
@@ -107,13 +113,29 @@ var spacedJoiner = regexp.MustCompile(` *([=@]) *`)
 // joined closes up the entries of a list that were typed with spaces around their = or @.
 func joined(text string) string { return spacedJoiner.ReplaceAllString(text, "$1") }
 
+func parsePeers(text string) ([]Peer, *Error) {
+	peers, err := parseEntries(keyedList(text), parsePeer)
+	owners := map[Key]netip.Addr{}
+	for _, peer := range peers {
+		if owner, taken := owners[peer.Key]; taken && owner != peer.Address && !peer.Key.IsZero() {
+			return nil, &Error{Entry: peer.Key.String(), Cause: fmt.Sprintf("both %s and %s have this key", owner, peer.Address), Fix: "use what `hostnet peer-entry` prints on each"}
+		}
+		owners[peer.Key] = peer.Address
+	}
+	return peers, err
+}
+
 func parsePeer(entry string) (peer Peer, err *Error) {
-	address, subnet, hasSubnet := strings.Cut(entry, "=")
+	host, key, hasKey := strings.Cut(entry, "@")
+	address, subnet, hasSubnet := strings.Cut(host, "=")
 	if peer.Address, err = parseHostAddress(address); err != nil || !peer.Address.Is4() {
-		return peer, &Error{Entry: entry, Cause: "not a machine's IPv4 address", Fix: "write ADDRESS[=SUBNET], as in 198.51.100.11=10.42.1.0/24"}
+		return peer, &Error{Entry: entry, Cause: "not a machine's IPv4 address", Fix: "write ADDRESS[=SUBNET][@PUBLIC-KEY], as in 198.51.100.11=10.42.1.0/24"}
 	}
 	if hasSubnet {
 		peer.Subnet, err = parseIPv4Network(subnet)
+	}
+	if hasKey && err == nil {
+		peer.Key, err = parseKey(key)
 	}
 	return peer, err
 }

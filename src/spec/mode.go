@@ -117,6 +117,10 @@ const (
 	WarmingLink = "hostnetwarm"
 	// TunnelLink carries routed traffic to peers.
 	TunnelLink = "hostnetvx0"
+	// WireGuardLink carries encrypted traffic, to peers and to VPN clients.
+	WireGuardLink = "hostnetwg0"
+	// ClusterBridge holds the instances of a routed cluster's member.
+	ClusterBridge = "hostnetrt0"
 	// FanNetwork is the Fan that we create.
 	FanNetwork = "hostnetfan0"
 	// FanTunnelSuffix follows a Fan's name in that of its tunnel, which is a port of its bridge.
@@ -125,6 +129,15 @@ const (
 
 // TunnelPort is the UDP port of TunnelLink. It is not VXLAN's usual one, so that filtering it touches no other tunnel.
 const TunnelPort = 8473
+
+// InstanceDomain ends the names of instances, on LXD's bridges and on ours.
+const InstanceDomain = "lxd"
+
+// FanPort is the UDP port of the Fan's tunnel.
+const FanPort = 8472
+
+// WireGuardOverhead is what WireGuard adds to each packet, at most.
+const WireGuardOverhead = 80
 
 // VXLANOverhead is what our tunnel, or the Fan, adds to each packet.
 const VXLANOverhead = 50
@@ -141,7 +154,8 @@ func parseBridgeName(text string) (string, *Error) {
 		return "", &Error{Entry: text, Cause: "not a name that a link can have", Fix: "use up to 15 letters, digits, - and _, starting with a letter"}
 	case lower == "lxdbr0" || lower == "virbr0" || lower == "lxcbr0":
 		return "", &Error{Entry: text, Cause: "Juju ignores addresses on a bridge of that name", Fix: "choose another, such as hostnetbr0"}
-	case lower == MacvlanLink || lower == TunnelLink || lower == FanNetwork || strings.HasPrefix(lower, WarmingLink) || strings.HasPrefix(lower, "veth") || strings.HasPrefix(lower, "tap"):
+	case slices.Contains([]string{MacvlanLink, TunnelLink, WireGuardLink, ClusterBridge, FanNetwork}, lower) ||
+		strings.HasPrefix(lower, WarmingLink) || strings.HasPrefix(lower, "veth") || strings.HasPrefix(lower, "tap"):
 		return "", &Error{Entry: text, Cause: "that name is kept for another kind of link", Fix: "choose another, such as hostnetbr0"}
 	}
 	return text, nil

@@ -18,6 +18,9 @@ const (
 	RoutedPool          Name = "routed-pool"
 	RoutedTunnel        Name = "routed-tunnel"
 	Peers               Name = "peers"
+	WireGuardPort       Name = "wireguard-port"
+	VPNClients          Name = "vpn-clients"
+	VPNPool             Name = "vpn-pool"
 	ControllerAddress   Name = "controller-address"
 	AdvertiseAddress    Name = "advertise-address"
 	ModeOption          Name = "mode"
@@ -102,15 +105,30 @@ var Options = []Option{
 	{
 		Name: RoutedTunnel, Type: String, Default: string(AutoTunnel),
 		parse: func(s *Spec, text string) (err *Error) {
-			s.RoutedTunnel, err = parseChoice(text, AutoTunnel, NoTunnel, VXLAN)
+			s.RoutedTunnel, err = parseChoice(text, AutoTunnel, NoTunnel, VXLAN, WireGuard)
 			return
 		},
 		format: func(s Spec) string { return string(s.RoutedTunnel) },
 	},
 	{
 		Name: Peers, Type: String,
-		parse:  func(s *Spec, text string) (err *Error) { s.Peers, err = parseList(joined(text), parsePeer); return },
+		parse:  func(s *Spec, text string) (err *Error) { s.Peers, err = parsePeers(text); return },
 		format: func(s Spec) string { return Join(s.Peers, ",") },
+	},
+	{
+		Name: WireGuardPort, Type: Int, Default: "8474",
+		parse:  func(s *Spec, text string) (err *Error) { s.WireGuardPort, err = parseWireGuardPort(text); return },
+		format: func(s Spec) string { return strconv.Itoa(int(s.WireGuardPort)) },
+	},
+	{
+		Name: VPNClients, Type: String,
+		parse:  func(s *Spec, text string) (err *Error) { s.VPNClients, err = parseVPNClients(text); return },
+		format: func(s Spec) string { return Join(s.VPNClients, ",") },
+	},
+	{
+		Name: VPNPool, Type: String, Default: "10.173.0.0/24",
+		parse:  func(s *Spec, text string) (err *Error) { s.VPNPool, err = parseVPNPool(text); return },
+		format: func(s Spec) string { return s.VPNPool.String() },
 	},
 	{
 		Name: Profile, Type: String, Default: "default",

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -45,9 +46,17 @@ func (s *Spec) resolve() *Error {
 
 // members is nobody for a group that is not defined.
 func (s Spec) members(group string) (members Sources, defined bool) {
+	if name, isClient := strings.CutPrefix(group, clientPrefix); isClient {
+		// One that is missing is no error: that would refuse the very config which revokes it.
+		client, _ := s.VPNClient(name)
+		if client.Name == "" {
+			return Nobody(), true
+		}
+		return ListOf([]Source{client.address()}), true
+	}
 	switch group {
 	case VPNGroup:
-		return Nobody(), true
+		return s.AllVPNClients(), true
 	case AllowlistGroup:
 		return s.Allowlist.Or(Nobody()), !s.Allowlist.IsZero()
 	}

@@ -51,6 +51,8 @@ func (s Source) String() string {
 	switch {
 	case s.Any:
 		text = "any"
+	case strings.HasPrefix(s.Group, clientPrefix):
+		text = s.Group
 	case s.Group != "":
 		text = "@" + s.Group
 	case s.Network.IsValid():
@@ -144,6 +146,10 @@ func mixedKeyword(word string) *Error {
 
 // appendSource adds one entry or, for a range, several.
 func appendSource(entries []Source, word string, kinds sourceKinds) ([]Source, *Error) {
+	if client := strings.TrimPrefix(word, "@"); strings.HasPrefix(strings.ToLower(client), clientPrefix) {
+		name, err := parseClientName(client)
+		return append(entries, ClientSource(name)), err
+	}
 	if name, isGroup := strings.CutPrefix(word, "@"); isGroup {
 		group, err := parseGroupName(name)
 		return append(entries, Source{Group: group}), err

@@ -45,6 +45,10 @@ type Spec struct {
 	Groups              []Group // by name
 	ControllerAllowlist Sources
 	FirewallRequired    bool
+
+	WireGuardPort uint16
+	VPNClients    []VPNClient // by name
+	VPNPool       netip.Prefix
 }
 
 // Values is options as text. A missing option has its default.
@@ -106,6 +110,9 @@ func parseWhole(values Values) (Spec, error) {
 		return Spec{}, err
 	}
 	if err := s.checkMethod(); err != nil {
+		return Spec{}, err
+	}
+	if err := s.checkWireGuard(); err != nil {
 		return Spec{}, err
 	}
 	if err := (Config{Spec: s}).CheckAccess(); err != nil {

@@ -20,6 +20,8 @@ func (c Config) Widened(old Config) []Name {
 		ControllerAddress:   !isSubset(now.ControllerAddress, was.ControllerAddress),
 		ExposeAddress:       len(was.ExposeAddress) > 0 && (len(now.ExposeAddress) == 0 || !isSubset(now.ExposeAddress, was.ExposeAddress)),
 		Peers:               !isSubset(now.Peers, was.Peers),
+		VPNClients:          now.clientsWiden(was),
+		RoutedTunnel:        was.Encrypts() && now.EffectiveMode() == Routed && !now.Encrypts(),
 		Profile:             now.EffectiveMode() != NAT && !isSubset(now.Profiles, was.Profiles),
 		ModeOption:          attaches && differs(ModeOption),
 		BridgeNIC:           differs(BridgeNIC) && (now.EffectiveMode() == Bridge || now.EffectiveMode() == Macvlan),
@@ -37,7 +39,7 @@ func (c Config) Widened(old Config) []Name {
 // Narrows reports whether c differs from old only in who is admitted to what, and admits no one more.
 func (c Config) Narrows(old Config) bool {
 	others := c.Spec.ChangedFrom(old.Spec)
-	for _, name := range []Name{FirewallAllowlist, ControllerAllowlist, SourceGroups, Expose, ExposeController} {
+	for _, name := range []Name{FirewallAllowlist, ControllerAllowlist, SourceGroups, VPNClients, Expose, ExposeController} {
 		delete(others, name)
 	}
 	return len(others) == 0 && len(c.Widened(old)) == 0 && !c.Equal(old)

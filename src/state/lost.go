@@ -10,7 +10,7 @@ import (
 
 // AccountsForNothing reports whether a host with this state should have no rule and no bridge of ours.
 func (s State) AccountsForNothing() bool {
-	return s.Config.Idle() && s.Memory.LXD == nil && s.Memory.Bridge == nil && s.Memory.Macvlan == "" && !s.Memory.Routed && s.Undone == nil
+	return s.Config.Idle() && s.Memory.LXD == nil && s.Memory.Bridge == nil && s.Memory.Macvlan == "" && !s.Memory.HasMesh() && s.Undone == nil
 }
 
 // ClosingCommand is a way out of a lost state that opens nothing, and keeps our bridge.

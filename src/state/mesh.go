@@ -1,6 +1,11 @@
 package state
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/spec"
+)
 
 // Mesh is what the peer relation says of the other hosts. It is stored so that a boot needs no controller.
 type Mesh struct {
@@ -16,4 +21,21 @@ type Peer struct {
 	Name    string       `json:"name,omitempty"` // its unit
 	Address netip.Addr   `json:"address"`
 	Subnet  netip.Prefix `json:"subnet,omitzero"` // its instances'; unset if it has none
+
+	WireGuard facts.Offer `json:"wireguard,omitzero"`
+}
+
+// WireGuard is what the link is for, and where each pair of hosts stands in a change of tunnel.
+type WireGuard struct {
+	// Linked means that the host has the link.
+	Linked bool `json:"linked,omitempty"`
+	// Required means that peers are to be reached by it.
+	Required bool `json:"required,omitempty"`
+	// Keyed is the peers that are on the link.
+	Keyed []netip.Addr `json:"keyed,omitempty"`
+	// Switching is those that still go by the Earlier tunnel, since no handshake has been seen.
+	Switching []netip.Addr `json:"switching,omitempty"`
+	Earlier   spec.Tunnel  `json:"earlier,omitempty"`
+	// Encrypted is the subnets whose traffic may take no other path.
+	Encrypted []netip.Prefix `json:"encrypted,omitempty"`
 }

@@ -24,6 +24,8 @@ type State struct {
 	Undone   *Undone      `json:"undone,omitempty"`
 	Charm    Charm        `json:"charm,omitzero"`
 	Memory   Memory       `json:"memory,omitzero"`
+	// SharedClients is the last list of VPN clients that this host made for its cluster, or took over from it.
+	SharedClients facts.ClientList `json:"shared-clients,omitzero"`
 	// Rollbacks counts the changes that were undone.
 	Rollbacks uint64 `json:"rollbacks,omitempty"`
 	// Reverted means that a rollback has returned to the defaults, which are then a choice and not a blank.
@@ -68,6 +70,9 @@ type Memory struct {
 	Bridge       *Bridge       `json:"bridge,omitempty"`
 	Macvlan      string        `json:"macvlan,omitempty"` // the parent of the host's macvlan link
 	Routed       bool          `json:"routed,omitempty"`
+	// ClusterSubnet is that of our bridge in a routed cluster, while there is one.
+	ClusterSubnet netip.Prefix `json:"cluster-subnet,omitzero"`
+	WireGuard     WireGuard    `json:"wireguard,omitzero"`
 	// Direct says, for each peer that was probed, whether it is reached without the tunnel.
 	Direct    map[netip.Addr]bool `json:"direct,omitempty"`
 	Bindings  *rules.Bindings     `json:"bindings,omitempty"` // as loaded, for an undo to return to
@@ -78,6 +83,9 @@ type Memory struct {
 	// Repairs counts those of drift.
 	Repairs uint64 `json:"repairs,omitempty"`
 }
+
+// HasMesh reports whether the host has routes to peers, or links that go with them.
+func (m Memory) HasMesh() bool { return m.Routed || m.WireGuard.Linked || m.ClusterSubnet.IsValid() }
 
 // Originals is what we changed without putting our name on it, and must give back.
 type Originals struct {
@@ -129,7 +137,7 @@ func Decode(data []byte) (State, error) {
 
 // NeedsService reports whether anything of ours is in force on the host.
 func (s State) NeedsService() bool {
-	return !s.Config.Idle() || s.Memory.LXD != nil || s.Memory.Bridge != nil || s.Memory.Macvlan != "" || s.Memory.Routed || s.Lost != ""
+	return !s.Config.Idle() || s.Memory.LXD != nil || s.Memory.Bridge != nil || s.Memory.Macvlan != "" || s.Memory.HasMesh() || s.Lost != ""
 }
 
 // NeedsLXD reports whether there is anything to follow in LXD, or to take out of it.

@@ -139,7 +139,7 @@ func TestClusterFormsUnderTheCharmAndItsProfileWaitsForEveryMember(t *testing.T)
 	other.Refreshed()
 	require.Equal(t, fmt.Sprintf("240.%d", second.IPv4.As4()[3]), second.Sh("ip -4 -o address show lxdfan0 | grep -o '240\\.[0-9]*' | head -1"))
 	first.Refuses([]string{"mode=routed"}, "manages this host")
-	require.Contains(t, first.Try(rig.Sets("plan", "mode=routed")...).Stdout, "one subnet for all members")
+	require.Contains(t, first.Try(rig.Sets("plan", "mode=routed")...).Stdout, "set routed-pool too")
 }
 
 func TestClustersProfileIsSwitchedOnlyOnceEveryMemberHasTheBridge(t *testing.T) {

@@ -35,6 +35,7 @@ func TestEachAlertFiresForItsOwnApplicationAndClears(t *testing.T) {
 		"HostnetDrift":          {"hostnet_drift_changes{", high},
 		"HostnetKeepsRepairing": {"hostnet_drift_repairs_total{", "0x29 1+1x29 30x60"},
 		"HostnetRolledBack":     {"hostnet_rollbacks_total{", "0x39 1x80"},
+		"HostnetPeerLost":       {`hostnet_peer_handshake_timestamp_seconds{peer="net/1",`, "0+60x29 1740x29 3600+60x60"},
 		"HostnetForwardDown":    {`hostnet_forward_up{listen="8080/tcp",target="web",`, low},
 	}
 	var tests []object

@@ -21,6 +21,9 @@ const (
 	tunnelID     = spec.TunnelPort
 )
 
+// noRouteMetric marks our unreachable routes, and puts them behind all others. They pass for the kernel's own, which networkd alone leaves in place.
+const noRouteMetric = 847_400
+
 // tunnelAddress is never used. Without any address, a link fails even the loose reverse path filter.
 var tunnelAddress = &netlink.Addr{IPNet: toIPNet(netip.MustParsePrefix("169.254.84.73/32")), Scope: unix.RT_SCOPE_HOST}
 
@@ -84,6 +87,8 @@ func Mesh() (*facts.Mesh, error) {
 	for _, route := range routes {
 		to, link := toPrefix(route.Dst), names[route.LinkIndex]
 		switch {
+		case route.Type == unix.RTN_UNREACHABLE && route.Priority == noRouteMetric:
+			mesh.Entries = append(mesh.Entries, facts.MeshEntry{Kind: facts.NoRoute, To: to})
 		case route.Protocol == meshProtocol && route.Table == meshTable:
 			mesh.Entries = append(mesh.Entries, facts.MeshEntry{Kind: facts.HostRoute, Peer: to.Addr(), Link: link})
 		case route.Protocol == meshProtocol:
@@ -162,8 +167,13 @@ func setEntry(handle *netlink.Handle, entry facts.MeshEntry, index int, adding b
 		return either(adding, handle.NeighSet, handle.NeighDel)(neighbour)
 	case facts.HostRoute:
 		route.Dst, route.Table, route.Scope = toIPNet(spec.Single(entry.Peer)), meshTable, netlink.SCOPE_LINK
+	case facts.NoRoute:
+		route.Dst, route.Type, route.Protocol, route.Priority = toIPNet(entry.To), unix.RTN_UNREACHABLE, unix.RTPROT_KERNEL, noRouteMetric
 	case facts.SubnetRoute:
-		route.Dst, route.Gw, route.Src, route.Flags = toIPNet(entry.To), entry.Peer.AsSlice(), entry.Source.AsSlice(), unix.RTNH_F_ONLINK
+		route.Dst, route.Src, route.Scope = toIPNet(entry.To), entry.Source.AsSlice(), netlink.SCOPE_LINK
+		if entry.Peer.IsValid() {
+			route.Gw, route.Flags, route.Scope = entry.Peer.AsSlice(), unix.RTNH_F_ONLINK, netlink.SCOPE_UNIVERSE
+		}
 	}
 	return either(adding, handle.RouteReplace, handle.RouteDel)(route)
 }

@@ -15,6 +15,7 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
 )
 
 // Observe reads the host's links and addresses.
@@ -77,6 +78,9 @@ func toLinks(links []netlink.Link, names map[int]string, addresses []netlink.Add
 		seen := facts.Link{
 			Name: attrs.Name, Kind: facts.LinkKind(link.Type()), Master: names[attrs.MasterIndex], MTU: attrs.MTU,
 			Addresses: prefixes[attrs.Index], Down: attrs.Flags&net.FlagUp == 0,
+		}
+		if attrs.Name == spec.WireGuardLink {
+			seen.Addresses = nil // it only repeats the bridge's
 		}
 		if attrs.EncapType == "ether" {
 			seen.MAC = attrs.HardwareAddr.String()

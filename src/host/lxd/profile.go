@@ -80,6 +80,12 @@ func (dial Dialer) EditProfile(ctx context.Context, ref spec.Ref, device string,
 				if err := yieldToRestarts(server, instancesIn(profile.UsedBy)...); err != nil {
 					return err
 				}
+				if network := nic["network"]; network != "" && switched == nil {
+					// The network that it is given back to may have been deleted since.
+					if _, _, err := server.GetNetwork(network); isGone(err) {
+						nic = nil
+					}
+				}
 				// Looking again just before the write catches an instance created while the others were pinned.
 				if old = profile.Devices[device]; !old.Equal(nic) {
 					unpinned = slices.DeleteFunc(instancesIn(profile.UsedBy), func(instance spec.Ref) bool { return pinned[instance] })

@@ -11,6 +11,7 @@ import (
 	"os"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
 	"golang.org/x/net/icmp"
@@ -76,6 +77,13 @@ func ping(ctx context.Context, dialer *net.Dialer, addr netip.Addr) error {
 		echo, isEcho := message.Body.(*icmp.Echo)
 		return isEcho && echo.ID == id
 	})
+}
+
+// IsClosed reports whether a machine says that nothing listens on a UDP port. Silence tells nothing.
+func IsClosed(ctx context.Context, target netip.AddrPort) bool {
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
+	return errors.Is(exchange(ctx, new(net.Dialer), "udp", target.String(), []byte{0}, func([]byte) bool { return true }), syscall.ECONNREFUSED)
 }
 
 // Query takes any response, even a refusal: the question is whether the server can be reached.

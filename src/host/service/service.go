@@ -94,6 +94,11 @@ func (u Unit) Start(ctx context.Context, restart bool) error {
 	return systemctl(ctx, "start", u.Name)
 }
 
+// Reload has a unit read its files again, if it runs.
+func (u Unit) Reload(ctx context.Context) error {
+	return systemctl(ctx, "try-reload-or-restart", u.Name)
+}
+
 // Remove stops units and deletes them, if they exist.
 func Remove(ctx context.Context, units ...Unit) error {
 	removed := false

@@ -17,12 +17,17 @@ type List struct {
 type Change struct {
 	// Uncovers means that it may remove a network, and with it the entries that the normal spelling had merged into that.
 	Uncovers bool
+	// NamesClients means that it may remove a VPN client.
+	NamesClients bool
 
 	// check refuses it where it makes no sense for the config in force.
 	check func(spec.Config) error
 	// drops says which entries go, and dropsLine which lines of expose. Either may be nil.
 	drops     func(List, spec.Source) bool
 	dropsLine func(spec.Forward) bool
+	// dropsClient does that for vpn-clients, which clients join.
+	dropsClient func(spec.VPNClient) bool
+	clients     []spec.VPNClient
 
 	// sources join the list, and lines join expose, with the note beside them in a file.
 	list    List
@@ -37,10 +42,12 @@ type editor struct {
 	// missing and missingLines are what the Change adds, and no piece has had so far.
 	missing      []spec.Source
 	missingLines []spec.Forward
+	// missingClients likewise.
+	missingClients []spec.VPNClient
 }
 
 func (c Change) editor() *editor {
-	return &editor{Change: c, missing: slices.Clone(c.sources), missingLines: slices.Clone(c.lines)}
+	return &editor{Change: c, missing: slices.Clone(c.sources), missingLines: slices.Clone(c.lines), missingClients: slices.Clone(c.clients)}
 }
 
 // keep returns those of some entries that stay.
@@ -128,6 +135,9 @@ func (c Change) Apply(config spec.Config) (spec.Config, error) {
 	}
 	if lines, changed := e.linesOf(options.Forwards); changed || len(e.missingLines) > 0 {
 		values[spec.Expose] = spec.Join(append(lines, e.missingLines...), "\n")
+	}
+	if clients, changed := e.clientsOf(options.VPNClients); changed || len(e.missingClients) > 0 {
+		values[spec.VPNClients] = spec.Join(append(clients, e.missingClients...), "\n")
 	}
 	config.Override = config.Override.WithSources(func(own spec.Sources) spec.Sources {
 		edited, _ := e.sourcesOf(List{Option: spec.ExposeController}, own)

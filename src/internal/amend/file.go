@@ -93,7 +93,7 @@ func (f *file) text() []byte {
 }
 
 func (f *file) edit() error {
-	for _, option := range []spec.Name{spec.FirewallAllowlist, spec.ControllerAllowlist, spec.SourceGroups, spec.Expose} {
+	for _, option := range []spec.Name{spec.FirewallAllowlist, spec.ControllerAllowlist, spec.SourceGroups, spec.Expose, spec.VPNClients} {
 		key, value := f.Option(option)
 		var err error
 		if option == spec.SourceGroups && (isEmpty(value) && !f.isJujus() || value != nil && value.Kind == yaml.MappingNode) {
@@ -173,7 +173,7 @@ func (f *file) editBlock(list List, b block) error {
 }
 
 func holdsSources(list List) bool {
-	return list.Option != spec.Expose && list != List{Option: spec.SourceGroups}
+	return list.Option != spec.Expose && list.Option != spec.VPNClients && list != List{Option: spec.SourceGroups}
 }
 
 // editPiece edits the entries of one row. They are empty afterwards if the row is to go.
@@ -188,6 +188,10 @@ func (f *file) editPiece(list List, text string) (edited string, changed bool, _
 		lines, err := spec.ParseForwards(text)
 		lines, changed = f.linesOf(lines)
 		return spec.Join(lines, "; "), changed, err
+	case list.Option == spec.VPNClients:
+		clients, err := spec.ParseVPNClients(text)
+		clients, changed = f.clientsOf(clients)
+		return spec.Join(clients, ", "), changed, err
 	}
 	groups, err := spec.ParseGroups(text)
 	groups, changed = f.groupsOf(groups)
@@ -204,6 +208,10 @@ func (f *file) newPieces(list List) (pieces []string) {
 	case list.Option == spec.Expose:
 		for _, line := range f.missingLines {
 			pieces = append(pieces, line.String())
+		}
+	case list.Option == spec.VPNClients:
+		for _, client := range f.missingClients {
+			pieces = append(pieces, client.String())
 		}
 	default:
 		if group, needed := f.newGroup(); needed {

@@ -110,22 +110,29 @@ func Revoke(text string, now time.Time) (Change, error) {
 		if meant[i], err = spec.ParseEntries(word); err != nil {
 			return Change{}, err
 		}
+		meant[i] = clientsMeant(word, meant[i])
 		all = append(all, meant[i]...)
 	}
 	if len(all) == 0 {
-		return Change{}, &spec.Error{Entry: text, Cause: "names no source", Fix: "write an address, a CIDR, a range, @GROUP or an instance"}
+		return Change{}, &spec.Error{Entry: text, Cause: "names no source", Fix: "write an address, a CIDR, a range, @GROUP, an instance or a VPN client"}
 	}
 	check := func(config spec.Config) error {
 		lists := config.Lists()
 		for i, word := range words {
-			if err := checkRevocable(word, meant[i], all, lists, now); err != nil {
+			isClient, err := revokesClient(word, meant[i], config)
+			if err == nil && !isClient {
+				err = checkRevocable(word, meant[i], all, lists, now)
+			}
+			if err != nil {
 				return err
 			}
 		}
 		return nil
 	}
 	drops := func(_ List, entry spec.Source) bool { return within(entry, all) }
-	return Change{Uncovers: slices.ContainsFunc(all, isNetwork), check: check, drops: drops}, nil
+	dropsClient := func(client spec.VPNClient) bool { return within(spec.ClientSource(client.Name), all) }
+	namesClients := slices.ContainsFunc(all, func(source spec.Source) bool { _, is := source.Client(); return is })
+	return Change{Uncovers: slices.ContainsFunc(all, isNetwork), NamesClients: namesClients, check: check, drops: drops, dropsClient: dropsClient}, nil
 }
 
 func within(entry spec.Source, sources []spec.Source) bool {

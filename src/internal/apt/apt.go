@@ -14,13 +14,15 @@ const (
 	IPTables    Package = "iptables"
 	NFTables    Package = "nftables"
 	OpenVSwitch Package = "openvswitch-switch"
+	Dnsmasq     Package = "dnsmasq-base"
+	WireGuardGo Package = "wireguard-go"
 )
 
 func (p Package) String() string { return string(p) }
 
 // Program is one that is there once the package is.
 func (p Package) Program() string {
-	return map[Package]string{IPTables: "iptables-save", NFTables: "nft", OpenVSwitch: "ovs-vsctl"}[p]
+	return map[Package]string{IPTables: "iptables-save", NFTables: "nft", OpenVSwitch: "ovs-vsctl", Dnsmasq: "dnsmasq", WireGuardGo: "wireguard-go"}[p]
 }
 
 // lockWaitSeconds bounds the wait for another run of dpkg.

@@ -111,6 +111,10 @@ func parts(options spec.Spec, name spec.Name) (found []string) {
 		for _, group := range options.Groups {
 			found = append(found, entriesOf(group.Members, " in @"+group.Name)...)
 		}
+	case spec.VPNClients:
+		for _, client := range options.VPNClients {
+			found = append(found, client.String())
+		}
 	case spec.Expose:
 		for _, line := range options.Forwards {
 			if !isLong(line.From) {

@@ -59,6 +59,22 @@ const (
 	NFTMissing          Code = "nft-missing"
 )
 
+// WireGuard, and routed clusters.
+const (
+	WireGuardMissing   Code = "wireguard-missing"
+	DnsmasqMissing     Code = "dnsmasq-missing"
+	SubnetPending      Code = "subnet-pending"
+	PeerHasNoKey       Code = "peer-has-no-key"
+	PeerKeyTaken       Code = "peer-key-taken"
+	PeerSwitching      Code = "peer-switching"
+	PeerLost           Code = "peer-lost"
+	FanUnencrypted     Code = "fan-unencrypted"
+	KeyRotating        Code = "key-rotating"
+	VPNPoolOverlaps    Code = "vpn-pool-overlaps"
+	ClientsUnroutable  Code = "clients-unroutable"
+	ControllerUnrouted Code = "controller-unrouted"
+)
+
 // Profiles.
 const (
 	PinHidesProfile     Code = "pin-hides-profile"

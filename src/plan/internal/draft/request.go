@@ -1,6 +1,7 @@
 package draft
 
 import (
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
@@ -11,6 +12,7 @@ type Request struct {
 	Config, Committed spec.Config
 	PreviousMemory    state.Memory
 	Charm             state.Charm
+	SharedClients     facts.ClientList
 	// Repairing means that nobody is watching, so the uplink must stay as it is.
 	Repairing bool
 	// Sweep also asks for unused networks of ours to be removed.

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
 )
 
 // ResourceKind is a kind of thing that we keep in place. Its value makes the key under which the state has its record, so it must never change.
@@ -26,6 +27,10 @@ const (
 	NetworkAddress ResourceKind = "the address of %s"
 	PeerRoutes     ResourceKind = "the tunnel and routes to peers"
 	NATExemption   ResourceKind = "the nftables table ip hostnet"
+	WireGuardLink  ResourceKind = "the WireGuard link"
+	WireGuardPeers ResourceKind = "the WireGuard peers"
+	ClusterBridge  ResourceKind = "the cluster's bridge"
+	InstanceNames  ResourceKind = "the names of instances"
 	MacvlanLink    ResourceKind = "the link %s"
 	MacvlanRoutes  ResourceKind = "the routes on %s"
 	Bridge         ResourceKind = "the bridge %s"
@@ -50,6 +55,10 @@ var labels = map[ResourceKind]string{
 	NetworkAddress: "the address of %s",
 	PeerRoutes:     "the tunnel and routes to peers",
 	NATExemption:   "the nftables table ip hostnet",
+	WireGuardLink:  "the link " + spec.WireGuardLink,
+	WireGuardPeers: "the peers of " + spec.WireGuardLink,
+	ClusterBridge:  "the bridge " + spec.ClusterBridge + " and its dnsmasq",
+	InstanceNames:  "the instances' names in dnsmasq",
 	MacvlanLink:    "the link %s",
 	MacvlanRoutes:  "the routes on %s",
 	Bridge:         "the bridge %s",

@@ -94,14 +94,7 @@ func (s *stage) mappingOf(controller spec.Ref) mapping.Mapping {
 
 // advertised lists what clients should dial for this host. Empty means the address that they know it by.
 func (s *stage) advertised() []netip.Addr {
-	var addresses []netip.Addr
-	for _, entry := range s.request.Config.Spec.AdvertiseAddress {
-		if s.topo.IsLocal(entry.Floating.Host) {
-			addresses = append(addresses, entry.Floating.Address)
-		}
-		addresses = append(addresses, s.topo.Selected(entry.Selector)...)
-	}
-	if len(addresses) > 0 {
+	if addresses := s.topo.Advertised(s.request.Config.Spec.AdvertiseAddress); len(addresses) > 0 {
 		return addresses
 	}
 	if list := s.request.Config.Spec.AdvertiseAddress; len(list) > 0 {

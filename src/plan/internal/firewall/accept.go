@@ -70,6 +70,11 @@ func (f renderer) acceptForwarded(table *rules.Table) {
 			table.Add(acceptForward, "-i", bridge, "-o", link, accept)
 		}
 	}
+	f.acceptWireGuard(table)
+	if f.policy.Masqueraded.IsValid() && f.family == rules.IPv4 {
+		table.Add(acceptForward, "-i", spec.ClusterBridge, accept)
+		table.Add(acceptForward, "-o", spec.ClusterBridge, "-m conntrack --ctdir REPLY", accept)
+	}
 }
 
 // acceptedDirectly is for the lines with no forward.
@@ -117,6 +122,9 @@ func (f renderer) acceptInput(table *rules.Table) {
 		if f.family.Has(caller.Address) {
 			table.Add(acceptInput, fmt.Sprintf("-s %s -i %s", spec.Single(caller.Address), caller.Link), rules.ToPorts(spec.TCP, spec.Port(f.policy.Required.APIPort)), accept)
 		}
+	}
+	if port := f.policy.WireGuard.Port; port != 0 && f.hasWireGuard() {
+		table.Add(acceptInput, rules.ToPorts(spec.UDP, spec.Port(port)), accept) // from anywhere: keys say who calls
 	}
 	if f.family != rules.IPv4 || !f.policy.Overlay.Exists() {
 		return

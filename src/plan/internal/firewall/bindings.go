@@ -76,6 +76,9 @@ func (s *Stage) sortPorts(b *rules.Bindings) {
 			b.Subnets = append(b.Subnets, network.Address.Masked()) // at boot it has no link yet
 		}
 	}
+	if subnet := s.policy.Masqueraded; subnet.IsValid() {
+		b.Subnets = append(b.Subnets, subnet)
+	}
 	b.Subnets, b.Known = spec.Disjoint(b.Subnets), s.policy.KnownPorts()
 	for _, instance := range s.topo.Instances {
 		for _, nic := range instance.NICs {

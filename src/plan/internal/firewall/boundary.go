@@ -21,6 +21,9 @@ func (f renderer) sortArrivals(table *rules.Table, chain, inside, outside string
 	if link := f.policy.Overlay.Link; link != "" && f.family == rules.IPv4 {
 		table.Add(chain, "-i", link, inside)
 	}
+	if match, some := f.matchKeyedPeers(); some {
+		table.Add(chain, fromWireGuard, match, inside)
+	}
 	if match, some := f.matchHosts("src"); some {
 		table.Add(chain, match, inside)
 	}

@@ -46,17 +46,20 @@ func (f renderer) filterTable() *rules.Table {
 	f.filterTunnelSenders(table)
 	f.filterOwnProxies(table)
 	f.isolateProxies(table)
+	f.confineToWireGuard(table)
 	spares := f.spareAddresses()
-	if f.policy.Restricts || len(spares) > 0 {
+	if f.policy.Restricts || len(spares) > 0 || f.hasWireGuard() {
 		table.Hook("FORWARD", filterArrivals)
 	}
 	for _, spare := range spares {
 		table.Add(filterArrivals, rules.ToAddress(spare), "-j DROP") // what was not translated
 	}
-	if !f.policy.Restricts {
+	if f.policy.Restricts {
+		f.isolate(table)
+	}
+	if f.filterClients(table); !f.policy.Restricts {
 		return table
 	}
-	f.isolate(table)
 	direct, passing := f.directLeaves(table), []string{replies}
 	if len(direct) == 0 {
 		// No line has a list of its own, so every chain below would admit these.

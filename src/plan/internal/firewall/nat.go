@@ -18,6 +18,7 @@ var (
 	natHairpins = rules.Host.Chain("POSTROUTING")
 	natOutside  = rules.Host.Chain("OUTSIDE")
 	natInside   = rules.Host.Chain("INSIDE")
+	natOutbound = rules.Host.Chain("OUTBOUND")
 )
 
 // Our chains for spare addresses, in the nat table. Other forwards don't answer there, so they are apart.
@@ -35,6 +36,7 @@ func (f renderer) natTable() *rules.Table {
 	table := rules.NewTable(rules.TableID{Family: f.family, Name: rules.NAT}, rules.Host)
 	outside, inside := f.natLeaves(false)
 	f.addHairpins(table)
+	f.masqueradeClusterBridge(table)
 	if len(inside) == 0 && len(f.spareAddresses()) == 0 {
 		return table
 	}
@@ -120,6 +122,14 @@ func (f renderer) addHairpins(table *rules.Table) {
 	for _, subnet := range subnets {
 		toTargets, _ := f.match(targets[subnet], "dst")
 		table.Add(natHairpins, "-s", subnet.String(), "-m conntrack --ctstate DNAT", toTargets, "-j MASQUERADE")
+	}
+}
+
+// masqueradeClusterBridge does for our bridge what LXD does for its own. The exemption for peers comes before it.
+func (f renderer) masqueradeClusterBridge(table *rules.Table) {
+	if subnet := f.policy.Masqueraded; f.family.Has(subnet.Addr()) {
+		table.Hook("POSTROUTING", natOutbound)
+		table.Add(natOutbound, "-s", subnet.String(), "! -o", spec.ClusterBridge, "-j MASQUERADE")
 	}
 }
 

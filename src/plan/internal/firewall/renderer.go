@@ -46,10 +46,15 @@ func (f renderer) match(prefixes []netip.Prefix, side string) (string, bool) {
 	return f.matchSet(set, side)
 }
 
-// matchHosts is match for the trusted hosts. They come and go one by one: under a lasting name, each changes only its own entries, and no rule.
+// matchHosts is match for the trusted hosts.
 func (f renderer) matchHosts(side string) (string, bool) {
-	set := rules.NewSet(f.family, f.policy.Trusted)
-	set.Name = rules.SetPrefix + string(f.family[2:]) + "-hosts"
+	return f.matchNamed("hosts", f.policy.Trusted, side)
+}
+
+// matchNamed is for a set whose members come and go one by one. Under a lasting name, each changes only its own entries, and no rule.
+func (f renderer) matchNamed(name string, prefixes []netip.Prefix, side string) (string, bool) {
+	set := rules.NewSet(f.family, prefixes)
+	set.Name = rules.SetPrefix + string(f.family[2:]) + "-" + name
 	return f.matchSet(set, side)
 }
 

@@ -24,8 +24,9 @@ func (s *Stage) planSets() {
 			change.Add(load, step.LoadSet{Set: old})
 		}
 	}
-	// A set's name stands for its members, except for the hosts'.
-	s.draft.Ensure(draft.SourceSets.Only(), draft.Vital, []any{s.setNames(), s.policy.Trusted}, change)
+	// A set's name stands for its members, except for those of other hosts.
+	others := slices.Concat(s.policy.Trusted, s.policy.WireGuard.Subnets, s.policy.WireGuard.Encrypted)
+	s.draft.Ensure(draft.SourceSets.Only(), draft.Vital, []any{s.setNames(), others}, change)
 }
 
 // PlanUnusedSets removes the sets that no rule of ours names. One that a saved copy of our rules

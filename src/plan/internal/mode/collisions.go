@@ -14,7 +14,7 @@ import (
 
 // withdrawCollisions sweeps the subnets in order, so that it takes no pass over all peers for each.
 func (s *stage) withdrawCollisions(own netip.Addr) {
-	self := &Peer{Peer: state.Peer{Name: "this host", Address: own, Subnet: s.Subnet}}
+	self := &Peer{Peer: state.Peer{Name: thisHost, Address: own, Subnet: s.Subnet}}
 	hosts := []*Peer{self}
 	addresses := []netip.Addr{own}
 	for i := range s.Peers {
@@ -58,10 +58,7 @@ func (s *stage) withdrawCollisions(own netip.Addr) {
 	}
 	// A newcomer must not take away the routes of a host that works.
 	for _, host := range colliding {
-		routed := func(entry facts.MeshEntry) bool {
-			return entry.Kind == facts.SubnetRoute && entry.Peer == host.Address && entry.To == host.Subnet
-		}
-		if host.Subnet.Overlaps(s.Subnet) || !slices.ContainsFunc(s.topo.Host.Mesh.Entries, routed) {
+		if host.Subnet.Overlaps(s.Subnet) || !s.isRouted(*host) {
 			host.Subnet = netip.Prefix{}
 		}
 	}

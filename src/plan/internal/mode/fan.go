@@ -171,9 +171,10 @@ func (s *stage) planFan() {
 // One that gives its network up must take the profiles off it at once, writer or not.
 func MayGiveBack(topo *topology.Topology) bool {
 	self, clustered := topo.Self()
-	// LXD gives a Fan to every member, so it is the last one to leave that gives it back.
-	fanInUse := slices.ContainsFunc(topo.Members, func(m facts.Member) bool {
-		return !m.Self && strings.HasPrefix(m.Note.Attachment, string(spec.Fan)+":")
+	// A Fan, or a routed cluster, is no worse for one member that leaves, so it is the last that gives it back.
+	inUse := slices.ContainsFunc(topo.Members, func(m facts.Member) bool {
+		mode, _, _ := strings.Cut(m.Note.Attachment, ":")
+		return !m.Self && (spec.Mode(mode) == spec.Fan || spec.Mode(mode) == spec.Routed)
 	})
-	return !clustered || (self.Note.Attachment != "" || self.Note.Leaving) && !fanInUse
+	return !clustered || (self.Note.Attachment != "" || self.Note.Leaving) && !inUse
 }

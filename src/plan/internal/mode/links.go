@@ -15,6 +15,7 @@ import (
 func (n Network) PlanLinks(d *draft.Draft) (toProbe []facts.Path) {
 	s := &stage{n, d}
 	if !n.Links.Any() {
+		s.planClusterBridge()
 		toProbe = s.planRoutes()
 		bridge.PlanRepair(d, n.request, n.topo)
 		s.planServices()
@@ -24,6 +25,7 @@ func (n Network) PlanLinks(d *draft.Draft) (toProbe []facts.Path) {
 	if !n.topo.Host.Setup.Installed {
 		d.Add(step.Install{})
 	}
+	s.planClusterBridge()
 	// Routes would be moved with an uplink that leaves its bridge, so the next plan adds them.
 	toProbe = n.paths
 	if n.Attachment.Mode != spec.Routed || n.Links.Bridge != Delete {

@@ -22,7 +22,7 @@ type Attachment struct {
 
 func (a Attachment) String() string {
 	switch {
-	case a.Parent == "":
+	case a.Parent == "" || a.Mode == spec.Routed:
 		return string(a.Mode)
 	case a.Mode == spec.Fan:
 		return "fan " + a.Parent
@@ -92,7 +92,11 @@ type Network struct {
 	// Overlay is the tunnel that this mode uses. It is zero if there is none.
 	Overlay Overlay
 	// Tunnels is all that end on this host, and whose senders can be checked.
-	Tunnels []Overlay
+	Tunnels   []Overlay
+	WireGuard WireGuard
+	VPN       VPN
+	// ClusterSubnet is that of our bridge on a cluster's member, if it has one once this plan has run.
+	ClusterSubnet netip.Prefix
 
 	request   *draft.Request
 	topo      *topology.Topology
@@ -101,6 +105,11 @@ type Network struct {
 	tunnel    tunnel // nil unless routed mode uses one
 	readdress *step.EditNetwork
 	paths     []facts.Path
+
+	link        facts.WireGuardLink // zero unless it is wanted
+	switching   []netip.Addr        // the peers that still go by the earlier tunnel
+	earlier     spec.Tunnel
+	allocations map[string]netip.Prefix // by member, if this one allocates
 }
 
 // stage is a Network, and the draft that it adds to.
@@ -114,6 +123,9 @@ func Decide(d *draft.Draft, request *draft.Request, topo *topology.Topology) Net
 	s := &stage{Network{request: request, topo: topo}, d}
 	s.decideAttachment()
 	s.decideRouted()
+	s.decideWireGuard()
+	s.decideClients()
+	s.decideClusterBridge()
 	s.Trusted = s.trusted()
 	s.Overlay = s.overlay()
 	s.Tunnels = s.tunnels()
@@ -130,6 +142,9 @@ func (n Network) SharedBridge() string {
 
 // WillHave reports whether a bridge exists once this plan has run.
 func (n Network) WillHave(name string) bool {
+	if name == spec.ClusterBridge {
+		return n.ClusterSubnet.IsValid()
+	}
 	_, exists := n.topo.Host.Link(name)
 	coming := n.Links.Bridge == Create && n.Attachment.Parent == name
 	return (exists || coming) && name != n.DeletedBridge()

@@ -1,6 +1,7 @@
 package mode
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -60,14 +61,26 @@ var routings = map[spec.Tunnel]routing{
 	spec.NoTunnel:   {nil, always},
 	spec.VXLAN:      {vxlan{}, never},
 	spec.AutoTunnel: {vxlan{}, whereProbed},
+	spec.WireGuard:  {nil, never},
 }
 
-func (s *stage) routing() routing { return routings[s.request.Config.Spec.RoutedTunnel] }
+// routing is for the peers that are not reached by WireGuard. Under that, there are some only until each pair has switched.
+func (s *stage) routing() routing {
+	if len(s.switching) > 0 {
+		return routings[s.earlier]
+	}
+	return routings[s.request.Config.Spec.RoutedTunnel]
+}
 
-const fanPort = 8472
+const ethernetMTU = 1500
+
+func uplinkMTU(host *facts.Facts, local netip.Addr) int {
+	link, _ := host.LinkWith(local)
+	return cmp.Or(link.MTU, ethernetMTU)
+}
 
 func fanOverlay(senders []netip.Prefix) Overlay {
-	return Overlay{Port: fanPort, Overhead: spec.VXLANOverhead, Senders: senders, ByLXD: true}
+	return Overlay{Port: spec.FanPort, Overhead: spec.VXLANOverhead, Senders: senders, ByLXD: true}
 }
 
 func (s *stage) overlay() Overlay {
@@ -100,7 +113,7 @@ func (s *stage) tunnels() []Overlay {
 func (s *stage) fanSenders(underlay netip.Prefix) []netip.Prefix {
 	unknown := func(m facts.Member) bool { return !m.Self && m.Note.IsZero() && !underlay.Contains(m.Address) }
 	if len(s.topo.Members) == 0 || slices.ContainsFunc(s.topo.Members, unknown) {
-		return append([]netip.Prefix{underlay}, s.Trusted...)
+		return append([]netip.Prefix{underlay}, s.byAddress()...)
 	}
-	return s.Trusted
+	return s.byAddress()
 }

@@ -18,6 +18,11 @@ type Peer struct {
 	Tunneled bool
 	// Decided is false while routed-tunnel=auto has no answer for it. It is tunneled meanwhile.
 	Decided bool
+
+	// Keyed means that it is on the WireGuard link, with this Key, and Encrypted that our traffic to it takes no other path.
+	Keyed, Encrypted bool
+	Key              spec.Key
+	Handshake        facts.Handshake
 }
 
 // NameOf is what messages call a peer.
@@ -37,26 +42,54 @@ func (s *stage) ownAddress() netip.Addr {
 	return netip.Addr{}
 }
 
-// listedPeers merges the relation's peers with the option's, by address. The relation knows better.
+// listedPeers merges the members' notes, the relation's peers and the option's, by address. The earlier of those knows better.
 func (s *stage) listedPeers() []state.Peer {
-	peers := slices.Clone(s.request.Charm.Mesh.Peers)
-	for _, peer := range s.request.Config.Spec.Peers {
-		peers = append(peers, state.Peer{Address: peer.Address, Subnet: cmp.Or(peer.Subnet, s.poolSubnet(peer.Address))})
+	var all []state.Peer
+	for _, member := range s.topo.Members {
+		if note := member.Note; !member.Self && note.Routed.Address.IsValid() {
+			all = append(all, state.Peer{Name: member.Name, Address: note.Routed.Address, Subnet: note.Routed.Subnet, WireGuard: note.WireGuard})
+		}
 	}
-	slices.SortStableFunc(peers, func(a, b state.Peer) int { return a.Address.Compare(b.Address) })
-	peers = slices.CompactFunc(peers, func(a, b state.Peer) bool { return a.Address == b.Address })
-	return slices.DeleteFunc(peers, func(peer state.Peer) bool { return s.topo.IsLocal(peer.Address) })
+	all = slices.Concat(all, s.request.Charm.Mesh.Peers, s.handListedPeers())
+	slices.SortStableFunc(all, func(a, b state.Peer) int { return a.Address.Compare(b.Address) })
+	all = slices.CompactFunc(all, func(a, b state.Peer) bool { return a.Address == b.Address })
+	return slices.DeleteFunc(all, func(peer state.Peer) bool { return s.topo.IsLocal(peer.Address) })
+}
+
+// handListedPeers takes a second entry for an address as that host's next key. It leaves out this host's own, which may name a floating address.
+func (s *stage) handListedPeers() (peers []state.Peer) {
+	options := s.request.Config.Spec
+	own, places := slices.Concat(s.topo.Local, s.topo.Advertised(options.AdvertiseAddress)), map[netip.Addr]int{}
+	for _, entry := range options.Peers {
+		peer := state.Peer{Address: entry.Address, Subnet: cmp.Or(entry.Subnet, s.poolSubnet(entry.Address))}
+		if endpoint := netip.AddrPortFrom(entry.Address, options.WireGuardPort); !entry.Key.IsZero() {
+			peer.WireGuard = facts.Offer{Key: entry.Key, Endpoint: endpoint, ClientEndpoint: endpoint, Subnet: peer.Subnet}
+		}
+		switch at, seen := places[entry.Address]; {
+		case slices.Contains(own, entry.Address):
+		case !seen:
+			places[entry.Address], peers = len(peers), append(peers, peer)
+		case peers[at].WireGuard.Key.IsZero():
+			peers[at].WireGuard = peer.WireGuard
+		case peers[at].WireGuard.Key != entry.Key:
+			peers[at].WireGuard.NextKey = entry.Key
+		}
+	}
+	return peers
 }
 
 // resolvePeers chooses the route to each peer. One whose subnet collides keeps its address, and gets no route.
 func (s *stage) resolvePeers(own netip.Addr) {
 	for _, listed := range s.listedPeers() {
-		peer := Peer{Peer: listed, Link: s.linkTo(listed.Address), Tunneled: s.tunnel != nil, Decided: true}
-		if s.routing().direct == whereProbed && peer.Link != "" {
+		peer := Peer{Peer: listed, Link: s.linkTo(listed.Address), Decided: true}
+		s.pair(&peer)
+		peer.Tunneled = s.tunnel != nil && !peer.Encrypted
+		if s.routing().direct == whereProbed && peer.Link != "" && !peer.Encrypted {
 			s.decidePath(&peer)
 		}
 		s.Peers = append(s.Peers, peer)
 	}
+	s.withdrawTakenKeys()
 	s.withdrawCollisions(own)
 }
 
@@ -92,9 +125,21 @@ func (s *stage) decidePath(peer *Peer) {
 	}
 }
 
-// trusted lists the sources that always pass: cluster members, peers, and their instances.
-// Instances behind a tunnel are known by it instead.
-func (s *stage) trusted() []netip.Prefix {
+// trusted lists the sources that always pass. Under WireGuard a host is known by its key instead, once the pair has switched.
+func (s *stage) trusted() (sources []netip.Prefix) {
+	if !s.request.Config.Spec.Encrypts() {
+		return s.byAddress()
+	}
+	for _, peer := range s.Peers {
+		if !peer.Encrypted {
+			sources = append(sources, s.addressesOf(peer)...)
+		}
+	}
+	return sources
+}
+
+// byAddress lists cluster members, peers, and their instances. Instances behind a tunnel are known by it instead.
+func (s *stage) byAddress() []netip.Prefix {
 	var sources []netip.Prefix
 	for _, member := range s.topo.Members {
 		for _, addr := range append([]netip.Addr{member.Address}, member.Note.Addresses...) {
@@ -107,12 +152,16 @@ func (s *stage) trusted() []netip.Prefix {
 		sources = append(sources, spec.Single(peer.Address))
 	}
 	for _, peer := range s.Peers {
-		sources = append(sources, spec.Single(peer.Address))
-		// Each side chooses its own route, so on one link, under auto, either may be used.
-		direct := s.routing().direct
-		if peer.Subnet.IsValid() && (direct == always || direct == whereProbed && peer.Link != "") {
-			sources = append(sources, peer.Subnet)
-		}
+		sources = append(sources, s.addressesOf(peer)...)
 	}
 	return sources
+}
+
+func (s *stage) addressesOf(peer Peer) []netip.Prefix {
+	// Each side chooses its own route, so on one link, under auto, either may be used.
+	direct := s.routing().direct
+	if peer.Subnet.IsValid() && (direct == always || direct == whereProbed && peer.Link != "") {
+		return []netip.Prefix{spec.Single(peer.Address), peer.Subnet}
+	}
+	return []netip.Prefix{spec.Single(peer.Address)}
 }

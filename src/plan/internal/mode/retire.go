@@ -13,6 +13,8 @@ import (
 	"lxd-hostnet/src/state"
 )
 
+const unknownUsers = "unknown instances (LXD does not answer)"
+
 // retireOldLinks drops what an earlier mode made, unless it is still used.
 func (s *stage) retireOldLinks() *draft.Issue {
 	want, own := s.Attachment, s.request.PreviousMemory.Bridge
@@ -42,7 +44,7 @@ func (s *stage) retireOldLinks() *draft.Issue {
 
 func (s *stage) retire(network string, users []string, inTheWay bool) (drop bool, _ *draft.Issue) {
 	if !s.topo.LXDAnswered() && !errors.Is(s.topo.Host.LXDError, facts.ErrNoLXD) && len(users) == 0 {
-		users = []string{"unknown instances (LXD does not answer)"}
+		users = []string{unknownUsers}
 	}
 	if len(users) == 0 && !inTheWay && !s.request.Sweep && !s.changesMode() {
 		// Nobody asked for a change to the uplink just now, and none may ride along with a new allowlist.

@@ -25,8 +25,13 @@ func (s *stage) decideRouted() {
 		return
 	}
 	if wanted {
+		s.decideSwitching()
 		s.Address, s.tunnel = s.ownAddress(), s.routing().tunnel
-		s.chooseSubnet()
+		if s.isRoutedMember() {
+			s.chooseMemberSubnet()
+		} else {
+			s.chooseSubnet()
+		}
 		s.resolvePeers(s.Address)
 		s.checkOwnEntry()
 		if problem := s.checkRoutable(); problem != nil {
@@ -37,9 +42,10 @@ func (s *stage) decideRouted() {
 			return
 		}
 	}
-	// Entering and leaving the mode is guarded, and so are routes that the operator adds. Units that come and go are repair.
-	newlyListed := !slices.Equal(s.request.Committed.Spec.Peers, s.request.Config.Spec.Peers) && len(without(s.meshEntries(), s.topo.Host.Mesh.Entries)) > 0
-	if wanted == s.request.PreviousMemory.Routed && !newlyListed {
+	// Entering and leaving the mode is guarded, and so are a switch to or from WireGuard, and routes that the operator adds. Units that come and go are repair.
+	newlyListed := !slices.Equal(s.request.Committed.Spec.Peers, s.request.Config.Spec.Peers) && s.addsRoutes()
+	switchesTunnel := s.request.Config.Spec.Encrypts() != s.request.PreviousMemory.WireGuard.Required
+	if wanted == s.request.PreviousMemory.Routed && !newlyListed && !switchesTunnel {
 		return
 	}
 	granted := s.askToRelink()
@@ -55,15 +61,34 @@ func (s *stage) decideRouted() {
 	}
 }
 
+func (s *stage) addsRoutes() bool {
+	lacksRoute := func(peer Peer) bool { return peer.Encrypted && peer.Subnet.IsValid() && !s.isRouted(peer) }
+	return len(without(s.meshEntries(), s.topo.Host.Mesh.Entries)) > 0 || slices.ContainsFunc(s.Peers, lacksRoute)
+}
+
+// isRouted reports whether the host sends a peer's subnet to that peer now.
+func (s *stage) isRouted(peer Peer) bool {
+	mesh := s.topo.Host.Mesh
+	byKey := func(entry facts.WireGuardPeer) bool {
+		return entry.Allowed == peer.Subnet && slices.Contains(keysOf(peer), entry.Key)
+	}
+	return slices.ContainsFunc(mesh.WireGuard.Peers, byKey) || slices.ContainsFunc(mesh.Entries, func(entry facts.MeshEntry) bool {
+		return entry.Kind == facts.SubnetRoute && entry.Peer == peer.Address && entry.To == peer.Subnet
+	})
+}
+
 func (s *stage) checkRoutable() *draft.Issue {
 	jujuFan := slices.IndexFunc(s.topo.Host.Links, func(link facts.Link) bool { return link.Kind == facts.Bridge && strings.HasPrefix(link.Name, "fan-") })
 	switch {
-	case len(s.topo.Members) > 0:
+	case len(s.topo.Members) > 0 && !s.request.Config.Spec.RoutedPool.IsValid():
 		return &draft.Issue{
 			Code:  draft.RoutedCluster,
-			Cause: "an LXD cluster's bridge has one subnet for all members",
-			Fix:   "use mode=fan or mode=bridge",
+			Cause: "an LXD cluster's bridge has one subnet for all members, so each needs a /24 of its own",
+			Fix:   "set routed-pool too, to a free network such as 10.200.0.0/16",
 		}
+	case len(s.topo.Members) > 0 && !s.topo.Host.Mesh.Dnsmasq.Installed:
+		s.draft.Needs(apt.Dnsmasq)
+		return &draft.Issue{Code: draft.DnsmasqMissing, Cause: "in a cluster it needs dnsmasq, which is missing", Fix: "install " + string(apt.Dnsmasq)}
 	case jujuFan >= 0:
 		return &draft.Issue{
 			Code:  draft.RoutedJujuFan,
@@ -85,6 +110,9 @@ func (s *stage) checkRoutable() *draft.Issue {
 
 // RoutedBridge names the bridge that peers route to. It is empty if they route to none.
 func (n Network) RoutedBridge() string {
+	if n.Attachment.Parent == spec.ClusterBridge {
+		return spec.ClusterBridge
+	}
 	network, exists := routedNetwork(n.topo)
 	if !exists || n.Attachment.Mode != spec.Routed || !rules.CanName(network.Name) {
 		return ""
@@ -94,18 +122,21 @@ func (n Network) RoutedBridge() string {
 
 // NeedsForwarding reports whether the host must be a router for its peers.
 func (n Network) NeedsForwarding() bool {
-	return n.Attachment.Mode == spec.Routed && !n.RoutesFrozen && n.subnetGateway().IsValid()
+	return n.Attachment.Mode == spec.Routed && !n.RoutesFrozen && n.subnetGateway().IsValid() || n.ClusterSubnet.IsValid()
 }
 
 // planRoutes returns the paths that can be probed. Until the exemption is loaded, a probe would be masqueraded, and always get through.
 func (s *stage) planRoutes() (toProbe []facts.Path) {
 	wanted := s.Attachment.Mode == spec.Routed
-	if s.topo.Host.Mesh == nil || s.RoutesFrozen || !wanted && !s.request.PreviousMemory.Routed {
+	if s.topo.Host.Mesh == nil || s.RoutesFrozen || !wanted && !s.request.PreviousMemory.HasMesh() && s.link.Port == 0 {
 		return s.paths
 	}
 	s.draft.NextMemory.Routed = wanted
 	exemption := s.planExemption()
+	s.planLink()
 	routes := s.planTunnelAndRoutes()
+	s.planLinkPeers()
+	s.planLinkRemoval()
 	if exemption != draft.Unchanged || routes != draft.Unchanged {
 		return nil
 	}
@@ -127,7 +158,7 @@ func (s *stage) planTunnelAndRoutes() draft.Outcome {
 		change.Append(ofLink)
 		links = append(links, kind.link(host, local))
 	}
-	wanted := s.meshEntries()
+	wanted := append(s.meshEntries(), s.wireGuardEntries()...)
 	add, remove := without(wanted, loaded), without(loaded, wanted)
 	if len(add)+len(remove) > 0 {
 		change.Add(step.RoutePeers{Add: add, Remove: remove, Guarded: guarded}, step.RoutePeers{Add: remove, Remove: add})
@@ -150,6 +181,9 @@ func (s *stage) meshEntries() []facts.MeshEntry {
 		entries = append(entries, facts.MeshEntry{Kind: facts.SourceRule, To: s.Subnet})
 	}
 	for _, peer := range s.Peers {
+		if peer.Encrypted {
+			continue
+		}
 		route := facts.MeshEntry{Kind: facts.SubnetRoute, Peer: peer.Address, To: peer.Subnet, Link: peer.Link, Source: s.Address}
 		if peer.Tunneled {
 			route.Link = s.tunnel.overlay(nil).Link
@@ -167,7 +201,7 @@ func (s *stage) meshEntries() []facts.MeshEntry {
 func (s *stage) planExemption() draft.Outcome {
 	want := step.Exempt{From: s.Subnet}
 	for _, peer := range s.Peers {
-		if s.Subnet.IsValid() {
+		if s.Subnet.IsValid() && !peer.Encrypted {
 			want.To = append(want.To, spec.Single(peer.Address))
 		}
 		if s.Subnet.IsValid() && peer.Subnet.IsValid() {

@@ -46,7 +46,7 @@ func (s *stage) chooseSubnet() {
 		s.Subnet = netip.Prefix{} // until the leader allocates; its present one may collide
 	default:
 		found := s.routeOverlaps(allocated, network.Name)
-		s.reportOverlaps(found, spec.RoutedPool, "this host")
+		s.reportOverlaps(found, spec.RoutedPool, thisHost)
 		if !found.free() {
 			s.Subnet = netip.Prefix{}
 			return
@@ -66,7 +66,7 @@ func (s *stage) planNetworkAddress() {
 	for _, network := range s.topo.Networks {
 		back := step.EditNetwork{Name: network.Name, Keys: map[string]string{addressKey: network.Address.String()}, Edit: network.Edit}
 		chosen, _ := routedNetwork(s.topo)
-		pooled := s.Attachment.Mode == spec.Routed && s.request.Config.Spec.RoutedPool.IsValid() && chosen.Name == network.Name
+		pooled := s.Attachment.Mode == spec.Routed && !s.isRoutedMember() && s.request.Config.Spec.RoutedPool.IsValid() && chosen.Name == network.Name
 		switch {
 		case !s.topo.LXDAnswered() || s.RoutesFrozen || network.IsFan():
 		case pooled && !network.Unfinished:

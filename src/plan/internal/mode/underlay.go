@@ -48,11 +48,7 @@ func (s *stage) wantedFan(network facts.LXDNetwork) (facts.Fan, *draft.Issue) {
 
 // autoUnderlay widens any prefix but a /24 to a /16: a narrower one could leave out other hosts.
 func (s *stage) autoUnderlay() netip.Prefix {
-	at := slices.IndexFunc(s.topo.Host.Primary, netip.Addr.Is4)
-	if at < 0 {
-		return netip.Prefix{}
-	}
-	own := s.topo.Host.Primary[at]
+	own := firstIPv4(s.topo.Host.Primary)
 	link, _ := s.topo.Host.LinkWith(own)
 	held := slices.IndexFunc(link.Addresses, func(a netip.Prefix) bool { return a.Addr() == own })
 	if held < 0 {

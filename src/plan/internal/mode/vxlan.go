@@ -1,7 +1,6 @@
 package mode
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 
@@ -51,7 +50,5 @@ func (v vxlan) setTunnel(host *facts.Facts, local netip.Addr) step.SetTunnel {
 }
 
 func (v vxlan) mtu(host *facts.Facts, local netip.Addr) int {
-	const ethernet = 1500
-	link, _ := host.LinkWith(local)
-	return cmp.Or(link.MTU, ethernet) - v.overlay(nil).Overhead
+	return uplinkMTU(host, local) - v.overlay(nil).Overhead
 }

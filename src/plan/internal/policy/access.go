@@ -68,6 +68,7 @@ func Compare(before, after *Policy) Access {
 	c.compareForeign()
 	c.compareForwards()
 	c.compareDirect()
+	c.compareClients()
 	for i := range c.Changes {
 		// The port that stands for the rest reads best at the end.
 		if ports := c.Changes[i].Ports; ports[0].IsRest() {

@@ -139,7 +139,7 @@ func (p *Policy) sourceProblem(name spec.Ref, line expose.Forward) (sourceProble
 		return sourceProblem{
 			draft.Blocking, draft.SourceUnenforceable,
 			fmt.Sprintf("%s is on the member %s, and masquerading hides it from %s", name, remote.Member, line.Target),
-			"put both on one member, or on the Fan or a bridged network; or list that member's address, which admits all its instances",
+			"put both on one member, or on a routed or bridged network, or the Fan; or list that member's address, which admits all its instances",
 		}, true
 	}
 	lacking, severity := p.membersNotEnforcing(name, Restriction{Protocol: line.Listen.Protocol, Ports: line.TargetPorts}), draft.Blocking

@@ -142,11 +142,24 @@ func (p *Policy) networkFlows() []RequiredFlow {
 			add(draft.Obstructed, "the tunnel from "+mode.NameOf(peer), spec.UDP, peer.Address, p.network.Address, p.Overlay.Port, on(link), host, only(peer.Address))
 			link = p.Overlay.Link
 		}
+		if peer.Keyed {
+			from := peer.WireGuard.Endpoint.Addr()
+			add(draft.Obstructed, "WireGuard from "+mode.NameOf(peer), spec.UDP, from, p.network.Address, p.WireGuard.Port, on(p.topo.Host.LinkToward(from)), host, only(from))
+		}
+		if peer.Encrypted {
+			link = spec.WireGuardLink
+		}
 		if bridge != "" {
 			theirs, ours := peer.Subnet.Addr().Next().Next(), p.topo.IPv4Of(bridge).Next()
 			add(draft.Obstructed, "traffic from the instances of "+mode.NameOf(peer), spec.TCP, theirs, ours, anyService, on(link), on(bridge), trace.Scope{Clients: peer.Subnet, AnyServer: true})
 			add(draft.Obstructed, "traffic to the instances of "+mode.NameOf(peer), spec.TCP, ours, theirs, anyService, on(bridge), on(link), trace.Scope{AnyServer: true, Servers: peer.Subnet})
 		}
+	}
+	if uplink := p.topo.Host.DefaultLink; p.VPN.Pool.IsValid() {
+		add(draft.Obstructed, "WireGuard from VPN clients", spec.UDP, trace.Stranger(rules.IPv4), p.topo.IPv4Of(uplink), p.WireGuard.Port, on(uplink), host, trace.Scope{})
+		client, controller := p.network.VPN.Pool.Addr().Next().Next(), p.VPN.Subnet.Addr().Next().Next()
+		add(draft.Obstructed, "traffic from VPN clients", spec.TCP, client, controller, spec.ControllerAPIPort, on(spec.WireGuardLink), on(p.topo.Host.LinkToward(controller)),
+			trace.Scope{Clients: p.VPN.Pool, AnyServer: true})
 	}
 	for _, member := range p.topo.Members {
 		if p.network.Attachment.Mode == spec.Fan && !member.Self {

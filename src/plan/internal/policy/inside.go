@@ -27,7 +27,7 @@ func privateNetworks(topo *topology.Topology) []netip.Prefix {
 }
 
 func (p *Policy) insideNetworks() []netip.Prefix {
-	networks := slices.Concat(p.Trusted, privateNetworks(p.topo))
+	networks := slices.Concat(p.Trusted, privateNetworks(p.topo), p.WireGuard.Subnets)
 	for _, peer := range p.network.Peers {
 		if p.Overlay.Link != "" && peer.Subnet.IsValid() {
 			networks = append(networks, peer.Subnet)

@@ -18,14 +18,18 @@ func enforcement(source spec.Ref, r Restriction) string {
 	return fmt.Sprintf("%s %s/%s", folded(source), r.Ports, r.Protocol)
 }
 
-// keepsSource reports whether an instance of another member reaches a target with no masquerade: on one Fan, or both on their hosts' own network.
+// keepsSource reports whether an instance of another member reaches a target with no masquerade: on one Fan, in a routed cluster, or both on their hosts' own network.
 func (p *Policy) keepsSource(source facts.RemoteInstance, target facts.Instance) bool {
 	return slices.ContainsFunc(target.NICs, func(nic facts.NIC) bool {
 		if p.topo.IsShared(nic.Parent) {
 			return slices.ContainsFunc(source.Bridges, func(bridge string) bool { return !p.topo.IsPrivate(bridge) })
 		}
-		return p.topo.IsFan(nic.Parent) && slices.Contains(source.Bridges, nic.Parent)
+		return p.spansMembers(nic.Parent) && slices.Contains(source.Bridges, nic.Parent)
 	})
+}
+
+func (p *Policy) spansMembers(bridge string) bool {
+	return p.topo.IsFan(bridge) || bridge == spec.ClusterBridge
 }
 
 // membersNotEnforcing names those on which another instance could send from a source's address.
@@ -72,7 +76,7 @@ func (p *Policy) ForMembers() (note facts.MemberNote) {
 		}
 	}
 	for _, bound := range p.Bound {
-		if p.topo.IsShared(bound.NIC.Parent) || p.topo.IsFan(bound.NIC.Parent) {
+		if p.topo.IsShared(bound.NIC.Parent) || p.spansMembers(bound.NIC.Parent) {
 			if note.Bound == nil {
 				note.Bound = map[spec.Ref][]netip.Addr{}
 			}

@@ -24,8 +24,13 @@ type Policy struct {
 	// Overlay is the mode's tunnel. Whatever comes out of it passes.
 	Overlay mode.Overlay
 	// Tunnels accept only their senders.
-	Tunnels  []mode.Overlay
-	Forwards []expose.Forward
+	Tunnels []mode.Overlay
+	// WireGuard is the encrypted link. What comes out of it passes if it is a peer's, and is otherwise held to VPN.
+	WireGuard mode.WireGuard
+	VPN       VPN
+	// Masqueraded is the subnet of our bridge in a cluster, if there is one.
+	Masqueraded netip.Prefix
+	Forwards    []expose.Forward
 	// Spares is the controllers' spare addresses, on which only forwards answer.
 	Spares []netip.Addr
 	// Grants replace the allowlist on some ports of an instance.
@@ -55,6 +60,7 @@ type Policy struct {
 func Decide(request *draft.Request, topo *topology.Topology, network mode.Network, exposed expose.Result, names Names, inherited Inherited) *Policy {
 	p := &Policy{
 		Allowlist: request.Config.Spec.Allowlist, Trusted: network.Trusted, Overlay: network.Overlay,
+		WireGuard: network.WireGuard, Masqueraded: network.ClusterSubnet,
 		Forwards: exposed.Forwards, Grants: grantsOf(exposed.Forwards), Inherited: inherited,
 		request: request, topo: topo, network: network, exposed: exposed,
 	}
@@ -70,7 +76,7 @@ func Decide(request *draft.Request, topo *topology.Topology, network mode.Networ
 			p.Spares = append(p.Spares, controller.Ports.Spare)
 		}
 	}
-	p.inside = p.insideNetworks()
+	p.inside, p.VPN = p.insideNetworks(), p.decideVPN()
 	p.OnUnknownAddresses = p.onUnknownAddresses(names)
 	p.Proxies = p.decideProxies(exposed)
 	p.only = p.onlyLines()

@@ -22,7 +22,7 @@ type Required struct {
 	SwitchingBridges []string
 	// RoutedBridge is the one that peers route to, if they do.
 	RoutedBridge string
-	// ServedBridges is LXD's bridges on which a target needs its DHCP and DNS. A future controller may be on any.
+	// ServedBridges is the bridges on which a target needs the host's DHCP and DNS. A future controller may be on any.
 	ServedBridges []string
 	// APICallers is the exposed controllers, which must reach LXD's API.
 	APICallers []APICaller
@@ -73,6 +73,9 @@ func (p *Policy) servedBridges() []string {
 		if (used[network.Name] || p.request.Config.ExposesControllers()) && !network.External && rules.CanName(network.Name) {
 			bridges = append(bridges, network.Name)
 		}
+	}
+	if p.Masqueraded.IsValid() {
+		bridges = append(bridges, spec.ClusterBridge)
 	}
 	return bridges
 }

@@ -67,10 +67,17 @@ func pointersTo[T any](items []T) []*T {
 // Admits is the verdict on a flow to an instance.
 func (j Judge) Admits(flow facts.Flow) bool {
 	client := flow.Client.Addr()
+	isolation := j.policy.IsolationOf(j.policy.topo.Owners[flow.Server.Addr()], flow.Protocol, flow.Server.Port())
+	switch {
+	case !j.policy.VPN.Pool.Contains(client):
+	case j.policy.grantsAdmit(j.policy.VPN.Controllers, flow):
+		return j.policy.LetsIn(isolation, client, !flow.Translated())
+	case !j.policy.namesClient(flow):
+		return false
+	}
 	if forward, is := j.forwardOf(flow); is {
 		return j.policy.admitsTo(forward.Forward, flow.Server.Port(), client)
 	}
-	isolation := j.policy.IsolationOf(j.policy.topo.Owners[flow.Server.Addr()], flow.Protocol, flow.Server.Port())
 	if !j.policy.LetsIn(isolation, client, !flow.Translated()) {
 		return false
 	}

@@ -50,6 +50,10 @@ func (s *Stage) PlanMemberNote(note facts.MemberNote, givingBack bool) {
 	if !s.request.Config.Idle() {
 		note.Addresses, note.Attachment = s.sharedAddresses(note.Bound), s.attachmentID()
 	}
+	note.Routed, note.WireGuard, note.Clients = s.network.RoutedNote(), s.network.WireGuard.Offer, s.request.SharedClients
+	if s.network.RoutesFrozen {
+		note.Routed, note.WireGuard = self.Note.Routed, self.Note.WireGuard
+	}
 	if s.network.Readiness == mode.Frozen {
 		note.Attachment = self.Note.Attachment
 	}

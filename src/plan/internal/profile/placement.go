@@ -17,7 +17,8 @@ import (
 func (s *Stage) BorrowedBridges() (uses []string) {
 	for _, instance := range s.topo.Instances {
 		for _, nic := range instance.NICs {
-			ours := s.request.PreviousMemory.Bridge != nil && nic.Parent == s.request.PreviousMemory.Bridge.Name || nic.Parent == spec.FanNetwork
+			ours := s.request.PreviousMemory.Bridge != nil && nic.Parent == s.request.PreviousMemory.Bridge.Name ||
+				nic.Parent == spec.FanNetwork || nic.Parent == spec.ClusterBridge
 			if !ours && nic.Type == facts.Bridged && nic.Parent != s.network.Attachment.Parent && s.placed(instance, nic.Device) {
 				uses = append(uses, fmt.Sprintf("%s is still used by %s", nic.Parent, instance.Ref))
 			}
@@ -52,7 +53,7 @@ func (s *Stage) CheckPlacement() {
 		}
 		nic := instance.NICs[0]
 		exposure, isController := expose.ControllerOf(&s.request.Config, s.topo, instance)
-		if isController && !exposure.Exposed && s.topo.IsPrivate(nic.Parent) {
+		if isController && !exposure.Exposed && s.topo.IsPrivate(nic.Parent) && nic.Parent != spec.ClusterBridge {
 			s.draft.Warn(draft.Issue{
 				Code:   draft.ControllerBehindNAT,
 				Option: spec.ModeOption, Cause: fmt.Sprintf("the controller %s is left behind NAT on %s", instance.Ref, nic.Parent),
@@ -63,7 +64,7 @@ func (s *Stage) CheckPlacement() {
 		leased := func(addr netip.Addr) bool {
 			return addr.Is4() || !slices.ContainsFunc(s.topo.Host.Primary, netip.Addr.Is4)
 		}
-		if nic.Parent == s.network.Attachment.Parent && s.network.Attachment.Mode != spec.Fan && !slices.ContainsFunc(nic.Addresses, leased) {
+		if nic.Parent == s.network.Attachment.Parent && !s.topo.IsPrivate(nic.Parent) && !slices.ContainsFunc(nic.Addresses, leased) {
 			s.draft.Warn(draft.Issue{
 				Code:   draft.InstanceHasNoLease,
 				Option: spec.ModeOption, Cause: fmt.Sprintf("%s has no address on %s yet", instance.Ref, nic.Parent),

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/spec"
 )
 
@@ -46,6 +47,12 @@ var kinds = []kind{
 	{"set-tunnel", SetTunnel{}, fatal},
 	{"set-tunnel-mtu", SetTunnelMTU{}, fatal},
 	{"route-peers", RoutePeers{}, fatal},
+	{"set-wireguard", SetWireGuard{}, fatal},
+	{"set-wireguard-peers", SetWireGuardPeers{}, retried},
+	{"switch-key", SwitchKey{}, retried},
+	{"set-cluster-bridge", SetClusterBridge{}, fatal},
+	{"set-dnsmasq", SetDnsmasq{}, fatal},
+	{"set-names", SetNames{}, retried},
 	{"exempt", Exempt{}, fatal},
 	{"edit-network", EditNetwork{}, fatal},
 	{"create-fan", CreateFan{}, fatal},
@@ -112,14 +119,14 @@ func Matters(step Step) bool {
 }
 
 // Deferred reports whether a step waits for the commit. No instance may be created on a network that can
-// still be rolled back, and no proxy device may listen behind a filter that can.
+// still be rolled back, and no proxy device may listen behind a filter that can. A peer that sees a handshake switches for good.
 func Deferred(step Step) bool {
 	switch step := step.(type) {
 	case EditProfile:
 		return step.Switch != nil
 	case NoteMember:
-		return step.Note.Attachment != ""
-	case SetProxies:
+		return step.Note.Attachment != "" || step.Note.Routed.Address.IsValid() || step.Note.WireGuard != facts.Offer{} || step.Note.Clients != facts.ClientList{}
+	case SetProxies, SetWireGuardPeers, SwitchKey:
 		return true
 	}
 	return false

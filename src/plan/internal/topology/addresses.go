@@ -12,7 +12,7 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// settleClaims gives an address to the instance that LXD assigned it to, or else to its only claimant.
+// settleClaims gives an address to the instance that LXD or our dnsmasq assigned it to, or else to its only claimant.
 func (t *Topology) settleClaims() (owners map[netip.Addr]spec.Ref, claimants map[netip.Addr][]spec.Ref) {
 	owners, claimants = map[netip.Addr]spec.Ref{}, map[netip.Addr][]spec.Ref{}
 	for _, instance := range t.Instances {
@@ -21,7 +21,7 @@ func (t *Topology) settleClaims() (owners map[netip.Addr]spec.Ref, claimants map
 				if !slices.Contains(claimants[addr], instance.Ref) {
 					claimants[addr] = append(claimants[addr], instance.Ref)
 				}
-				if slices.Contains(nic.Static, addr) {
+				if slices.Contains(nic.Static, addr) || t.isLeased(nic, addr) {
 					owners[addr] = instance.Ref
 				}
 			}
@@ -33,6 +33,10 @@ func (t *Topology) settleClaims() (owners map[netip.Addr]spec.Ref, claimants map
 		}
 	}
 	return owners, claimants
+}
+
+func (t *Topology) isLeased(nic facts.NIC, addr netip.Addr) bool {
+	return t.Host.Mesh != nil && nic.Parent == spec.ClusterBridge && nic.MAC != "" && t.Host.Mesh.Dnsmasq.Leases[addr] == nic.MAC
 }
 
 // Plausible drops the addresses that a NIC can't rightly have: an instance can claim any.
@@ -174,6 +178,17 @@ func (t *Topology) Selected(selector spec.Selector) []netip.Addr {
 				addresses = append(addresses, prefix.Addr())
 			}
 		}
+	}
+	return addresses
+}
+
+// Advertised lists the addresses that advertise-address gives this host.
+func (t *Topology) Advertised(entries []spec.Advertisement) (addresses []netip.Addr) {
+	for _, entry := range entries {
+		if t.IsLocal(entry.Floating.Host) {
+			addresses = append(addresses, entry.Floating.Address)
+		}
+		addresses = append(addresses, t.Selected(entry.Selector)...)
 	}
 	return addresses
 }

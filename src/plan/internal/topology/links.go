@@ -7,10 +7,11 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/trace"
 )
 
-// privateLinks lists the links that have only instances behind them: LXD's own bridges, and routed NICs.
+// privateLinks lists the links that have only instances behind them: LXD's own bridges, ours in a cluster, and routed NICs.
 // Instances are known by where their packets come in, never by an address, which anyone can claim.
 func (t *Topology) privateLinks() []string {
 	var links []string
@@ -18,6 +19,9 @@ func (t *Topology) privateLinks() []string {
 		if !network.External {
 			links = append(links, network.Name)
 		}
+	}
+	if _, exists := t.Host.Link(spec.ClusterBridge); exists || t.namesClusterBridge() {
+		links = append(links, spec.ClusterBridge)
 	}
 	for _, instance := range t.Instances {
 		for _, nic := range instance.NICs {
@@ -27,6 +31,15 @@ func (t *Topology) privateLinks() []string {
 		}
 	}
 	return slices.DeleteFunc(links, func(name string) bool { return !rules.CanName(name) })
+}
+
+// namesClusterBridge is for a boot, when the filter precedes that bridge.
+func (t *Topology) namesClusterBridge() bool {
+	return slices.ContainsFunc(t.Instances, func(instance facts.Instance) bool {
+		return slices.ContainsFunc(instance.NICs, func(nic facts.NIC) bool { return nic.Parent == spec.ClusterBridge })
+	}) || slices.ContainsFunc(t.Profiles, func(profile facts.Profile) bool {
+		return profile.NICs[profile.FirstNIC()].Network() == spec.ClusterBridge
+	})
 }
 
 func (t *Topology) sharedBridges(bridges ...string) []string {
@@ -148,7 +161,7 @@ func (t *Topology) SortLinks(host facts.Network, bridged string) trace.Links {
 	links := trace.Links{Bridged: bridged}
 	for _, link := range host.Links {
 		managed := func(network facts.LXDNetwork) bool { return network.Name == link.Name && !network.External }
-		if slices.ContainsFunc(t.Networks, managed) {
+		if slices.ContainsFunc(t.Networks, managed) || link.Name == spec.ClusterBridge {
 			links.Private = append(links.Private, link.Name)
 		} else if len(link.Addresses) > 0 {
 			links.Others = append(links.Others, link.Name)

@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"lxd-hostnet/src/engine"
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/amend"
+	"lxd-hostnet/src/internal/wireguard"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/report"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+func (a *app) inviteCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "invite NAME",
+		Short: "Add a VPN client, and print its WireGuard file",
+		Long: `Add a client to vpn-clients, and print its file for wg-quick or a WireGuard app,
+and only that, on standard output. It reaches every controller's API and SSH, and
+whatever names @vpn or vpn:NAME. Inviting a name again replaces its key, and keeps
+its address and its end. In a cluster, every member takes it over.` + editHelp,
+		Example: `  sudo hostnet invite laptop > hostnet.conf
+  sudo hostnet invite contractor --for 30d --public-key "$(wg pubkey < private.key)"`,
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completing(clientNames),
+	}
+	flags, force := command.Flags(), addForce(command)
+	flags.String("public-key", "", "the client's own `KEY`; without it, a pair is made and its private half is printed once")
+	flags.String("for", "", "end it after this `TIME`, such as 8h or 30d")
+	flags.String("until", "", "end it at this `TIME`, such as 2027-01-31T18:00:00Z")
+	flags.String("address", "", "give it this `ADDRESS` of vpn-pool")
+	flags.StringVar(&a.engine.Author.Note, "note", "", "put this `TEXT` in the history, and beside the entry in the file")
+	command.RunE = asRoot(func(ctx context.Context, args []string) error {
+		given := func(name string) *string { // an unset variable must not pass for no flag
+			if !flags.Changed(name) {
+				return nil
+			}
+			return new(flags.Lookup(name).Value.String())
+		}
+		client, err := spec.Invitee{Name: args[0], Key: given("public-key"), For: given("for"), Until: given("until"), Address: given("address")}.Parse(time.Now())
+		if err != nil {
+			return err
+		}
+		return a.invite(ctx, client, *force)
+	})
+	return command
+}
+
+func (a *app) invite(ctx context.Context, client spec.VPNClient, force bool) (err error) {
+	var privateKey string
+	if client.Key.IsZero() {
+		if privateKey, client.Key, err = wireguard.NewClientKey(); err != nil {
+			return err
+		}
+	}
+	current, err := a.catchUp(ctx)
+	if err == nil {
+		client, err = amend.Completed(client, current.Config.Spec, time.Now())
+	}
+	if err != nil {
+		return err
+	}
+	change := amend.Invite(client, a.engine.Author.Note, time.Now())
+	outcome, err := a.engine.PreviewInvitation(ctx, change)
+	if err == nil {
+		err = report.CheckInvitable(outcome)
+	}
+	if err != nil {
+		return err
+	}
+	talk := *a
+	talk.stdout = a.stderr
+	outcome, notes, err := talk.applyInvitation(ctx, change, force, outcome)
+	_, isJujus := errors.AsType[*spec.Error](err)
+	if isJujus = isJujus && current.Charm.Manages() && !force && a.format == formatText; err != nil && !isJujus {
+		return err
+	}
+	invitation := report.NewInvitation(outcome, client, privateKey)
+	invitation.Notes = append(invitation.Notes, notes...)
+	if a.format == formatText {
+		fmt.Fprintln(a.stderr, strings.Join(invitation.Notes, "\n"))
+	}
+	return errors.Join(a.print(invitation), err)
+}
+
+// applyInvitation returns the preview if it fails. Under the charm, the file from that works once the line for Juju has run.
+func (a *app) applyInvitation(ctx context.Context, change amend.Change, force bool, preview plan.Outcome) (plan.Outcome, []string, error) {
+	outcome, fileErr, err := a.applyEdit(ctx, change, force, true)
+	if err != nil {
+		return preview, nil, err
+	}
+	outcome, notes := a.spreadClients(ctx, change, outcome)
+	if fileErr != nil {
+		notes = append(notes, fileErr.Error())
+	}
+	for _, problem := range report.NewStatus(outcome, engine.Service(ctx)).Problems {
+		notes = append(notes, fmt.Sprintf("%s: %s", problem.Severity, problem))
+	}
+	return outcome, notes, nil
+}
+
+// catchUpTimeout keeps a hung LXD from holding up a revoke.
+const catchUpTimeout = 2 * time.Second
+
+// catchUp takes over what another member has invited or revoked, which this edit would otherwise take back.
+func (a *app) catchUp(ctx context.Context) (state.State, error) {
+	current, err := a.engine.State()
+	if err != nil || !inCluster(current.Memory.LXD) {
+		return current, err
+	}
+	seen, err := a.engine.Examine(ctx, facts.Need{LXDTimeout: catchUpTimeout})
+	if err == nil {
+		err = a.engine.FollowClients(ctx, seen)
+	}
+	if err != nil {
+		return current, err
+	}
+	return a.engine.State()
+}
+
+// spreadClients has the other members take over a change to the clients, and says what is left to do on other hosts.
+func (a *app) spreadClients(ctx context.Context, change amend.Change, outcome plan.Outcome) (_ plan.Outcome, notes []string) {
+	before, after := outcome.Before(), outcome.State.Config.Spec
+	if _, changed := after.ChangedFrom(before)[spec.VPNClients]; !changed || outcome.State.Charm.Manages() {
+		return outcome, nil
+	}
+	if hosts := report.StandalonePeers(outcome); len(hosts) > 0 {
+		notes = append(notes, fmt.Sprintf("On %s, run:\n  %s", strings.Join(hosts, ", "), strings.Join(report.ClientCommands(before, after), "\n  ")))
+	}
+	if !inCluster(outcome.State.Memory.LXD) {
+		return outcome, notes
+	}
+	shared, err := a.engine.ShareClients(ctx, outcome)
+	if err != nil {
+		return outcome, append(notes, "The other members have not heard of this: "+err.Error())
+	}
+	if change.IsMissingFrom(shared.State.Config) {
+		notes = append(notes, "Another member changed the clients at the same time, and its list won. Run this again.")
+	}
+	silent, offline := shared.MembersLackingClients()
+	if len(silent) > 0 {
+		notes = append(notes, "These members have not taken this over; see `journalctl -u hostnet` there: "+strings.Join(silent, ", "))
+	}
+	if len(offline) > 0 {
+		notes = append(notes, "These members are offline, and take this over when they are back: "+strings.Join(offline, ", "))
+	}
+	outcome.Plan, outcome.Facts, outcome.State = shared.Plan, shared.Facts, shared.State
+	return outcome, notes
+}

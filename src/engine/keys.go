@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/amend"
+	"lxd-hostnet/src/internal/wireguard"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+func (e *Engine) keys() wireguard.KeyFile { return wireguard.KeysIn(e.Store.Dir) }
+
+// PreviewWithKey is Preview on a host that has a key, which it makes if there is none.
+func (e *Engine) PreviewWithKey(ctx context.Context, edit state.Edit) (plan.Outcome, error) {
+	if _, err := e.locked(ctx, never, func(error) (plan.Outcome, error) { return plan.Outcome{}, e.keys().Ensure() }); err != nil {
+		return plan.Outcome{}, err
+	}
+	return e.preview(ctx, edit, facts.Need{LXD: true, Mesh: true, Paths: noProbes})
+}
+
+// PreviewInvitation plans for a config with one more client, and gives the host its key unless that config is refused.
+func (e *Engine) PreviewInvitation(ctx context.Context, change amend.Change) (plan.Outcome, error) {
+	edit := state.Reconfigure(change.Apply)
+	o, err := e.Preview(ctx, edit)
+	// The charm installs a missing package when it applies.
+	refusals := slices.DeleteFunc(o.Refusals, func(plan.Problem) bool { return len(o.Plan.Packages) > 0 && o.State.Charm.Manages() })
+	switch {
+	case err != nil:
+		return o, err
+	case len(refusals) > 0:
+		return o, &Refused{refusals}
+	case o.Plan.WireGuard.Own.Key.IsZero():
+		return e.PreviewWithKey(ctx, edit)
+	}
+	return o, nil
+}
+
+// RotateKey makes the host's next key, unless it has one. Repair switches to that once every peer holds it, or at once if asked.
+func (e *Engine) RotateKey(ctx context.Context, now bool) (plan.Outcome, error) {
+	return e.locked(ctx, always, func(unfinished error) (plan.Outcome, error) {
+		current, stateErr := e.State()
+		key, _, keyErr := e.keys().Public()
+		if err := errors.Join(unfinished, stateErr, keyErr); err != nil {
+			return plan.Outcome{}, err
+		}
+		if key.IsZero() {
+			return plan.Outcome{}, &spec.Error{Cause: "this host has no WireGuard key", Fix: "it makes one for routed-tunnel=wireguard, or for its first VPN client"}
+		}
+		if err := e.keys().EnsureNext(); err != nil {
+			return plan.Outcome{}, err
+		}
+		if _, next, err := e.keys().Public(); now || !current.Memory.WireGuard.Linked {
+			if err = errors.Join(err, e.keys().Switch(next)); err != nil {
+				return plan.Outcome{}, err
+			}
+		}
+		if o, err := e.reconcile(ctx, state.State.NeedsLXD, nil, nil); err != nil {
+			return o, err
+		}
+		return e.Examine(ctx, facts.Need{Mesh: true})
+	})
+}

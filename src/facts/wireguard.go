@@ -1,0 +1,87 @@
+package facts
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"lxd-hostnet/src/spec"
+)
+
+// WireGuard is this host's keys and link. No fact holds a private key.
+type WireGuard struct {
+	// Available means that the kernel has it, or that wireguard-go is installed. It is known only with Need.WireGuard.
+	Available bool
+	// Key is the stored one, and NextKey the one that a rotation leads to. Either may be zero.
+	Key, NextKey spec.Key
+	// Exists is true for a damaged link too.
+	Exists bool
+	// Link is zero unless it is up, as we set it, and has the stored key.
+	Link       WireGuardLink
+	Peers      []WireGuardPeer
+	Handshakes map[spec.Key]Handshake
+}
+
+// WireGuardLink is the settings of that link.
+type WireGuardLink struct {
+	Port uint16 `json:"port,omitempty"`
+	MTU  int    `json:"mtu,omitempty"`
+	// Source is the address that the host sends from, if it has peers. The link holds it too, since its bridge may come later.
+	Source netip.Addr `json:"source,omitzero"`
+}
+
+// WireGuardPeer is a host or a client, on that link.
+type WireGuardPeer struct {
+	Key spec.Key `json:"key"`
+	// Endpoint is unset for a client until it has called.
+	Endpoint netip.AddrPort `json:"endpoint,omitzero"`
+	// Allowed is what it may send from, and what is sent to it. It is unset for a host's spare key.
+	Allowed   netip.Prefix `json:"allowed,omitzero"`
+	Keepalive bool         `json:"keepalive,omitempty"`
+}
+
+// Handshake is the last one with a key.
+type Handshake struct {
+	At time.Time // zero if there was none
+	// Live means that its session is still good.
+	Live bool
+}
+
+// WireGuardUse is how a host's traffic to its peers depends on WireGuard.
+type WireGuardUse string
+
+// The uses. A host that has the link only for clients has neither.
+const (
+	// WireGuardRequired means that its config asks for it.
+	WireGuardRequired WireGuardUse = "required"
+	// WireGuardLeaving means that it no longer does, but that it still sends some peers' traffic that way.
+	WireGuardLeaving WireGuardUse = "leaving"
+)
+
+// Offer is what a host tells the others of its WireGuard link. It is a stored format.
+type Offer struct {
+	Key     spec.Key `json:"key,omitzero"`
+	NextKey spec.Key `json:"next-key,omitzero"`
+	// Endpoint is what peers dial, and ClientEndpoint what clients do.
+	Endpoint       netip.AddrPort `json:"endpoint,omitzero"`
+	ClientEndpoint netip.AddrPort `json:"client-endpoint,omitzero"`
+	// Subnet is what clients route to it.
+	Subnet netip.Prefix `json:"subnet,omitzero"`
+	Use    WireGuardUse `json:"use,omitempty"`
+	// Holds is the other hosts' next keys that its link has, with spaces between them.
+	Holds string `json:"holds,omitempty"`
+}
+
+// HoldsKey reports whether the host is ready for another to switch to a key.
+func (o Offer) HoldsKey(key spec.Key) bool {
+	return slices.Contains(strings.Fields(o.Holds), key.String())
+}
+
+// Checked is the offer, or none if it could lead traffic astray.
+func (o Offer) Checked() Offer {
+	if o.Key.IsZero() || !IsHostAddress(o.Endpoint.Addr()) || !IsHostAddress(o.ClientEndpoint.Addr()) || o.Subnet.IsValid() && !IsSubnet(o.Subnet) {
+		return Offer{}
+	}
+	return o
+}

@@ -1,0 +1,85 @@
+package amend
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go4.org/netipx"
+
+	"lxd-hostnet/src/spec"
+)
+
+func (e *editor) clientsOf(clients []spec.VPNClient) (kept []spec.VPNClient, changed bool) {
+	kept = slices.DeleteFunc(slices.Clone(clients), func(client spec.VPNClient) bool {
+		if slices.Contains(e.clients, client) {
+			e.missingClients = slices.DeleteFunc(e.missingClients, func(wanted spec.VPNClient) bool { return wanted == client })
+			return false
+		}
+		return e.dropsClient != nil && e.dropsClient(client)
+	})
+	return kept, len(kept) < len(clients)
+}
+
+func always(spec.Config) error { return nil }
+
+// Invite adds a client, in place of one with its name. It clears out those that have ended.
+func Invite(client spec.VPNClient, note string, now time.Time) Change {
+	drops := func(other spec.VPNClient) bool { return other.Name == client.Name || other.Ended(now) }
+	return Change{check: always, dropsClient: drops, clients: []spec.VPNClient{client}, note: note}
+}
+
+// SetClients replaces them all.
+func SetClients(clients []spec.VPNClient) Change {
+	return Change{check: always, dropsClient: func(spec.VPNClient) bool { return true }, clients: clients}
+}
+
+// Completed gives a client what it lacks from the one with its name, or else the lowest free address. A repeat never ends later than the last invitation did.
+func Completed(client spec.VPNClient, options spec.Spec, now time.Time) (spec.VPNClient, error) {
+	earlier, known := options.VPNClient(client.Name)
+	if client.Until.IsZero() && !earlier.Ended(now) {
+		client.Until = earlier.Until
+	}
+	switch {
+	case client.Address.IsValid():
+		return client, nil
+	case known:
+		client.Address = earlier.Address
+		return client, nil
+	}
+	pool := options.VPNPool
+	for addr := pool.Addr().Next().Next(); addr.Less(netipx.PrefixLastIP(pool)); addr = addr.Next() {
+		if !isTaken(addr, options.VPNClients, now) {
+			client.Address = addr
+			return client, nil
+		}
+	}
+	return client, &spec.Error{Option: spec.VPNPool, Entry: pool.String(), Cause: fmt.Sprintf("it has no address left for %s", client.Name), Fix: "revoke a client, or widen it"}
+}
+
+func isTaken(addr netip.Addr, clients []spec.VPNClient, now time.Time) bool {
+	return slices.ContainsFunc(clients, func(client spec.VPNClient) bool { return client.Address == addr && !client.Ended(now) })
+}
+
+// clientsMeant adds the entry `vpn:NAME` to a bare name, which may be a client's as well as an instance's.
+func clientsMeant(word string, sources []spec.Source) []spec.Source {
+	if name, err := spec.ParseClientName(word); err == nil && len(sources) == 1 && !sources[0].Instance.IsZero() {
+		return append(sources, spec.ClientSource(name))
+	}
+	return sources
+}
+
+// revokesClient reports whether a word names a client. It is an error if it names an instance in some list too.
+func revokesClient(word string, meant []spec.Source, config spec.Config) (bool, error) {
+	isMeant := func(client spec.VPNClient) bool { return within(spec.ClientSource(client.Name), meant) }
+	if !slices.ContainsFunc(config.Spec.VPNClients, isMeant) {
+		return false, nil
+	}
+	for _, list := range config.Lists() {
+		if slices.ContainsFunc(list.Sources.Instances(), func(entry spec.Source) bool { return within(entry, meant) }) {
+			return false, &spec.Error{Entry: word, Cause: "it is a VPN client, and an instance in " + list.String(), Fix: fmt.Sprintf("write vpn:%s or default/%[1]s", word)}
+		}
+	}
+	return true, nil
+}

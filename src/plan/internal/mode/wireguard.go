@@ -1,0 +1,242 @@
+package mode
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/apt"
+	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/step"
+	"lxd-hostnet/src/spec"
+)
+
+// WireGuard is our encrypted link, as later stages and the reports need to know it.
+type WireGuard struct {
+	// Exists means that the host has the link, or is about to. Port and MTU are set only while it is wanted.
+	Exists bool
+	Port   uint16
+	MTU    int
+	// Subnets is those of the peers on the link. Encrypted is those whose traffic may take no other path.
+	Subnets, Encrypted []netip.Prefix
+	// Own is how this host is reached, whether or not it has the link. Offer is what it tells the others, if it has.
+	Own, Offer facts.Offer
+	// Unready names the peers that a rotation of this host's key waits for.
+	Unready []string
+	// AwaitsHandshake means that the next one with some peer changes the plan.
+	AwaitsHandshake bool
+}
+
+// decideWireGuard serves peers and clients with one link.
+func (s *stage) decideWireGuard() {
+	options, mesh := s.request.Config.Spec, s.topo.Host.Mesh
+	s.draft.NextMemory.WireGuard = s.request.PreviousMemory.WireGuard
+	if mesh == nil {
+		return
+	}
+	w := &s.WireGuard
+	w.Own = s.ownOffer()
+	for _, peer := range s.Peers {
+		if peer.Keyed && peer.Subnet.IsValid() {
+			w.Subnets = append(w.Subnets, peer.Subnet)
+		}
+		if peer.Encrypted && peer.Subnet.IsValid() && options.Encrypts() {
+			w.Encrypted = append(w.Encrypted, peer.Subnet)
+		}
+		w.AwaitsHandshake = w.AwaitsHandshake || len(keysOf(peer)) > 1 || peer.Keyed && !peer.Encrypted && options.Encrypts()
+	}
+	hasPeers := options.Encrypts() || slices.ContainsFunc(s.Peers, func(peer Peer) bool { return peer.Keyed })
+	if w.Exists = mesh.WireGuard.Exists; !hasPeers && !options.UsesWireGuard() {
+		return
+	}
+	w.Exists, w.Port, w.MTU = true, options.WireGuardPort, uplinkMTU(&s.topo.Host, s.ownAddress())-spec.WireGuardOverhead
+	if s.link = (facts.WireGuardLink{Port: w.Port, MTU: w.MTU}); hasPeers {
+		s.link.Source = s.sourceAddress()
+	}
+	if problem := s.checkLink(); problem != nil {
+		s.draft.Block(*problem)
+		s.RoutesFrozen, s.paths = true, nil
+	}
+	w.Offer = s.offer()
+	s.checkPairs()
+	s.decideRotation()
+}
+
+// sourceAddress is the bridge's, or the one that it will have.
+func (s *stage) sourceAddress() netip.Addr {
+	if !s.Subnet.IsValid() {
+		if len(s.topo.Members) == 0 && !s.request.Config.Spec.RoutedPool.IsValid() {
+			s.draft.Warn(draft.Issue{
+				Code: draft.SubnetPending, Option: spec.RoutedPool, Cause: "this host has no subnet, so it has no address that peers would accept in the tunnel",
+				Fix: "set routed-pool, or run `lxd init`",
+			})
+		}
+		return netip.Addr{}
+	}
+	if network, _ := routedNetwork(s.topo); s.Subnet.Contains(network.Address.Addr()) {
+		return network.Address.Addr()
+	}
+	return s.Subnet.Addr().Next()
+}
+
+func (s *stage) checkLink() *draft.Issue {
+	have, port := s.topo.Host.Mesh.WireGuard, s.link.Port
+	holdsPort := func(l facts.Listener) bool { return l.Protocol == spec.UDP && l.Ports.Contains(port) }
+	isOurs := have.Exists && (have.Link.Port == port || have.Link.Port == 0)
+	switch at := slices.IndexFunc(s.topo.Host.Listeners, holdsPort); {
+	case !have.Available:
+		s.draft.Needs(apt.WireGuardGo)
+		return &draft.Issue{Code: draft.WireGuardMissing, Cause: "this kernel has no WireGuard, and wireguard-go is missing", Fix: "install wireguard-go"}
+	case at >= 0 && !isOurs:
+		return &draft.Issue{
+			Code: draft.PortInUse, Option: spec.WireGuardPort, Entry: fmt.Sprint(port),
+			Cause: cmp.Or(s.topo.Host.Listeners[at].Program, "another program") + " listens on that UDP port", Fix: "choose another",
+		}
+	}
+	return nil
+}
+
+// ownOffer has peers dial the address that they know the host by, and clients that of its default route, unless advertise-address names one.
+func (s *stage) ownOffer() facts.Offer {
+	options, have := s.request.Config.Spec, s.topo.Host.Mesh.WireGuard
+	advertised, own := firstIPv4(s.topo.Advertised(options.AdvertiseAddress)), s.ownAddress()
+	return facts.Offer{
+		Key: have.Key, NextKey: have.NextKey, Subnet: s.clientsSubnet(),
+		Endpoint:       netip.AddrPortFrom(cmp.Or(advertised, own), options.WireGuardPort),
+		ClientEndpoint: netip.AddrPortFrom(cmp.Or(advertised, firstIPv4(s.topo.Host.Primary), own), options.WireGuardPort),
+	}
+}
+
+func firstIPv4(addresses []netip.Addr) netip.Addr {
+	if at := slices.IndexFunc(addresses, netip.Addr.Is4); at >= 0 {
+		return addresses[at]
+	}
+	return netip.Addr{}
+}
+
+func (s *stage) offer() facts.Offer {
+	offer, loaded := s.WireGuard.Own, s.loadedLinkPeers()
+	var holds []string
+	for _, peer := range s.Peers {
+		if _, isLoaded := loaded[peer.WireGuard.NextKey]; isLoaded {
+			holds = append(holds, peer.WireGuard.NextKey.String())
+		}
+		if peer.Encrypted {
+			offer.Use = facts.WireGuardLeaving
+		}
+	}
+	if offer.Holds = strings.Join(holds, " "); s.request.Config.Spec.Encrypts() {
+		offer.Use = facts.WireGuardRequired
+	}
+	return offer.Checked()
+}
+
+func (s *stage) decideRotation() {
+	next := s.WireGuard.Own.NextKey
+	for _, peer := range s.Peers {
+		if peer.Keyed && !next.IsZero() && !peer.WireGuard.HoldsKey(next) {
+			s.WireGuard.Unready = append(s.WireGuard.Unready, NameOf(peer))
+		}
+	}
+	if unready := s.WireGuard.Unready; len(unready) > 0 {
+		s.draft.Warn(draft.Issue{
+			Code: draft.KeyRotating, Cause: "this host switches to its next key once these hold it: " + strings.Join(unready, ", "),
+			Fix: "wait, or if they hold it by hand or are gone, run `hostnet rotate-key --now`",
+		})
+	}
+}
+
+// wireGuardEntries is the routes that lead into the link, and those that stand behind them.
+func (s *stage) wireGuardEntries() []facts.MeshEntry {
+	entries := NoRoutes(s.WireGuard.Encrypted)
+	for _, peer := range s.Peers {
+		if peer.Encrypted && peer.Subnet.IsValid() {
+			entries = append(entries, facts.MeshEntry{Kind: facts.SubnetRoute, To: peer.Subnet, Link: spec.WireGuardLink, Source: s.link.Source})
+		}
+	}
+	if pool := s.VPN.Pool; pool.IsValid() {
+		entries = append(entries, facts.MeshEntry{Kind: facts.SubnetRoute, To: pool, Link: spec.WireGuardLink})
+	}
+	return entries
+}
+
+// planLink comes before the routes that need the link, and planLinkRemoval after they have gone.
+func (s *stage) planLink() {
+	s.draft.NextMemory.WireGuard = s.pairsMemory()
+	if have := s.topo.Host.Mesh.WireGuard; s.link.Port != 0 {
+		set := step.SetWireGuard{Link: s.link, Guarded: s.Links.Routes != Leave}
+		s.draft.Ensure(draft.WireGuardLink.Only(), draft.Ordinary, []any{s.link, have.Key}, draft.ChangeIf(have.Link != s.link, set, step.SetWireGuard{Link: have.Link}))
+	}
+}
+
+func (s *stage) planLinkRemoval() {
+	have := s.topo.Host.Mesh.WireGuard
+	if s.link.Port != 0 || !have.Exists {
+		return
+	}
+	undo := []step.Step{step.SetWireGuard{Link: have.Link}, step.SetWireGuardPeers{Set: have.Peers}}
+	s.draft.Add(step.SetWireGuard{Guarded: s.Links.Routes != Leave}, undo...)
+	s.draft.NextMemory.WireGuard.Linked = true // until it is seen to be gone, with its filter
+}
+
+func (s *stage) loadedLinkPeers() map[spec.Key]facts.WireGuardPeer {
+	loaded := map[spec.Key]facts.WireGuardPeer{}
+	for _, peer := range s.topo.Host.Mesh.WireGuard.Peers {
+		loaded[peer.Key] = peer
+	}
+	return loaded
+}
+
+func (s *stage) linkPeers() (wanted []facts.WireGuardPeer) {
+	for _, peer := range s.Peers {
+		for _, key := range keysOf(peer) {
+			entry := facts.WireGuardPeer{Key: key, Endpoint: peer.WireGuard.Endpoint, Keepalive: true}
+			if key == peer.Key {
+				entry.Allowed = peer.Subnet
+			}
+			wanted = append(wanted, entry)
+		}
+	}
+	for _, client := range s.VPN.Clients {
+		if !client.Ended(s.topo.Host.Now) && s.VPN.Pool.IsValid() {
+			wanted = append(wanted, facts.WireGuardPeer{Key: client.Key, Allowed: spec.Single(client.Address)})
+		}
+	}
+	return wanted
+}
+
+// planLinkPeers plans only steps that are Deferred, and so need no undo.
+func (s *stage) planLinkPeers() {
+	if s.link.Port == 0 {
+		return
+	}
+	have, loaded, wanted := s.topo.Host.Mesh.WireGuard, s.loadedLinkPeers(), s.linkPeers()
+	var change step.SetWireGuardPeers
+	for _, want := range wanted {
+		was, isLoaded := loaded[want.Key]
+		delete(loaded, want.Key)
+		// WireGuard follows a peer that calls from elsewhere, and knows better for as long as that works.
+		if !want.Endpoint.IsValid() || have.Handshakes[want.Key].Live {
+			want.Endpoint, was.Endpoint = netip.AddrPort{}, netip.AddrPort{}
+		}
+		if !isLoaded || was != want {
+			change.Set = append(change.Set, want)
+		}
+	}
+	for _, peer := range have.Peers {
+		if _, unwanted := loaded[peer.Key]; unwanted {
+			change.Remove = append(change.Remove, peer.Key)
+		}
+	}
+	repair := draft.Ordinary
+	if len(change.Remove) > 0 {
+		repair = draft.Vital
+	}
+	s.draft.Ensure(draft.WireGuardPeers.Only(), repair, []any{wanted, s.link, have.Key}, draft.ChangeIf(len(change.Set)+len(change.Remove) > 0, change))
+	if !have.NextKey.IsZero() && len(s.WireGuard.Unready) == 0 {
+		s.draft.Add(step.SwitchKey{To: have.NextKey})
+	}
+}

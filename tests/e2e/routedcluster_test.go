@@ -1,0 +1,206 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/report"
+	"lxd-hostnet/tests/agent"
+	"lxd-hostnet/tests/rig"
+)
+
+const clusterBridge = "hostnetrt0"
+
+// requireNames has each instance look up every other.
+func requireNames(t *testing.T, sites ...*site) {
+	t.Helper()
+	for _, from := range sites {
+		for _, to := range sites {
+			for _, target := range to.guests {
+				eventuallySays(t, from.Machine, fmt.Sprintf("lxc exec %s -- labnet dial --timeout 2s %s.lxd:80 || true", from.guests[0].Name, target.Name), target.Name+" ")
+			}
+		}
+	}
+}
+
+func (s *site) launch() { s.guests = append(s.guests, s.Start(s.Name+"-guest")) }
+
+func (s *site) requireMasqueraded(t *testing.T) {
+	t.Helper()
+	outside := rig.NewRemote(t)
+	outside.Serve("service", "80")
+	require.Equal(t, s.IPv4, rig.Reaches(t, s.guests[0], outside.At(80), outside.Name))
+}
+
+func TestClusterOnRentedServersBecomesOneEncryptedNetwork(t *testing.T) {
+	t.Parallel()
+	a, b, c := &site{Machine: rig.NewBareHost(t)}, &site{Machine: rig.NewBareHost(t)}, &site{Machine: rig.NewBareHost(t)}
+	all, step := []*site{a, b, c}, inTurn(t, a.Machine)
+	for _, s := range all {
+		s.Restrict()
+	}
+	// Our hooks run first, and must leave LXD as the lxd charm needs to find it.
+	config := map[string]string{"mode": "routed", "routed-tunnel": "wireguard", "routed-pool": "10.200.0.0/16"}
+	first := rig.Deploy(rig.NewModel(t, agent.Options{}), charmName, a.Machine, config)
+	second := rig.AddUnit(first.App, b.Machine)
+	b.FakeFan(a.Machine)
+	rig.FoundCluster(a.Machine)
+	rig.JoinCluster(a.Machine, b.Machine)
+	eventuallySays(t, a.Machine, "lxc profile show default", clusterBridge)
+	a.Idle()
+	a.Sh("lxc network delete lxdfan0")
+	a.launch()
+	b.launch()
+	requireEncryptedMesh(t, a, b)
+	stream := rig.Open(t, a.guests[0], rig.At(b.guests[0].IPv4, 80))
+
+	var third rig.Unit
+	step("a member joins", func(t *testing.T, _ *rig.Machine) {
+		rig.JoinCluster(a.Machine, c.Machine)
+		rig.CannotReach(t, c, rig.At(a.guests[0].IPv4, 80))
+		third = rig.AddUnit(first.App, c.Machine)
+		c.launch()
+		requireEncryptedMesh(t, all...)
+		requireNames(t, all...)
+		requireFullSizePackets(t, c.guests[0], a.guests[0])
+		c.requireMasqueraded(t)
+		first.Refreshed().Is("active", "with 2 peers, 2 by WireGuard")
+		require.NotContains(t, first.Status().Message, "warning")
+	})
+	step("a rotation, netplan apply and a reboot", func(t *testing.T, _ *rig.Machine) {
+		old := b.Status().PublicKey
+		second.Act("rotate-key")
+		eventuallySays(t, a.Machine, "wg show hostnetwg0 peers | grep -qF "+old.String()+" || echo forgotten", "forgotten")
+		a.Sh("netplan apply 2>/dev/null")
+		require.NoError(t, stream.Echo(rig.Patience))
+		c.reboot() // no hook runs
+		requireEncryptedMesh(t, all...)
+		requireNames(t, all...)
+		requireSecret(t, b.Machine, privateKeys(t, b.Machine))
+	})
+	step("a laptop bootstraps", func(t *testing.T, _ *rig.Machine) {
+		laptop := newWorkstation(t, a.Machine)
+		bootstrapOn := func(s *site, name string, tries int) rig.Result {
+			return laptop.Try(asUser(fmt.Sprintf("bootstrap %s %d --target %s", name, tries, s.Name))...)
+		}
+		for _, s := range all {
+			s.Serve("service", "7000")
+			s.Sh("ufw allow 8443/tcp; ufw --force enable")
+			s.Settled()
+		}
+		require.Equal(t, 7, bootstrapOn(b, "without", 2).Code)
+		private := laptop.Sh("wg genkey")
+		invited := first.Act("invite", "name=laptop", "public-key="+laptop.Sh("echo %s | wg pubkey", private))
+		_, clients, _ := strings.Cut(invited["command"], "vpn-clients=")
+		first.Configure(map[string]string{"vpn-clients": clients})
+		require.Equal(t, []string{"8474/udp"}, third.OpenedPorts())
+		leaveNAT := hideBehindNAT(t, laptop)
+		dialIn(laptop, strings.Replace(invited["file"], "[Interface]\n", "[Interface]\nPrivateKey = "+private+"\n", 1))
+		for _, s := range all {
+			name := "ctl-" + s.Name
+			result := bootstrapOn(s, name, 100)
+			require.Zero(t, result.Code, result)
+			require.Contains(t, result.Stdout, name+" 10.173.0.2")
+			rig.CannotReach(t, laptop, rig.At(s.Find(name).IPv4, 37017), rig.At(s.guests[0].IPv4, 80), rig.At(s.Status().Subnet.Addr().Next(), 8443), s.At(17070), s.At(7000))
+		}
+		api := rig.At(a.Find("ctl-"+a.Name).IPv4, 17070)
+		session := rig.Open(t, laptop, api)
+		require.Equal(t, rig.Shared(t, "router").IPv4, a.Status().Clients[0].Endpoint.Addr())
+		leaveNAT()
+		require.NoError(t, session.Echo(rig.Patience))
+		require.Equal(t, laptop.IPv4, a.Status().Clients[0].Endpoint.Addr())
+		requireEncryptedMesh(t, all...)
+		first.Configure(map[string]string{"vpn-clients": ""})
+		rig.CannotReach(t, laptop, api)
+	})
+	step("a member leaves", func(t *testing.T, _ *rig.Machine) {
+		moved := c.guests[0].Name
+		c.Idle()
+		a.Sh("lxc delete -f ctl-%s; lxc stop -f %s; lxc move %[2]s --target %s; lxc start %[2]s", c.Name, moved, b.Name)
+		b.guests = append(b.guests, b.Find(moved))
+		require.True(t, b.Status().Subnet.Contains(b.guests[1].IPv4))
+		require.NoError(t, third.Remove(t.Context()))
+		require.NotRegexp(t, "hostnetwg0|hostnetrt0|hostnet-dnsmasq|wireguard.json", c.Snapshot()+c.Network()+c.Sh("ps ax"))
+		a.Sh("lxc cluster remove %s", c.Name)
+		requireWay(t, a.Machine, 1, report.Encrypted)
+		a.guests = append(a.guests, a.Start("new"))
+		requireEncryptedMesh(t, a, b)
+		requireNames(t, a, b)
+		require.NoError(t, stream.Echo(rig.Patience))
+	})
+}
+
+func TestClusterLeavesTheFanAndInvitesWithoutTheCharm(t *testing.T) {
+	t.Parallel()
+	members := rig.NewCluster(t, 2)
+	a, b, laptop := &site{Machine: members[0]}, &site{Machine: members[1]}, rig.NewRemote(t)
+	step := inTurn(t, a.Machine)
+	a.launch()
+	b.launch()
+	a.Refuses([]string{"mode=routed"}, "routed-pool")
+	a.Refuses([]string{"mode=routed", "routed-pool=198.51.100.0/23"}, "overlaps the route to 198.51.100.0/24")
+
+	step("off the Fan, over VXLAN", func(t *testing.T, _ *rig.Machine) {
+		onFan := rig.Open(t, a.guests[0], rig.At(b.guests[0].IPv4, 80))
+		for _, s := range []*site{b, a} {
+			s.Apply("mode=routed", "routed-tunnel=vxlan", "routed-pool=10.201.0.0/16", "firewall-allowlist=none")
+		}
+		eventuallySays(t, a.Machine, "lxc profile show default", clusterBridge)
+		require.NoError(t, onFan.Echo(rig.Patience), "running instances stay where they are")
+		for _, s := range []*site{a, b} {
+			s.Idle()
+			s.Must("hostnet", "move-instances")
+			eventuallySays(t, s.Machine, "lxc list -c4 "+s.guests[0].Name, "10.201.")
+			s.guests[0] = s.Find(s.guests[0].Name)
+		}
+		requireMesh(t, a, b)
+		requireNames(t, a, b)
+	})
+	step("to WireGuard, and a new key", func(t *testing.T, _ *rig.Machine) {
+		stream := rig.Open(t, a.guests[0], rig.At(b.guests[0].IPv4, 80))
+		require.Contains(t, a.Apply("routed-tunnel=wireguard"), "traffic to "+b.Name+" is not encrypted until")
+		require.NoError(t, stream.Echo(rig.Patience))
+		b.Apply("routed-tunnel=wireguard")
+		requireWay(t, a.Machine, 1, report.Encrypted)
+		requireEncryptedMesh(t, a, b)
+		require.Contains(t, a.Must("hostnet", "rotate-key"), "key is now")
+		require.NoError(t, stream.Echo(rig.Patience))
+	})
+	step("only from across members", func(t *testing.T, _ *rig.Machine) {
+		other, target := b.Start("other"), rig.At(a.guests[0].IPv4, 443)
+		rig.SoonReaches(t, other, target, a.guests[0].Name)
+		for _, s := range []*site{b, a} {
+			s.Apply(fmt.Sprintf("expose=-> %s:443 only from %s", a.guests[0].Name, b.guests[0].Name))
+		}
+		rig.SoonReaches(t, b.guests[0], target, a.guests[0].Name)
+		rig.CannotReach(t, other, target)
+		b.Idle()
+		b.Sh("lxc delete -f other")
+	})
+	step("one invite and one revoke reach every member", func(t *testing.T, _ *rig.Machine) {
+		api := rig.At(b.StartController("ctl").IPv4, 17070)
+		rig.CannotReach(t, laptop, api)
+		dialIn(laptop, a.Must("hostnet", "invite", "laptop"))
+		rig.SoonReaches(t, laptop, api, "ctl")
+		require.Contains(t, b.Must("hostnet", "history"), "another member")
+		a.Must("hostnet", "revoke", "laptop")
+		rig.CannotReach(t, laptop, api)
+		b.Idle()
+		b.Sh("lxc delete -f ctl")
+	})
+	step("reset", func(t *testing.T, _ *rig.Machine) {
+		require.Contains(t, a.Must("hostnet", "reset"), clusterBridge+" is still used by")
+		a.reboot()
+		a.requireMasqueraded(t)
+		for _, s := range []*site{a, b} {
+			s.AwaitEdits()
+			s.Sh("lxc delete -f %s", s.guests[0].Name)
+			require.Contains(t, s.Must("hostnet", "reset"), "Nothing of hostnet's is left")
+			require.NotRegexp(t, "hostnetwg0|hostnetrt0|hostnet-dnsmasq|wireguard.json", s.Snapshot()+s.Network()+s.Sh("ps ax"))
+		}
+		require.Equal(t, "lxdfan0", a.Sh("lxc profile device get default eth0 network"))
+	})
+}

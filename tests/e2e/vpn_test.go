@@ -1,0 +1,112 @@
+package e2e
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/explain"
+	"lxd-hostnet/src/state"
+	"lxd-hostnet/tests/rig"
+)
+
+const clientFile = "/etc/wireguard/hostnet.conf"
+
+// dialIn brings a client's tunnel up from a file, with wg-quick alone.
+func dialIn(client *rig.Machine, file string) {
+	client.Try("wg-quick", "down", "hostnet")
+	client.Put(clientFile, file, 0o600)
+	client.Sh("wg-quick up hostnet 2>&1")
+}
+
+// hideBehindNAT has the router translate a client's UDP, until the returned function is called.
+func hideBehindNAT(t *testing.T, client *rig.Machine) func() {
+	t.Helper()
+	router := rig.Shared(t, "router")
+	rule := fmt.Sprintf("POSTROUTING -s %s -p udp -j MASQUERADE --random", client.IPv4)
+	router.Sh("iptables -t nat -A %s", rule)
+	end := func() {
+		router.Try("sh", "-c", fmt.Sprintf("iptables -t nat -D %s; conntrack -D -s %s -p udp", rule, client.IPv4))
+	}
+	t.Cleanup(end)
+	return end
+}
+
+func TestVPNClientReachesControllersAndWhatNamesIt(t *testing.T) {
+	host, _, neighbour := setUp(t)
+	laptop, other, step := rig.NewRemote(t), rig.NewRemote(t), inTurn(t, host)
+	ctl, web := host.StartController("ctl"), host.Start("web")
+	api, site, gateway := rig.At(ctl.IPv4, 17070), rig.At(web.IPv4, 80), host.BridgeIPv4.Addr()
+	host.Serve("service", "7000")
+	online(t, host)
+	before := host.Snapshot()
+	rig.CannotReach(t, laptop, api)
+	host.Sh("hostnet install; mkdir /etc/hostnet; echo '# Ours.' >%s", state.DefaultFile)
+	closed := []string{rig.At(ctl.IPv4, 37017), rig.At(ctl.IPv4, 80), site, rig.At(gateway, 7000), rig.At(gateway, 8443)}
+
+	step("bad input", func(t *testing.T, host *rig.Machine) {
+		key := host.Sh("wg genkey | wg pubkey")
+		host.Refuses([]string{"vpn-clients=a=10.173.0.2@" + key[:20]}, "vpn-clients", key[:20], "44 characters")
+		host.Refuses([]string{fmt.Sprintf("vpn-clients=a=10.173.0.2@%s b=10.173.0.2@%s", key, host.Sh("wg genkey | wg pubkey"))}, "both a and b have this address")
+		host.Refuses([]string{"vpn-pool=198.51.100.0/25", "vpn-clients=a=198.51.100.2@" + key}, "vpn-pool", "the route to 198.51.100.0/24 on eth0", "free range")
+	})
+	step("invite", func(t *testing.T, host *rig.Machine) {
+		file := host.Must("hostnet", "invite", "laptop")
+		dialIn(laptop, file)
+		rig.SoonReaches(t, laptop, api, "ctl")
+		require.Equal(t, netip.MustParseAddr("10.173.0.2"), rig.Reaches(t, laptop, rig.At(ctl.IPv4, 22), "ctl"))
+		rig.CannotReach(t, laptop, closed...)
+		require.Equal(t, explain.Reachable, ask(t, host, "10.173.0.2", "ctl").Verdict)
+		require.Equal(t, explain.NoPath, ask(t, host, "10.173.0.2", rig.At(gateway, 7000)).Verdict)
+		require.Contains(t, host.Must("hostnet", "status"), "from "+laptop.IPv4.String())
+		require.Contains(t, host.Must("hostnet", "doctor"), "No findings")
+		host.Must("hostnet", "plan", "--exit-code")
+		requireSecret(t, host, append(privateKeys(t, host), regexp.MustCompile(`PrivateKey = (\S+)`).FindStringSubmatch(file)[1]))
+		later := host.StartController("later")
+		rig.SoonReaches(t, laptop, rig.At(later.IPv4, 17070), "later")
+	})
+	step("only a list that names it admits it", func(t *testing.T, host *rig.Machine) {
+		dialIn(other, host.Must("hostnet", "invite", "other"))
+		other.Serve("service", "80")
+		rig.SoonReaches(t, other, api, "ctl")
+		host.Sh("hostnet expose --yes '-> web:443 from any'; hostnet allow --yes 10.0.0.0/8")
+		rig.CannotReach(t, laptop, append(closed, rig.At(web.IPv4, 443))...)
+		host.Sh("%s", ask(t, host, "10.173.0.2", "web:80").Fix)
+		rig.Reaches(t, laptop, site, "web")
+		rig.CannotReach(t, other, site)
+		host.Sh("hostnet allow @vpn")
+		rig.Reaches(t, other, rig.At(web.IPv4, 443), "web")
+		rig.CannotReach(t, other, rig.At(gateway, 7000))
+
+		laptop.Sh("wg set hostnet peer %s allowed-ips %s,10.173.0.0/24; ip route add 10.173.0.3 dev hostnet", host.Status().PublicKey, host.BridgeIPv4.Masked())
+		rig.Reaches(t, host, "10.173.0.3:80", other.Name)
+		rig.CannotReach(t, laptop, "10.173.0.3:80")
+		rig.CannotReach(t, web, "10.173.0.3:80")
+		rig.CannotReach(t, neighbour, api)
+	})
+	step("a reboot, revoke and until", func(t *testing.T, host *rig.Machine) {
+		host.Restart()
+		host.Find("ctl")
+		rig.SoonReaches(t, laptop, api, "ctl")
+		stream := rig.Open(t, laptop, api)
+		host.Must("hostnet", "revoke", "laptop")
+		require.Error(t, stream.Echo(time.Second))
+		rig.CannotReach(t, laptop, api)
+		require.NotContains(t, host.Must("cat", state.DefaultFile), "laptop")
+
+		host.Must("hostnet", "invite", "other", "--for", "12s", "--public-key", other.Sh("wg show hostnet public-key"))
+		host.Sh("systemctl stop hostnet")
+		rig.SoonReaches(t, other, api, "ctl")
+		rig.SoonCannotReach(t, other, api)
+		host.Sh("systemctl start hostnet")
+		rig.Eventually(t, func() error { _, err := host.Shell(t.Context(), `test -z "$(wg show hostnetwg0 peers)"`); return err })
+	})
+	host.Sh("lxc delete -f later; hostnet reset; rm -r /etc/hostnet")
+	require.NotContains(t, host.Snapshot()+host.Network(), "wireguard")
+	require.Equal(t, regexp.MustCompile("(?s)== rules.*== sysctls").FindString(before), regexp.MustCompile("(?s)== rules.*== sysctls").FindString(host.Snapshot()))
+	require.NotContains(t, host.Network(), "hostnetwg0")
+}
