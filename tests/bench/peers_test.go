@@ -152,16 +152,21 @@ func (f *fleet) entries(hosts int) []map[string]bool {
 	all := make([]map[string]bool, hosts)
 	f.each(hosts, func(i int) error {
 		out, err := f.hosts[i].sh(f.b.Context(), listEntries)
-		all[i] = map[string]bool{}
-		out = separator.ReplaceAllString(strings.NewReplacer("{", "\nnft ", "}", "\nnft ").Replace(out), "\nnft ")
-		for line := range strings.Lines(noise.ReplaceAllString(out, "")) {
-			if words := strings.Fields(line); len(words) > 1 {
-				all[i][strings.Join(words, " ")] = true
-			}
-		}
+		all[i] = entriesIn(out)
 		return err
 	})
 	return all
+}
+
+func entriesIn(listing string) map[string]bool {
+	entries := map[string]bool{}
+	listing = separator.ReplaceAllString(strings.NewReplacer("{", "\nnft ", "}", "\nnft ").Replace(listing), "\nnft ")
+	for line := range strings.Lines(noise.ReplaceAllString(listing, "")) {
+		if words := strings.Fields(line); len(words) > 1 {
+			entries[strings.Join(words, " ")] = true
+		}
+	}
+	return entries
 }
 
 // missing counts the entries of a kind that others lacks.

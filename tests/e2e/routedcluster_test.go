@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -33,6 +34,12 @@ func (s *site) requireMasqueraded(t *testing.T) {
 	outside := rig.NewRemote(t)
 	outside.Serve("service", "80")
 	require.Equal(t, s.IPv4, rig.Reaches(t, s.guests[0], outside.At(80), outside.Name))
+}
+
+func (s *site) requireNoNetworkOfOurs(t *testing.T) {
+	t.Helper()
+	onHost, _, _ := strings.Cut(s.Snapshot(), "== lxd") // the profile stays while other members are routed
+	require.Empty(t, regexp.MustCompile(`.*(hostnetwg0|hostnetrt0|hostnet-dnsmasq|wireguard\.json|HOSTNET).*`).FindAllString(onHost+s.Network()+s.Sh("ps ax"), -1))
 }
 
 func TestClusterOnRentedServersBecomesOneEncryptedNetwork(t *testing.T) {
@@ -123,7 +130,7 @@ func TestClusterOnRentedServersBecomesOneEncryptedNetwork(t *testing.T) {
 		b.guests = append(b.guests, b.Find(moved))
 		require.True(t, b.Status().Subnet.Contains(b.guests[1].IPv4))
 		require.NoError(t, third.Remove(t.Context()))
-		require.NotRegexp(t, "hostnetwg0|hostnetrt0|hostnet-dnsmasq|wireguard.json", c.Snapshot()+c.Network()+c.Sh("ps ax"))
+		c.requireNoNetworkOfOurs(t)
 		a.Sh("lxc cluster remove %s", c.Name)
 		requireWay(t, a.Machine, 1, report.Encrypted)
 		a.guests = append(a.guests, a.Start("new"))
@@ -199,7 +206,7 @@ func TestClusterLeavesTheFanAndInvitesWithoutTheCharm(t *testing.T) {
 			s.AwaitEdits()
 			s.Sh("lxc delete -f %s", s.guests[0].Name)
 			require.Contains(t, s.Must("hostnet", "reset"), "Nothing of hostnet's is left")
-			require.NotRegexp(t, "hostnetwg0|hostnetrt0|hostnet-dnsmasq|wireguard.json", s.Snapshot()+s.Network()+s.Sh("ps ax"))
+			s.requireNoNetworkOfOurs(t)
 		}
 		require.Equal(t, "lxdfan0", a.Sh("lxc profile device get default eth0 network"))
 	})

@@ -1,6 +1,7 @@
 package mode
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -62,8 +63,12 @@ func (s *stage) decideRouted() {
 }
 
 func (s *stage) addsRoutes() bool {
-	lacksRoute := func(peer Peer) bool { return peer.Encrypted && peer.Subnet.IsValid() && !s.isRouted(peer) }
-	return len(without(s.meshEntries(), s.topo.Host.Mesh.Entries)) > 0 || slices.ContainsFunc(s.Peers, lacksRoute)
+	loaded := s.topo.Host.Mesh.Entries
+	lacksRoute := func(peer Peer) bool {
+		leadsThere := func(entry facts.MeshEntry) bool { return entry.To == peer.Subnet && entry.Link == spec.WireGuardLink }
+		return peer.Encrypted && peer.Subnet.IsValid() && !slices.ContainsFunc(loaded, leadsThere)
+	}
+	return len(without(s.meshEntries(), loaded)) > 0 || slices.ContainsFunc(s.Peers, lacksRoute)
 }
 
 // isRouted reports whether the host sends a peer's subnet to that peer now.
@@ -185,6 +190,10 @@ func (s *stage) meshEntries() []facts.MeshEntry {
 			continue
 		}
 		route := facts.MeshEntry{Kind: facts.SubnetRoute, Peer: peer.Address, To: peer.Subnet, Link: peer.Link, Source: s.Address}
+		if peer.Keyed || s.request.Config.Spec.Encrypts() {
+			// Connections from this address outlive a switch, and are answered whichever tunnel the peer takes.
+			route.Source = cmp.Or(s.bridgeAddress(), s.Address)
+		}
 		if peer.Tunneled {
 			route.Link = s.tunnel.overlay(nil).Link
 			entries = append(entries, s.tunnel.entries(peer)...)

@@ -54,7 +54,13 @@ func (s *stage) decideWireGuard() {
 	}
 	w.Exists, w.Port, w.MTU = true, options.WireGuardPort, uplinkMTU(&s.topo.Host, s.ownAddress())-spec.WireGuardOverhead
 	if s.link = (facts.WireGuardLink{Port: w.Port, MTU: w.MTU}); hasPeers {
-		s.link.Source = s.sourceAddress()
+		s.link.Source = s.bridgeAddress()
+	}
+	if hasPeers && !s.Subnet.IsValid() && !options.RoutedPool.IsValid() {
+		s.draft.Warn(draft.Issue{
+			Code: draft.SubnetPending, Option: spec.RoutedPool, Cause: "this host has no subnet, so it has no address that peers would accept in the tunnel",
+			Fix: "set routed-pool, or run `lxd init`",
+		})
 	}
 	if problem := s.checkLink(); problem != nil {
 		s.draft.Block(*problem)
@@ -65,17 +71,8 @@ func (s *stage) decideWireGuard() {
 	s.decideRotation()
 }
 
-// sourceAddress is the bridge's, or the one that it will have.
-func (s *stage) sourceAddress() netip.Addr {
-	if !s.Subnet.IsValid() {
-		if len(s.topo.Members) == 0 && !s.request.Config.Spec.RoutedPool.IsValid() {
-			s.draft.Warn(draft.Issue{
-				Code: draft.SubnetPending, Option: spec.RoutedPool, Cause: "this host has no subnet, so it has no address that peers would accept in the tunnel",
-				Fix: "set routed-pool, or run `lxd init`",
-			})
-		}
-		return netip.Addr{}
-	}
+// bridgeAddress is the host's own among its instances, or the one that it will have.
+func (s *stage) bridgeAddress() netip.Addr {
 	if network, _ := routedNetwork(s.topo); s.Subnet.Contains(network.Address.Addr()) {
 		return network.Address.Addr()
 	}
@@ -158,7 +155,8 @@ func (s *stage) wireGuardEntries() []facts.MeshEntry {
 		}
 	}
 	if pool := s.VPN.Pool; pool.IsValid() {
-		entries = append(entries, facts.MeshEntry{Kind: facts.SubnetRoute, To: pool, Link: spec.WireGuardLink})
+		among := slices.DeleteFunc(slices.Clone(s.topo.Local), func(addr netip.Addr) bool { return !s.WireGuard.Own.Subnet.Contains(addr) })
+		entries = append(entries, facts.MeshEntry{Kind: facts.SubnetRoute, To: pool, Link: spec.WireGuardLink, Source: cmp.Or(s.link.Source, firstIPv4(among))})
 	}
 	return entries
 }
