@@ -27,6 +27,9 @@ func TestActionsFileDeclaresExactlyTheActionsAndTheirParameters(t *testing.T) {
 	read, offered := map[string]string{}, map[string]string{}
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[params]()) {
 		read[field.Tag.Get("json")] = types[field.Type.Kind()]
+		if field.Type.Kind() == reflect.Pointer {
+			read[field.Tag.Get("json")] = types[field.Type.Elem().Kind()]
+		}
 	}
 	for name, action := range declared {
 		assert.NotEmpty(t, action.Description, name)

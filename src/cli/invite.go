@@ -37,7 +37,7 @@ its address and its end. In a cluster, every member takes it over.` + editHelp,
 	flags.String("for", "", "end it after this `TIME`, such as 8h or 30d")
 	flags.String("until", "", "end it at this `TIME`, such as 2027-01-31T18:00:00Z")
 	flags.String("address", "", "give it this `ADDRESS` of vpn-pool")
-	flags.StringVar(&a.engine.Author.Note, "note", "", "put this `TEXT` in the history, and beside the entry in the file")
+	note := flags.String("note", "", "put this `TEXT` in the history, and beside the entry in the file")
 	command.RunE = asRoot(func(ctx context.Context, args []string) error {
 		given := func(name string) *string { // an unset variable must not pass for no flag
 			if !flags.Changed(name) {
@@ -49,6 +49,7 @@ its address and its end. In a cluster, every member takes it over.` + editHelp,
 		if err != nil {
 			return err
 		}
+		a.engine.Author.Note = *note
 		return a.invite(ctx, client, *force)
 	})
 	return command

@@ -190,7 +190,7 @@ func TestMode(t *testing.T) {
 		"a bridge already": {(*Host).bridgeByHand, spec.Bridge},
 		"stays only while": {func(h *Host) { h.bridgeByHand(); h.State.Memory.Bridge = &state.Bridge{Name: h.DefaultLink} }, spec.NAT},
 		"has the Fan":      {(*Host).onFan, spec.Fan},
-		"cluster":          {cluster, spec.Fan},
+		"cluster":          {cluster, spec.Routed},
 		"--to lxd":         {func(h *Host) { h.LXD.Instances[0].Ref.Name = "juju-0a1b2c-3-lxd-0" }, spec.Routed},
 	} {
 		host := healthy()

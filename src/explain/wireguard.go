@@ -51,7 +51,7 @@ func (w *walk) judgeSession(who string, handshake facts.Handshake, fix string) {
 // notForClients says why our filter refuses a connection from or to a VPN client.
 func (w *walk) notForClients() (reason, fix string, concerned bool) {
 	if client, is := w.vpnClient(w.conn.Server.Addr()); is {
-		return fmt.Sprintf("nothing but the host may open a connection to the VPN client %s", client.Name), "", true
+		return fmt.Sprintf("nothing may open a connection to the VPN client %s", client.Name), "", true
 	}
 	client, is := w.vpnClient(w.conn.Client.Addr())
 	if !is {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
@@ -59,6 +61,8 @@ func TestPageShowsTheLastGoodLookAndKeepsNamesAsText(t *testing.T) {
 	odd.Listen, odd.TargetPorts = spec.Listen{Ports: spec.Port(8080), Protocol: spec.TCP}, spec.Port(80)
 	odd.Target = spec.Ref{Project: "a\"} 1\nb\\\xff", Name: "web"}
 	o.Plan.Forwards = []plan.Forward{odd, odd}
+	o.Plan.Peers = []plan.Peer{{Peer: state.Peer{Name: "net/1", Address: netip.MustParseAddr("192.0.2.1")}, Encrypted: true}}
+	o.Plan.VPN.Clients = []plan.Client{{VPNClient: spec.VPNClient{Name: "laptop"}, Handshake: facts.Handshake{At: noon}}}
 	require.NoError(t, e.Record(o, nil, noon.Add(-200*time.Millisecond), noon))
 	require.NoError(t, e.Record(plan.Outcome{}, errors.New("unreadable"), noon, noon.Add(time.Minute)))
 
@@ -66,6 +70,7 @@ func TestPageShowsTheLastGoodLookAndKeepsNamesAsText(t *testing.T) {
 	for _, line := range []string{
 		"hostnet_rollbacks_total 2", "hostnet_drift_repairs_total 7", "hostnet_drift_changes 1", "hostnet_allowlist_enforced 0",
 		`hostnet_health{health="maintenance"} 1`, `hostnet_health{health="active"} 0`,
+		`hostnet_peer_handshake_timestamp_seconds{peer="net/1",address="192.0.2.1"} 0`, `hostnet_client_handshake_timestamp_seconds{client="laptop"} 1800000000`,
 		"hostnet_reconcile_failures_total 1", "hostnet_reconcile_success_timestamp_seconds 1800000000",
 		`hostnet_reconcile_duration_seconds_bucket{le="0.1"} 0`, `hostnet_reconcile_duration_seconds_bucket{le="30"} 1`,
 		`hostnet_reconcile_duration_seconds_bucket{le="+Inf"} 2`, "hostnet_reconcile_duration_seconds_sum 60.2",

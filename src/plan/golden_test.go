@@ -63,6 +63,28 @@ var scenarios = map[string]func(*transcript){
 		r.apply("mode=routed routed-tunnel=none routed-pool=10.200.0.0/16 peers=198.51.100.11,192.0.2.12")
 		r.reset()
 	},
+	"wireguard-switch": func(r *transcript) {
+		r.given(modes["routed"])
+		r.apply(byWireGuard)
+		r.shakeHands(peerKey)
+		r.repair("the peer has shaken hands")
+		r.reset()
+	},
+	"wireguard-clients": func(r *transcript) {
+		r.launch(juju())
+		r.apply(laptop + " until 2001-09-09T02:00Z expose=-> web:80 from vpn:laptop")
+		r.Mesh.WireGuard.NextKey = spec.Key{4}
+		r.repair("a rotation has begun")
+		r.apply("")
+	},
+	"routed-cluster": func(r *transcript) {
+		r.joinCluster("routed:hostnetrt0")
+		r.lxd.Members[1].Note.Routed = facts.RoutedNote{Address: addr("198.51.100.11"), Subnet: network("10.200.0.0/24")}
+		r.apply("mode=routed routed-tunnel=vxlan routed-pool=10.200.0.0/16")
+		r.launch(attachedTo(spec.ClusterBridge, facts.Bridged, instance("db", "10.200.1.5")))
+		r.repair("an instance has started")
+		r.reset()
+	},
 	"instances-on-our-bridge": func(r *transcript) {
 		r.given(modes["bridge"] + office)
 		lan := attachedTo("hostnetbr0", facts.Bridged, instance("lan", "198.51.100.150"))

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -44,6 +45,7 @@ func newSimulation(instances ...facts.Instance) *simulation {
 		},
 	}
 	s.Mesh = &facts.Mesh{Routes: []facts.MainRoute{{To: network("198.51.100.0/24"), Link: "eno1"}}}
+	s.Mesh.WireGuard.Available, s.Mesh.Dnsmasq.Installed = true, true
 	s.lxd.Networks = []facts.LXDNetwork{{Name: "lxdbr0", Address: network("10.20.0.1/24")}}
 	s.lxd.Profiles = []facts.Profile{{Ref: spec.DefaultProfile, NICs: map[string]facts.Device{"eth0": {"type": "nic", "network": "lxdbr0"}}}}
 	for _, instance := range instances {
@@ -91,6 +93,7 @@ func (s *simulation) run(step Step) {
 	s.runOnFirewall(step)
 	s.runOnLinks(step)
 	s.runInLXD(step)
+	s.runOnWireGuard(step)
 }
 
 func (s *simulation) runOnFirewall(step Step) {
@@ -162,10 +165,44 @@ func (s *simulation) runOnLinks(step Step) {
 		s.Mesh.Entries = slices.DeleteFunc(slices.Clone(s.Mesh.Entries), func(e facts.MeshEntry) bool { return e.Link == spec.TunnelLink })
 	case SetTunnelMTU:
 		s.Mesh.TunnelMTU = step.MTU
+	case SetClusterBridge:
+		if s.deleteLink(spec.ClusterBridge); step.Gateway.IsValid() {
+			s.Links = append(s.Links, facts.Link{Name: spec.ClusterBridge, Kind: facts.Bridge, MTU: step.MTU, Addresses: []netip.Prefix{step.Gateway}})
+		}
+	case SetDnsmasq:
+		s.Mesh.Dnsmasq.Exists, s.Mesh.Dnsmasq.Gateway = step.Gateway.IsValid(), step.Gateway
+		s.Listeners = []facts.Listener{{Listen: spec.Listen{Address: step.Gateway.Addr(), Protocol: spec.UDP, Ports: spec.Port(spec.DNSPort)}}}
+	case SetNames:
+		s.Mesh.Dnsmasq.Names = step.Hosts
 	case RoutePeers:
 		kept := slices.DeleteFunc(slices.Clone(s.Mesh.Entries), func(e facts.MeshEntry) bool { return slices.Contains(step.Remove, e) })
 		s.Mesh.Entries = slices.Concat(kept, step.Add)
 	}
+}
+
+// The keys of a simulation: its own, a peer's and a client's.
+var ownKey, peerKey, clientKey = spec.Key{1}, spec.Key{2}, spec.Key{3}
+
+func (s *simulation) runOnWireGuard(step Step) {
+	link := &s.Mesh.WireGuard
+	switch step := step.(type) {
+	case SetWireGuard:
+		if link.Exists, link.Link, link.Key = step.Link.Port != 0, step.Link, cmp.Or(link.Key, ownKey); !link.Exists {
+			link.Peers, link.Handshakes = nil, nil
+		}
+	case SetWireGuardPeers:
+		link.Peers = append(slices.DeleteFunc(slices.Clone(link.Peers), func(peer facts.WireGuardPeer) bool {
+			return slices.Contains(step.Remove, peer.Key) || slices.ContainsFunc(step.Set, func(set facts.WireGuardPeer) bool { return set.Key == peer.Key })
+		}), step.Set...)
+	case SwitchKey:
+		link.Key, link.NextKey, link.Link = step.To, spec.Key{}, facts.WireGuardLink{}
+	}
+}
+
+func (s *simulation) shakeHands(key spec.Key) {
+	s.Now = s.Now.Add(time.Second)
+	s.Mesh.WireGuard.Handshakes = maps.Collect(maps.All(s.Mesh.WireGuard.Handshakes))
+	s.Mesh.WireGuard.Handshakes[key] = facts.Handshake{At: s.Now.UTC(), Live: true}
 }
 
 func (s *simulation) moveUplink(step MoveUplink) {

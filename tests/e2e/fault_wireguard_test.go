@@ -24,7 +24,7 @@ func TestHostSurvivesFaultsAroundWireGuard(t *testing.T) {
 			t.Parallel()
 			tr := &trial{direction: direction{way.name, way.to, "eth0"}, t: t, host: rig.NewCluster(t, 1)[0], neighbour: rig.Shared(t, "neighbour")}
 			tr.host.Must(tr.hostnet("install")...)
-			tr.host.Sh("systemctl disable -q --now hostnet; hostnet peer-entry")
+			tr.host.Sh("systemctl disable -q --now hostnet; hostnet peer-entry; lxc config set core.https_address :8443")
 			peer := fmt.Sprintf("peers=198.51.100.97=10.202.97.0/24@%s", tr.host.Sh("wg genkey | wg pubkey"))
 			options := []string{bridgeUplink, "routed-tunnel=wireguard", "routed-pool=10.202.0.0/16", "firewall-allowlist=none", peer, way.from}
 			tr.host.Must(tr.host.Faulty("", rig.Sets("apply", options...)...)...)

@@ -22,6 +22,8 @@ type reader struct {
 	examples *strings.Replacer // of the page's names and addresses with the lab's
 	app      *agent.Application
 	unit     rig.Unit
+	// onResults, if set, does with an action's what the page says in words.
+	onResults func(map[string]string)
 }
 
 var commandBlock = regexp.MustCompile("(?s)```sh\n\\s*# ([^\n]*)\n(.*?)```")
@@ -77,7 +79,9 @@ func (r *reader) juju(args []string) {
 		}
 		r.unit.Configure(config)
 	case "run":
-		r.unit.Act(args[2], args[3:]...)
+		if results := r.unit.Act(args[2], args[3:]...); r.onResults != nil {
+			r.onResults(results)
+		}
 	default:
 		r.t.Fatalf("the stand-in has no `juju %s`", args[0])
 	}
@@ -143,13 +147,20 @@ func TestHowToBootstrapOnARentedCluster(t *testing.T) {
 	for _, member := range members {
 		member.Restrict()
 	}
+	private := workstation.Sh("wg genkey")
 	r := &reader{t: t, hosts: members, client: workstation, examples: strings.NewReplacer(
-		"203.0.113.7", workstation.IPv4.String(), "my-remote", "cloud", "juju bootstrap my-cloud", "bootstrap ctl 100 --target "+members[1].Name,
+		"PUBLIC-KEY", workstation.Sh("echo %s | wg pubkey", private), "juju bootstrap my-cloud", "bootstrap ctl 100 --target "+members[1].Name,
 	)}
+	r.onResults = func(results map[string]string) {
+		require.Contains(t, r.page("rented-cluster.md"), results["command"])
+		workstation.Put(clientFile, withPrivateKey(results["file"], private), 0o600)
+	}
 	r.follow("rented-cluster.md")
-	require.Contains(t, r.unit.PublicPorts(), "17070/tcp")
-	rig.Reaches(t, workstation, rig.At(members[1].Find("ctl").IPv4, 17070), "ctl")
-	rig.CannotReach(t, rig.Shared(t, "remote"), members[1].At(17070))
+	require.Equal(t, []string{"8474/udp"}, r.unit.PublicPorts())
+	api := rig.At(members[1].Find("ctl").IPv4, 17070)
+	rig.Reaches(t, workstation, api, "ctl")
+	workstation.Sh("wg-quick down hostnet 2>&1")
+	rig.CannotReach(t, workstation, api, members[1].At(17070))
 }
 
 func TestHowTosForStandaloneHosts(t *testing.T) {

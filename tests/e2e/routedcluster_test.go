@@ -105,7 +105,7 @@ func TestClusterOnRentedServersBecomesOneEncryptedNetwork(t *testing.T) {
 		first.Configure(map[string]string{"vpn-clients": clients})
 		require.Equal(t, []string{"8474/udp"}, third.OpenedPorts())
 		leaveNAT := hideBehindNAT(t, laptop)
-		dialIn(laptop, strings.Replace(invited["file"], "[Interface]\n", "[Interface]\nPrivateKey = "+private+"\n", 1))
+		dialIn(laptop, withPrivateKey(invited["file"], private))
 		for _, s := range all {
 			name := "ctl-" + s.Name
 			result := bootstrapOn(s, name, 100)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,6 +22,10 @@ func dialIn(client *rig.Machine, file string) {
 	client.Try("wg-quick", "down", "hostnet")
 	client.Put(clientFile, file, 0o600)
 	client.Sh("wg-quick up hostnet 2>&1")
+}
+
+func withPrivateKey(file, key string) string {
+	return strings.Replace(file, "[Interface]\n", "[Interface]\nPrivateKey = "+key+"\n", 1)
 }
 
 // hideBehindNAT has the router translate a client's UDP, until the returned function is called.
@@ -83,7 +88,9 @@ func TestVPNClientReachesControllersAndWhatNamesIt(t *testing.T) {
 		rig.CannotReach(t, other, rig.At(gateway, 7000))
 
 		laptop.Sh("wg set hostnet peer %s allowed-ips %s,10.173.0.0/24; ip route add 10.173.0.3 dev hostnet", host.Status().PublicKey, host.BridgeIPv4.Masked())
-		rig.Reaches(t, host, "10.173.0.3:80", other.Name)
+		host.Sh("systemctl stop hostnet; iptables -t mangle -F HOSTNET-FORWARD")
+		rig.Reaches(t, laptop, "10.173.0.3:80", other.Name) // so it is our filter that stands between them
+		host.Sh("hostnet apply; systemctl start hostnet")
 		rig.CannotReach(t, laptop, "10.173.0.3:80")
 		rig.CannotReach(t, web, "10.173.0.3:80")
 		rig.CannotReach(t, neighbour, api)

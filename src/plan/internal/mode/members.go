@@ -38,7 +38,10 @@ func (s *stage) chooseMemberSubnet() {
 
 // allocatedByMember is for a cluster with no leader. The first member, by name, that is online and routed allocates for all.
 func (s *stage) allocatedByMember() (subnet netip.Prefix, allocator string) {
-	self, _ := s.topo.Self()
+	self, listed := s.topo.Self()
+	if !listed {
+		return subnet, "the cluster"
+	}
 	first := s.topo.Members[slices.IndexFunc(s.topo.Members, func(m facts.Member) bool { return m.Self || m.Online && m.Note.Routed.Address.IsValid() })]
 	if first.Self {
 		s.allocations = s.allocateToMembers()

@@ -155,8 +155,7 @@ func (s *stage) wireGuardEntries() []facts.MeshEntry {
 		}
 	}
 	if pool := s.VPN.Pool; pool.IsValid() {
-		among := slices.DeleteFunc(slices.Clone(s.topo.Local), func(addr netip.Addr) bool { return !s.WireGuard.Own.Subnet.Contains(addr) })
-		entries = append(entries, facts.MeshEntry{Kind: facts.SubnetRoute, To: pool, Link: spec.WireGuardLink, Source: cmp.Or(s.link.Source, firstIPv4(among))})
+		entries = append(entries, facts.MeshEntry{Kind: facts.SubnetRoute, To: pool, Link: spec.WireGuardLink})
 	}
 	return entries
 }

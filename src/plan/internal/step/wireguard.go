@@ -38,7 +38,7 @@ func (SetWireGuardPeers) Risk() Risk { return Harmless }
 
 // SwitchKey makes the host's next key its own, if that is the one named.
 type SwitchKey struct {
-	To spec.Key `json:"to"`
+	To spec.Key `json:"to,omitzero"`
 }
 
 func (s SwitchKey) String() string { return fmt.Sprintf("switch to the public key %s", s.To) }

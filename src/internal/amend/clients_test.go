@@ -1,0 +1,50 @@
+package amend_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/internal/amend"
+	"lxd-hostnet/src/spec"
+)
+
+var (
+	ended   = fmt.Sprintf("  - old=10.173.0.2@%s until 2026-01-01T00:00:00Z\n", spec.Key{1})
+	kim     = fmt.Sprintf("  - kim=10.173.0.3@%s until 2027-02-01T00:00:00Z  # contractor\n", spec.Key{2})
+	invited = "vpn-clients:\n" + ended + kim + "expose:\n  - -> web:80 from vpn:kim, 192.0.2.1\n"
+)
+
+func TestInviteTakesTheLowestFreeAddressAndARepeatLastsNoLonger(t *testing.T) {
+	options := configOf(t, invited).Spec
+	fresh, err := amend.Completed(spec.VPNClient{Name: "lee", Key: spec.Key{3}}, options, now)
+	require.NoError(t, err)
+	edited, err := amend.Invite(fresh, "ops", now).ApplyToFile([]byte(invited))
+	require.NoError(t, err)
+	assert.Contains(t, string(edited.Text), fmt.Sprintf("vpn-clients:\n%s  - lee=10.173.0.2@%s  # ops\n", kim, spec.Key{3}))
+
+	again, err := amend.Completed(spec.VPNClient{Name: "kim", Key: spec.Key{4}}, options, now)
+	require.NoError(t, err)
+	assert.Equal(t, "10.173.0.3", again.Address.String())
+	assert.Equal(t, time.Date(2027, 2, 1, 0, 0, 0, 0, time.UTC), again.Until)
+}
+
+func TestRevokeEndsAClientAndTheEntriesThatNameIt(t *testing.T) {
+	for _, word := range []string{"kim", "VPN:Kim"} {
+		change, err := amend.Revoke(word, now)
+		require.NoError(t, err)
+		edited, err := change.ApplyToFile([]byte(invited))
+		require.NoError(t, err)
+		assert.NotContains(t, string(edited.Text), "kim")
+		config, err := change.Apply(configOf(t, invited))
+		require.NoError(t, err)
+		assert.True(t, config.Equal(configOf(t, string(edited.Text))))
+	}
+	change, err := amend.Revoke("kim", now)
+	require.NoError(t, err)
+	_, err = change.Apply(configOf(t, invited+"  - -> db:80 only from kim\n"))
+	assert.ErrorContains(t, err, "write vpn:kim or default/kim")
+}

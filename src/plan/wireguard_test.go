@@ -1,0 +1,203 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/rules"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+	"lxd-hostnet/src/trace"
+)
+
+const encrypting = "mode=routed routed-tunnel=wireguard "
+
+var (
+	byWireGuard = encrypting + "peers=198.51.100.11=10.20.1.0/24@" + peerKey.String() + " "
+	laptop      = "vpn-clients=laptop=10.173.0.2@" + clientKey.String()
+)
+
+// relate gives the host one other unit.
+func (r *transcript) relate(offer facts.Offer) {
+	offer.Endpoint = netip.MustParseAddrPort("198.51.100.11:8474")
+	r.committed.Charm.Mesh.Peers = []state.Peer{{Name: "net/1", Address: addr("198.51.100.11"), Subnet: network("10.20.1.0/24"), WireGuard: offer}}
+}
+
+func (r *transcript) linkToPeer() string {
+	return find(r.Mesh.Entries, func(e facts.MeshEntry) bool { return e.Kind == facts.SubnetRoute }).Link
+}
+
+func (r *transcript) allowedFor(key spec.Key) netip.Prefix {
+	return find(r.Mesh.WireGuard.Peers, func(p facts.WireGuardPeer) bool { return p.Key == key }).Allowed
+}
+
+func TestPairSwitchesAtItsHandshakeAndLeavesOnlyWhenBothHave(t *testing.T) {
+	r := newTranscript(t, web())
+	trusts := func() bool { return r.last.HoldsOnlyInsiders(network("198.51.100.11/32")) }
+	r.relate(facts.Offer{Key: peerKey, Use: facts.WireGuardRequired})
+	r.apply("mode=routed routed-tunnel=vxlan")
+	r.apply(encrypting)
+	assert.Equal(t, spec.TunnelLink, r.linkToPeer())
+	assert.True(t, trusts() && r.last.WireGuard.AwaitsHandshake)
+
+	r.shakeHands(peerKey)
+	r.repair("")
+	assert.Equal(t, spec.WireGuardLink, r.linkToPeer())
+	assert.False(t, trusts() || r.Mesh.TunnelExists)
+	r.Mesh.WireGuard.Handshakes = nil
+	r.repair("")
+	assert.Equal(t, spec.WireGuardLink, r.linkToPeer(), "a peer that falls silent gets nothing in the clear")
+
+	r.apply("mode=routed routed-tunnel=vxlan")
+	assert.Equal(t, spec.WireGuardLink, r.linkToPeer())
+	assert.Equal(t, facts.WireGuardLeaving, r.last.WireGuard.Offer.Use)
+	r.relate(facts.Offer{Key: peerKey, Use: facts.WireGuardLeaving})
+	r.repair("")
+	assert.Equal(t, spec.TunnelLink, r.linkToPeer())
+	assert.True(t, r.Mesh.WireGuard.Exists, "the peer still sends that way")
+	r.relate(facts.Offer{})
+	r.repair("")
+	assert.False(t, r.Mesh.WireGuard.Exists)
+}
+
+func TestRotationWaitsForPeersWhoThenFollowByThemselves(t *testing.T) {
+	r, next, theirNext := newTranscript(t, web()), spec.Key{4}, spec.Key{5}
+	r.relate(facts.Offer{Key: peerKey, NextKey: theirNext})
+	r.apply(encrypting)
+	r.Mesh.WireGuard.NextKey = next
+	r.shakeHands(peerKey)
+	r.repair("")
+	assert.Equal(t, []string{"net/1"}, r.last.WireGuard.Unready)
+	assert.True(t, r.last.WireGuard.Offer.HoldsKey(theirNext))
+	assert.False(t, r.allowedFor(theirNext).IsValid())
+
+	r.shakeHands(theirNext)
+	r.relate(facts.Offer{Key: peerKey, NextKey: theirNext, Holds: next.String()})
+	r.repair("")
+	assert.Equal(t, network("10.20.1.0/24"), r.allowedFor(theirNext))
+	assert.False(t, r.allowedFor(peerKey).IsValid())
+	assert.Equal(t, next, r.Mesh.WireGuard.Key)
+}
+
+func TestEncryptedSubnetsAreFilteredAtABootWithNoAddress(t *testing.T) {
+	r := newTranscript(t, web())
+	r.apply(byWireGuard)
+	r.BootID, r.Primary, r.Links[0].Addresses, r.Firewall.Rules, r.Mesh = "boot-2", nil, nil, rules.Dump{}, &facts.Mesh{}
+	r.repair("")
+	target := netip.MustParseAddrPort("10.20.1.5:80")
+	out := trace.Connection{Protocol: spec.TCP, Client: netip.MustParseAddrPort("10.20.0.10:40000"), Dialled: target, Server: target, From: trace.Side{Link: "lxdbr0"}, To: trace.Side{Link: "eno1"}}
+	assert.True(t, r.Firewall.Trace(nil).Filter(out).Dropped)
+	assert.Equal(t, RoutePeers{Add: []facts.MeshEntry{{Kind: facts.NoRoute, To: network("10.20.1.0/24")}}}, NoRoutes(r.committed))
+}
+
+func TestClientReachesControllersAndWhatNamesItInPolicyAndRulesAlike(t *testing.T) {
+	const controller, site, database = "10.20.0.11:17070", "10.20.0.10:80", "10.20.0.11:37017"
+	for line, reached := range map[string][]string{
+		"":                                                        {controller},
+		"firewall-allowlist=none":                                 {controller},
+		"controller-allowlist=192.0.2.1":                          {controller},
+		"firewall-allowlist=10.0.0.0/8":                           {controller},
+		"expose=-> web:80 from any":                               {controller},
+		"expose=-> web:80 from vpn:other":                         {controller},
+		"expose=-> web:80 from vpn:laptop":                        {controller, site},
+		"expose=-> web:80 only from @vpn":                         {controller, site},
+		"expose=-> juju1:17070 only from web":                     {},
+		"firewall-allowlist=@vpn":                                 {controller, site, database},
+		"firewall-allowlist=@vpn until 2001-01-01T00:00Z":         {controller},
+		"firewall-allowlist=@vpn expose=-> web:80 from 192.0.2.1": {controller, database},
+		"firewall-allowlist=vpn:laptop expose=-> juju1:37017 from none; 80->web from @allowlist": {controller, site},
+		"until 2001-01-01T00:00Z firewall-allowlist=@vpn":                                        {},
+	} {
+		for _, mode := range []string{"", byWireGuard} {
+			r := newTranscript(t, web(), juju())
+			r.apply(mode + laptop + " " + line)
+			firewall, judge := r.Firewall.Trace(r.Addresses()).At(r.Now), r.last.access().Judge()
+			var found []string
+			for _, text := range []string{controller, site, database, "10.20.0.1:22", "10.20.1.5:80", "192.0.2.9:80"} {
+				server, client := netip.MustParseAddrPort(text), netip.MustParseAddrPort("10.173.0.2:40000")
+				c := trace.Connection{Protocol: spec.TCP, Client: client, Dialled: server, Server: server, From: trace.Side{Link: spec.WireGuardLink}}
+				if !r.last.topology().IsLocal(server.Addr()) {
+					c.To.Link = r.LinkToward(server.Addr())
+				}
+				passes := !firewall.Filter(c).Dropped
+				if passes {
+					found = append(found, text)
+				}
+				if _, _, isInstance := r.last.OwnerOf(server.Addr()); isInstance {
+					assert.Equal(t, passes, judge.Admits(facts.Flow{Protocol: spec.TCP, Client: client, Dialled: server, Server: server}), "%s: %s", line, text)
+				}
+				c.From.Link = "eno1"
+				assert.True(t, firewall.Filter(c).Dropped, "%s: a forged client reaches %s", line, text)
+			}
+			assert.ElementsMatch(t, reached, found, mode+line)
+		}
+	}
+}
+
+func TestEndedClientLosesItsKey(t *testing.T) {
+	r := newTranscript(t, web())
+	r.apply(laptop + " until 2001-09-09T02:00Z")
+	require.Len(t, r.Mesh.WireGuard.Peers, 1)
+	r.Now = r.Now.Add(time.Hour)
+	r.repair("")
+	assert.Empty(t, r.Mesh.WireGuard.Peers)
+}
+
+func TestWireGuardRefusesWhatCannotWork(t *testing.T) {
+	for says, c := range map[string]struct {
+		line    string
+		prepare func(*transcript)
+	}{
+		"install wireguard-go":                            {byWireGuard, func(r *transcript) { r.Mesh.WireGuard.Available = false }},
+		"other listens on that UDP":                       {laptop, func(r *transcript) { serve(&r.Facts, "other", "8474/udp") }},
+		"has the key of this host":                        {byWireGuard, func(r *transcript) { r.Mesh.WireGuard.Key = peerKey }},
+		"every member has the subnet":                     {laptop, func(r *transcript) { r.joinCluster("") }},
+		"install dnsmasq-base":                            {encrypting + "routed-pool=10.200.0.0/16", func(r *transcript) { r.joinCluster(""); r.Mesh.Dnsmasq.Installed = false }},
+		"overlaps the address or subnet of 198.51.100.11": {byWireGuard + "vpn-pool=10.20.1.0/25 vpn-clients=a=10.20.1.2@" + clientKey.String(), func(*transcript) {}},
+		"a client could reach only one":                   {laptop, func(r *transcript) { r.relate(facts.Offer{Key: peerKey, Subnet: network("10.20.0.0/24")}) }},
+	} {
+		r := newTranscript(t, web())
+		c.prepare(r)
+		wanted := r.committed
+		wanted.Config = config(c.line)
+		before := Build(r.committed, r.committed.Config, r.observe())
+		assert.Contains(t, fmt.Sprint(Build(wanted, r.committed.Config, r.observe()).Refusals(before)), says)
+	}
+}
+
+func TestMembersKeepTheirSubnetsWhoeverAllocates(t *testing.T) {
+	r := newTranscript(t)
+	r.joinCluster("")
+	r.lxd.Members[1].Note.Routed = facts.RoutedNote{
+		Address: addr("198.51.100.11"), Subnet: network("10.200.0.0/24"), Allocations: map[string]netip.Prefix{"a": network("10.200.7.0/24"), "gone": network("10.200.1.0/24")},
+	}
+	r.lxd.Members = append(r.lxd.Members, facts.Member{Name: "c"})
+	r.apply(encrypting + "routed-pool=10.200.0.0/16")
+	want := map[string]netip.Prefix{"a": network("10.200.7.0/24"), "b": network("10.200.0.0/24"), "c": network("10.200.1.0/24")}
+	assert.Equal(t, want, r.lxd.Members[0].Note.Routed.Allocations)
+	assert.Equal(t, want["a"], r.last.Subnet)
+}
+
+func TestLeaseSaysWhoOwnsAnAddressAndItsName(t *testing.T) {
+	r := newTranscript(t)
+	r.joinCluster("")
+	r.apply(encrypting + "routed-pool=10.200.0.0/16")
+	impostor := attachedTo(spec.ClusterBridge, facts.Bridged, instance("evil", "10.200.0.5"))
+	impostor.NICs[0].MAC = "00:16:3e:00:00:02"
+	r.launch(impostor)
+	r.launch(attachedTo(spec.ClusterBridge, facts.Bridged, instance("db", "10.200.0.5")))
+	r.Mesh.Dnsmasq.Leases = map[netip.Addr]string{addr("10.200.0.5"): "00:16:3e:00:00:01"}
+	there, astray := spec.Ref{Project: "shop", Name: "web"}, spec.Ref{Project: spec.DefaultProject, Name: "astray"}
+	r.lxd.Elsewhere = []facts.RemoteInstance{{Ref: there, Member: "b"}, {Ref: astray, Member: "b"}}
+	r.lxd.Members[1].Note.Routed = facts.RoutedNote{
+		Address: addr("198.51.100.11"), Subnet: network("10.200.1.0/24"), Instances: map[spec.Ref]netip.Addr{there: addr("10.200.1.9"), astray: addr("192.0.2.1")},
+	}
+	r.repair("")
+	assert.Equal(t, "10.200.0.5 db.lxd\n10.200.1.9 web.shop.lxd\n", r.Mesh.Dnsmasq.Names)
+}
