@@ -141,14 +141,14 @@ func (a *app) editCommand(command *cobra.Command, makeChange func(args []string)
 		if *dryRun {
 			return a.planEdit(ctx, state.Reconfigure(startFileEdit(change).applying(change)), false)
 		}
-		if change.NamesClients {
-			_, _ = a.catchUp(ctx) // nothing may keep a client from being revoked
+		if change.NamesClients && a.knowsOfCluster() {
+			_ = a.catchUp(ctx) // nothing may keep a client from being revoked
 		}
 		outcome, fileErr, err := a.applyEdit(ctx, change, *force, *yes)
 		if err != nil {
 			return err
 		}
-		outcome, notes := a.spreadClients(ctx, change, outcome)
+		outcome, notes := a.spreadClients(ctx, outcome)
 		return errors.Join(a.printApplied(ctx, outcome, append(remarks(outcome.State), notes...)...), fileErr)
 	})
 	return command

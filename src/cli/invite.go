@@ -10,13 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"lxd-hostnet/src/engine"
-	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/internal/amend"
 	"lxd-hostnet/src/internal/wireguard"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/report"
 	"lxd-hostnet/src/spec"
-	"lxd-hostnet/src/state"
 )
 
 func (a *app) inviteCommand() *cobra.Command {
@@ -62,7 +60,11 @@ func (a *app) invite(ctx context.Context, client spec.VPNClient, force bool) (er
 			return err
 		}
 	}
-	current, err := a.catchUp(ctx)
+	// Without the other members' clients, this one could get the address of one of them.
+	if err := a.catchUp(ctx); err != nil {
+		return err
+	}
+	current, err := a.engine.State()
 	if err == nil {
 		client, err = amend.Completed(client, current.Config.Spec, time.Now())
 	}
@@ -79,7 +81,7 @@ func (a *app) invite(ctx context.Context, client spec.VPNClient, force bool) (er
 	}
 	talk := *a
 	talk.stdout = a.stderr
-	outcome, notes, err := talk.applyInvitation(ctx, change, force, outcome)
+	outcome, notes, err := talk.applyInvitation(ctx, client, change, force, outcome)
 	_, isJujus := errors.AsType[*spec.Error](err)
 	if isJujus = isJujus && current.Charm.Manages() && !force && a.format == formatText; err != nil && !isJujus {
 		return err
@@ -93,12 +95,12 @@ func (a *app) invite(ctx context.Context, client spec.VPNClient, force bool) (er
 }
 
 // applyInvitation returns the preview if it fails. Under the charm, the file from that works once the line for Juju has run.
-func (a *app) applyInvitation(ctx context.Context, change amend.Change, force bool, preview plan.Outcome) (plan.Outcome, []string, error) {
+func (a *app) applyInvitation(ctx context.Context, client spec.VPNClient, change amend.Change, force bool, preview plan.Outcome) (plan.Outcome, []string, error) {
 	outcome, fileErr, err := a.applyEdit(ctx, change, force, true)
 	if err != nil {
 		return preview, nil, err
 	}
-	outcome, notes := a.spreadClients(ctx, change, outcome)
+	outcome, notes := a.spreadClients(ctx, outcome, client)
 	if fileErr != nil {
 		notes = append(notes, fileErr.Error())
 	}
@@ -106,53 +108,4 @@ func (a *app) applyInvitation(ctx context.Context, change amend.Change, force bo
 		notes = append(notes, fmt.Sprintf("%s: %s", problem.Severity, problem))
 	}
 	return outcome, notes, nil
-}
-
-// catchUpTimeout keeps a hung LXD from holding up a revoke.
-const catchUpTimeout = 2 * time.Second
-
-// catchUp takes over what another member has invited or revoked, which this edit would otherwise take back.
-func (a *app) catchUp(ctx context.Context) (state.State, error) {
-	current, err := a.engine.State()
-	if err != nil || !inCluster(current.Memory.LXD) {
-		return current, err
-	}
-	seen, err := a.engine.Examine(ctx, facts.Need{LXDTimeout: catchUpTimeout})
-	if err == nil {
-		err = a.engine.FollowClients(ctx, seen)
-	}
-	if err != nil {
-		return current, err
-	}
-	return a.engine.State()
-}
-
-// spreadClients has the other members take over a change to the clients, and says what is left to do on other hosts.
-func (a *app) spreadClients(ctx context.Context, change amend.Change, outcome plan.Outcome) (_ plan.Outcome, notes []string) {
-	before, after := outcome.Before(), outcome.State.Config.Spec
-	if _, changed := after.ChangedFrom(before)[spec.VPNClients]; !changed || outcome.State.Charm.Manages() {
-		return outcome, nil
-	}
-	if hosts := report.StandalonePeers(outcome); len(hosts) > 0 {
-		notes = append(notes, fmt.Sprintf("On %s, run:\n  %s", strings.Join(hosts, ", "), strings.Join(report.ClientCommands(before, after), "\n  ")))
-	}
-	if !inCluster(outcome.State.Memory.LXD) {
-		return outcome, notes
-	}
-	shared, err := a.engine.ShareClients(ctx, outcome)
-	if err != nil {
-		return outcome, append(notes, "The other members have not heard of this: "+err.Error())
-	}
-	if change.IsMissingFrom(shared.State.Config) {
-		notes = append(notes, "Another member changed the clients at the same time, and its list won. Run this again.")
-	}
-	silent, offline := shared.MembersLackingClients()
-	if len(silent) > 0 {
-		notes = append(notes, "These members have not taken this over; see `journalctl -u hostnet` there: "+strings.Join(silent, ", "))
-	}
-	if len(offline) > 0 {
-		notes = append(notes, "These members are offline, and take this over when they are back: "+strings.Join(offline, ", "))
-	}
-	outcome.Plan, outcome.Facts, outcome.State = shared.Plan, shared.Facts, shared.State
-	return outcome, notes
 }

@@ -113,7 +113,10 @@ func (d *daemon) reconcile(ctx context.Context) (planned bool) {
 		d.interest.Store(interestOf(outcome))
 	}
 	unserved := d.metrics.Record(outcome, err, started, time.Now())
-	unfollowed := d.engine.FollowClients(ctx, outcome)
+	var unfollowed error
+	if outcome.FollowsClients() {
+		unfollowed = d.engine.FollowClients(ctx, outcome)
+	}
 	saying := map[string]bool{}
 	say := func(level slog.Level, text string) {
 		if saying[text] = true; !d.said[text] {

@@ -91,14 +91,15 @@ func (d *daemon) watchRules(ctx context.Context, changed func()) error {
 // watchHandshakes polls, since WireGuard sends no event. Traffic with a peer that has switched waits until we follow.
 func (d *daemon) watchHandshakes(ctx context.Context, changed func()) error {
 	const awaiting = 100 * time.Millisecond
-	for pause := awaiting; ctx.Err() == nil; news.Sleep(ctx, pause) {
-		i := d.interest.Load()
-		if pause = pollInterval; i.awaitsHandshake {
+	for ctx.Err() == nil {
+		pause := pollInterval
+		if i := d.interest.Load(); i.awaitsHandshake {
 			pause = awaiting
 			if !maps.Equal(i.handshakes, wireguard.Handshakes()) {
 				changed()
 			}
 		}
+		news.Sleep(ctx, pause)
 	}
 	return nil
 }

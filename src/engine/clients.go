@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ import (
 	"lxd-hostnet/src/state"
 )
 
-// In a cluster without the charm, the member that invites or revokes puts its VPN clients in its note, and the others take them over.
+// In a cluster without the charm, the member that invites or revokes says so in its note, and the others do the same.
 
 const (
 	// membersTimeout is how long other members get to hear of something, and to answer.
@@ -27,38 +28,40 @@ const (
 
 var errUnattended = errors.New("this host's links must change first; run `hostnet apply`")
 
-// FollowClients takes over the newest list that an outcome shows, if that is another member's, into the config and its file.
+// FollowClients takes over the other members' edits that an outcome shows, into the config and its file.
 func (e *Engine) FollowClients(ctx context.Context, seen plan.Outcome) error {
-	list, found := seen.NewerClients()
-	if !found {
+	edits := seen.ClusterClients()
+	if seen.State.SharedClients.Includes(edits) {
 		return nil
 	}
-	clients, err := spec.ParseVPNClients(list.Clients)
+	err := e.takeOver(ctx, edits, amend.ReplaceClients)
 	if err != nil {
-		return fmt.Errorf("another member's list of clients is ignored: %w", err)
+		// A client that this host can't have must not keep another from being revoked.
+		revokeOnly := func(names []string, _ []spec.VPNClient) amend.Change { return amend.ReplaceClients(names, nil) }
+		return fmt.Errorf("take over another member's VPN clients: %w", cmp.Or(e.takeOver(ctx, edits, revokeOnly), err))
 	}
-	change := amend.SetClients(clients)
+	_, err = e.Amend(ctx, func(s state.State) state.State {
+		s.SharedClients = s.SharedClients.Merged(edits)
+		return s
+	})
+	return err
+}
+
+func (e *Engine) takeOver(ctx context.Context, edits facts.ClientEdits, changeFor func([]string, []spec.VPNClient) amend.Change) error {
 	follower := &Engine{
 		Host: e.Host, Store: e.Store, Safeguards: e.Safeguards, Progress: e.Progress, Author: Author{Who: "another member"},
 		Permit: func(plan.Outcome) error { return errUnattended },
 	}
-	_, err = follower.Apply(ctx, func(s state.State) (state.State, error) {
-		if !list.Supersedes(s.SharedClients) {
-			return s, nil
-		}
+	var change amend.Change
+	_, err := follower.Apply(ctx, func(s state.State) (state.State, error) {
+		invited, dropped := s.SharedClients.Merged(edits).Since(s.SharedClients)
+		change = changeFor(dropped, invited)
 		return state.Reconfigure(change.Apply)(s)
 	})
 	if err != nil {
-		return fmt.Errorf("take over another member's VPN clients: %w", err)
+		return err
 	}
-	fileErr := e.editFile(ctx, change)
-	_, err = e.Amend(ctx, func(s state.State) state.State {
-		if list.Supersedes(s.SharedClients) {
-			s.SharedClients = list
-		}
-		return s
-	})
-	return errors.Join(err, fileErr)
+	return e.editFile(ctx, change)
 }
 
 // editFile keeps the next plain apply from taking a change back.
@@ -82,15 +85,14 @@ func (e *Engine) editFile(ctx context.Context, change amend.Change) error {
 	return file.Rewrite(state.DefaultFile, edited.Text)
 }
 
-// ShareClients publishes this host's VPN clients, and waits until the members that are online have taken them over, or for long enough.
-func (e *Engine) ShareClients(ctx context.Context, applied plan.Outcome) (plan.Outcome, error) {
-	newest, _ := applied.NewerClients()
+// ShareClients publishes some edits, and waits until the members that are online have taken them over, or for long enough.
+func (e *Engine) ShareClients(ctx context.Context, invited []spec.VPNClient, revoked []string) (plan.Outcome, error) {
 	_, err := e.Amend(ctx, func(s state.State) state.State {
-		s.SharedClients = facts.ClientList{Serial: max(newest.Serial, s.SharedClients.Serial) + 1, Clients: applied.State.Config.Spec.Values()[spec.VPNClients]}
+		s.SharedClients = s.SharedClients.With(invited, revoked, time.Now())
 		return s
 	})
 	if err != nil {
-		return applied, err
+		return plan.Outcome{}, err
 	}
 	return e.AwaitMembers(ctx, func(o plan.Outcome) bool { online, _ := o.MembersLackingClients(); return len(online) == 0 })
 }

@@ -38,6 +38,8 @@ func roleOf(step plan.Step) role {
 		return role{locks: true}
 	case plan.ForgetFlows:
 		return role{narrows: true}
+	case plan.SetWireGuardPeers:
+		return role{enforces: len(step.Remove) > 0}
 	}
 	return role{}
 }

@@ -45,6 +45,7 @@ func (e *Engine) removal(ctx context.Context, edit state.Edit) (state.Edit, erro
 		return nil, err
 	}
 	wanted := o.State
+	wanted.SharedClients = nil
 	if wanted.Config.Idle() && len(o.Plan.Staying) > 0 {
 		wanted.Config = o.Guarding()
 	}

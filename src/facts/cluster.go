@@ -39,8 +39,8 @@ type MemberNote struct {
 	// Routed is set in routed mode.
 	Routed    RoutedNote `json:"routed,omitzero"`
 	WireGuard Offer      `json:"wireguard,omitzero"`
-	// Clients is the newest list of VPN clients that it knows.
-	Clients ClientList `json:"clients,omitzero"`
+	// Clients is the invitations and revocations that it has made or taken over.
+	Clients ClientEdits `json:"clients,omitempty"`
 }
 
 // RoutedNote is a member's part in routed mode.
@@ -66,24 +66,12 @@ func (n RoutedNote) Checked() RoutedNote {
 	return n
 }
 
-// ClientList is vpn-clients as an invite or a revoke left it, for the other members of a cluster to take over.
-type ClientList struct {
-	// Serial grows with each of those.
-	Serial  uint64 `json:"serial,omitempty"`
-	Clients string `json:"clients,omitempty"`
-}
-
-// Supersedes orders any two lists that differ, so that all members end on the same.
-func (l ClientList) Supersedes(other ClientList) bool {
-	return l.Serial > other.Serial || l.Serial == other.Serial && l.Clients > other.Clients
-}
-
 // Equal reports whether both say the same.
 func (n MemberNote) Equal(other MemberNote) bool {
 	return slices.Equal(n.Addresses, other.Addresses) && n.Attachment == other.Attachment && n.Leaving == other.Leaving &&
 		maps.EqualFunc(n.Bound, other.Bound, slices.Equal) && slices.Equal(n.BoundMACs, other.BoundMACs) &&
 		slices.Equal(n.Enforces, other.Enforces) && slices.Equal(n.Admitted, other.Admitted) &&
-		n.Routed.Equal(other.Routed) && n.WireGuard == other.WireGuard && n.Clients == other.Clients
+		n.Routed.Equal(other.Routed) && n.WireGuard == other.WireGuard && maps.Equal(n.Clients, other.Clients)
 }
 
 // IsZero reports whether the member has no note.

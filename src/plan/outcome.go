@@ -103,22 +103,27 @@ func (o Outcome) Remains() string {
 		"To finish, run `hostnet move-instances`, and then `hostnet reset`."
 }
 
-// NewerClients finds a list of VPN clients that another member has made, and that this host has yet to take over. Under the charm, Juju's config decides.
-func (o Outcome) NewerClients() (newest facts.ClientList, found bool) {
-	newest = o.State.SharedClients
+// ClusterClients is the edits of VPN clients that any member knows. Under the charm, Juju's config decides instead.
+func (o Outcome) ClusterClients() facts.ClientEdits {
+	edits := o.State.SharedClients
 	for _, member := range o.Plan.topology().Members {
-		if !member.Self && member.Note.Clients.Supersedes(newest) {
-			newest, found = member.Note.Clients, true
+		if !member.Self && len(member.Note.Clients) > 0 && !o.State.Charm.Manages() {
+			edits = edits.Merged(member.Note.Clients)
 		}
 	}
-	return newest, found && !o.State.Charm.Manages() && !o.State.Config.Idle()
+	return edits
 }
 
-// MembersLackingClients names the other members that have not taken over this host's list.
+// FollowsClients is false for a host that has no config, or was reset.
+func (o Outcome) FollowsClients() bool {
+	return len(o.State.Config.Spec.VPNClients) > 0 || !o.State.Config.Idle() && o.Remains() == ""
+}
+
+// MembersLackingClients names the other members that have not taken over this host's edits.
 func (o Outcome) MembersLackingClients() (online, offline []string) {
 	for _, member := range o.Plan.topology().Members {
 		switch {
-		case member.Self || member.Note.Clients == o.State.SharedClients:
+		case member.Self || member.Note.Clients.Includes(o.State.SharedClients):
 		case member.Online:
 			online = append(online, member.Name)
 		default:

@@ -34,7 +34,12 @@ func (r *transcript) linkToPeer() string {
 }
 
 func (r *transcript) allowedFor(key spec.Key) netip.Prefix {
-	return find(r.Mesh.WireGuard.Peers, func(p facts.WireGuardPeer) bool { return p.Key == key }).Allowed
+	for _, peer := range r.Mesh.WireGuard.Peers {
+		if peer.Key == key {
+			return peer.Allowed
+		}
+	}
+	return netip.Prefix{}
 }
 
 func TestPairSwitchesAtItsHandshakeAndLeavesOnlyWhenBothHave(t *testing.T) {
@@ -160,7 +165,10 @@ func TestWireGuardRefusesWhatCannotWork(t *testing.T) {
 		"every member has the subnet":                     {laptop, func(r *transcript) { r.joinCluster("") }},
 		"install dnsmasq-base":                            {encrypting + "routed-pool=10.200.0.0/16", func(r *transcript) { r.joinCluster(""); r.Mesh.Dnsmasq.Installed = false }},
 		"overlaps the address or subnet of 198.51.100.11": {byWireGuard + "vpn-pool=10.20.1.0/25 vpn-clients=a=10.20.1.2@" + clientKey.String(), func(*transcript) {}},
-		"a client could reach only one":                   {laptop, func(r *transcript) { r.relate(facts.Offer{Key: peerKey, Subnet: network("10.20.0.0/24")}) }},
+		"10.173.0.77, which has a connection": {laptop, func(r *transcript) {
+			r.Flows = []facts.Flow{{Protocol: spec.TCP, Open: true, Client: netip.MustParseAddrPort("10.173.0.77:40000"), Server: netip.AddrPortFrom(r.Primary[0], 22)}}
+		}},
+		"a client could reach only one": {laptop, func(r *transcript) { r.relate(facts.Offer{Key: peerKey, Subnet: network("10.20.0.0/24")}) }},
 	} {
 		r := newTranscript(t, web())
 		c.prepare(r)
@@ -200,4 +208,68 @@ func TestLeaseSaysWhoOwnsAnAddressAndItsName(t *testing.T) {
 	}
 	r.repair("")
 	assert.Equal(t, "10.200.0.5 db.lxd\n10.200.1.9 web.shop.lxd\n", r.Mesh.Dnsmasq.Names)
+}
+
+func TestKeyThatAPeerGaveUpNeverWinsItsSubnetBack(t *testing.T) {
+	next := spec.Key{5}
+	for _, offer := range []facts.Offer{{Key: peerKey, NextKey: next}, {Key: next, NextKey: peerKey}} {
+		r := newTranscript(t, web())
+		r.relate(offer)
+		r.apply(encrypting)
+		for _, key := range []spec.Key{peerKey, next, peerKey} {
+			r.Now = r.Now.Add(time.Second)
+			r.shakeHands(key)
+			r.repair("")
+		}
+		assert.Equal(t, network("10.20.1.0/24"), r.allowedFor(next))
+		assert.Len(t, r.Mesh.WireGuard.Peers, 1)
+	}
+}
+
+func TestCopyOfAPeerTakesNeitherItsKeyNorItsTrafficIntoTheClear(t *testing.T) {
+	r, subnet := newTranscript(t, web()), network("10.20.1.0/24")
+	r.relate(facts.Offer{Key: peerKey})
+	r.apply(encrypting)
+	copied := state.Peer{Name: "net/2", Address: addr("198.51.100.9"), Subnet: network("10.20.2.0/24"), WireGuard: facts.Offer{Key: peerKey}}
+	r.committed.Charm.Mesh.Peers = append(r.committed.Charm.Mesh.Peers, copied)
+	r.repair("")
+	assert.Equal(t, subnet, r.allowedFor(peerKey))
+
+	r.committed.Charm.Mesh.Peers[1].Subnet = subnet
+	r.BootID, r.Mesh.Entries, r.Mesh.WireGuard.Peers = "boot-2", nil, nil
+	r.repair("")
+	assert.Equal(t, []facts.MeshEntry{{Kind: facts.NoRoute, To: subnet}}, r.Mesh.Entries)
+}
+
+func TestReplacedKeyGoesWhileRoutesAreFrozen(t *testing.T) {
+	r := newTranscript(t, web())
+	r.apply(byWireGuard + laptop)
+	r.Primary, r.Links[0].Addresses = nil, nil
+	r.committed.Config = config(byWireGuard + "vpn-clients=laptop=10.173.0.2@" + spec.Key{9}.String())
+	r.repair("")
+	assert.False(t, r.allowedFor(clientKey).IsValid())
+	assert.True(t, r.allowedFor(peerKey).IsValid())
+}
+
+func TestHostWithNoSubnetYetSettles(t *testing.T) {
+	r := newTranscript(t)
+	r.lxd.Networks = nil
+	r.apply(byWireGuard)
+	assert.Equal(t, facts.WireGuardLink{Port: 8474, MTU: 1420}, r.Mesh.WireGuard.Link)
+}
+
+func TestNewPortTakesATurnUnderTheGuard(t *testing.T) {
+	r := newTranscript(t, web())
+	r.apply(byWireGuard)
+	wanted := r.committed
+	wanted.Config = config(byWireGuard + "wireguard-port=51820")
+	assert.True(t, Build(wanted, r.committed.Config, r.observe()).Relinks)
+}
+
+func TestClientThatOnlyThisMemberDroppedIsWarnedOf(t *testing.T) {
+	r := newTranscript(t)
+	r.joinCluster("")
+	r.committed.SharedClients = facts.ClientEdits{}.With(config(laptop).Spec.VPNClients, nil, r.Now)
+	r.apply(encrypting + "routed-pool=10.200.0.0/16")
+	assert.Contains(t, fmt.Sprint(r.last.Problems), "laptop is not listed here, but is still a client of the other members")
 }

@@ -66,18 +66,14 @@ func StandalonePeers(o plan.Outcome) (hosts []string) {
 	return slices.Compact(hosts)
 }
 
-// ClientCommands lead from one list of clients to another.
-func ClientCommands(before, after spec.Spec) (commands []string) {
-	for _, client := range before.VPNClients {
-		if _, stays := after.VPNClient(client.Name); !stays {
-			commands = append(commands, spec.Shell("sudo hostnet revoke %s", spec.ClientSource(client.Name)))
-		}
+// ClientCommands make the same edits on another host.
+func ClientCommands(invited []spec.VPNClient, revoked []string) (commands []string) {
+	for _, name := range revoked {
+		commands = append(commands, spec.Shell("sudo hostnet revoke %s", spec.ClientSource(name)))
 	}
-	for _, client := range after.VPNClients {
-		if !slices.Contains(before.VPNClients, client) {
-			invite := spec.Shell("sudo hostnet invite %s --address %s --public-key %s", client.Name, client.Address, client.Key)
-			commands = append(commands, invite+when(" --until ", client.Until)+" >/dev/null")
-		}
+	for _, client := range invited {
+		invite := spec.Shell("sudo hostnet invite %s --address %s --public-key %s", client.Name, client.Address, client.Key)
+		commands = append(commands, invite+when(" --until ", client.Until)+" >/dev/null")
 	}
 	return commands
 }

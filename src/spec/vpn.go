@@ -33,6 +33,11 @@ func (c VPNClient) String() string {
 // Ended reports whether its deadline has come.
 func (c VPNClient) Ended(now time.Time) bool { return c.address().Ended(now) }
 
+// Clashes reports whether two clients can't be in one list.
+func (c VPNClient) Clashes(other VPNClient) bool {
+	return c.Name == other.Name || c.Address == other.Address || c.Key == other.Key
+}
+
 func (c VPNClient) address() Source { return Source{Network: Single(c.Address), Until: c.Until} }
 
 // ClientSource is the entry `vpn:NAME`.
@@ -50,6 +55,16 @@ func (s Spec) VPNClient(name string) (VPNClient, bool) {
 		return VPNClient{}, false
 	}
 	return s.VPNClients[at], true
+}
+
+// ClientsGoneFrom names the clients that only the old options have.
+func (s Spec) ClientsGoneFrom(old Spec) (names []string) {
+	for _, client := range old.VPNClients {
+		if _, stays := s.VPNClient(client.Name); !stays {
+			names = append(names, client.Name)
+		}
+	}
+	return names
 }
 
 // AllVPNClients is what @vpn stands for.

@@ -36,6 +36,8 @@ type WireGuard struct {
 	// Switching is those that still go by the Earlier tunnel, since no handshake has been seen.
 	Switching []netip.Addr `json:"switching,omitempty"`
 	Earlier   spec.Tunnel  `json:"earlier,omitempty"`
+	// Retired is the keys that peers have switched away from, for as long as they are still listed.
+	Retired []spec.Key `json:"retired,omitempty"`
 	// Encrypted is the subnets whose traffic may take no other path.
 	Encrypted []netip.Prefix `json:"encrypted,omitempty"`
 }

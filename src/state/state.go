@@ -24,8 +24,8 @@ type State struct {
 	Undone   *Undone      `json:"undone,omitempty"`
 	Charm    Charm        `json:"charm,omitzero"`
 	Memory   Memory       `json:"memory,omitzero"`
-	// SharedClients is the last list of VPN clients that this host made for its cluster, or took over from it.
-	SharedClients facts.ClientList `json:"shared-clients,omitzero"`
+	// SharedClients is the edits of VPN clients that this host made for its cluster, or took over from it.
+	SharedClients facts.ClientEdits `json:"shared-clients,omitempty"`
 	// Rollbacks counts the changes that were undone.
 	Rollbacks uint64 `json:"rollbacks,omitempty"`
 	// Reverted means that a rollback has returned to the defaults, which are then a choice and not a blank.

@@ -53,7 +53,7 @@ func TestVPNClientReachesControllersAndWhatNamesIt(t *testing.T) {
 	host.Sh("hostnet install; mkdir /etc/hostnet; echo '# Ours.' >%s", state.DefaultFile)
 	closed := []string{rig.At(ctl.IPv4, 37017), rig.At(ctl.IPv4, 80), site, rig.At(gateway, 7000), rig.At(gateway, 8443)}
 
-	step("bad input", func(t *testing.T, host *rig.Machine) {
+	step("bad input", func(_ *testing.T, host *rig.Machine) {
 		key := host.Sh("wg genkey | wg pubkey")
 		host.Refuses([]string{"vpn-clients=a=10.173.0.2@" + key[:20]}, "vpn-clients", key[:20], "44 characters")
 		host.Refuses([]string{fmt.Sprintf("vpn-clients=a=10.173.0.2@%s b=10.173.0.2@%s", key, host.Sh("wg genkey | wg pubkey"))}, "both a and b have this address")

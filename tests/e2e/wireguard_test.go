@@ -130,7 +130,7 @@ func TestHostsJoinedByHandSendNothingInTheClear(t *testing.T) {
 		require.Equal(t, explain.Reachable, ask(t, host, b.guests[0].IPv4.String(), a.guests[0].Name+":80").Verdict)
 		eventuallySays(t, host, "busybox wget -qO- http://127.0.0.1:19070/metrics", fmt.Sprintf(`address="%s"} 1`, b.IPv4))
 	})
-	step("a forged address gets nowhere", func(t *testing.T, host *rig.Machine) {
+	step("a forged address gets nowhere", func(t *testing.T, _ *rig.Machine) {
 		b.Sh("hostnet apply --set firewall-allowlist=none")
 		forged := func(target *site, source netip.Addr) bool {
 			received := func() string {

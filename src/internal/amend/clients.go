@@ -30,9 +30,12 @@ func Invite(client spec.VPNClient, note string, now time.Time) Change {
 	return Change{check: always, dropsClient: drops, clients: []spec.VPNClient{client}, note: note}
 }
 
-// SetClients replaces them all.
-func SetClients(clients []spec.VPNClient) Change {
-	return Change{check: always, dropsClient: func(spec.VPNClient) bool { return true }, clients: clients}
+// ReplaceClients removes the clients with some names, and adds others in place of any that they clash with.
+func ReplaceClients(names []string, invited []spec.VPNClient) Change {
+	drops := func(client spec.VPNClient) bool {
+		return slices.Contains(names, client.Name) || slices.ContainsFunc(invited, client.Clashes)
+	}
+	return Change{check: always, dropsClient: drops, clients: invited}
 }
 
 // Completed gives a client what it lacks from the one with its name, or else the lowest free address. A repeat never ends later than the last invitation did.

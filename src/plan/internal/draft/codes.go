@@ -71,6 +71,7 @@ const (
 	FanUnencrypted     Code = "fan-unencrypted"
 	KeyRotating        Code = "key-rotating"
 	VPNPoolOverlaps    Code = "vpn-pool-overlaps"
+	ClientOnOthers     Code = "client-on-other-members"
 	ClientsUnroutable  Code = "clients-unroutable"
 	ControllerUnrouted Code = "controller-unrouted"
 )

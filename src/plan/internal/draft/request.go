@@ -12,7 +12,7 @@ type Request struct {
 	Config, Committed spec.Config
 	PreviousMemory    state.Memory
 	Charm             state.Charm
-	SharedClients     facts.ClientList
+	SharedClients     facts.ClientEdits
 	// Repairing means that nobody is watching, so the uplink must stay as it is.
 	Repairing bool
 	// Sweep also asks for unused networks of ours to be removed.

@@ -30,6 +30,7 @@ const (
 	WireGuardLink  ResourceKind = "the WireGuard link"
 	WireGuardPeers ResourceKind = "the WireGuard peers"
 	ClusterBridge  ResourceKind = "the cluster's bridge"
+	Dnsmasq        ResourceKind = "dnsmasq"
 	InstanceNames  ResourceKind = "the names of instances"
 	MacvlanLink    ResourceKind = "the link %s"
 	MacvlanRoutes  ResourceKind = "the routes on %s"
@@ -57,7 +58,8 @@ var labels = map[ResourceKind]string{
 	NATExemption:   "the nftables table ip hostnet",
 	WireGuardLink:  "the link " + spec.WireGuardLink,
 	WireGuardPeers: "the peers of " + spec.WireGuardLink,
-	ClusterBridge:  "the bridge " + spec.ClusterBridge + " and its dnsmasq",
+	ClusterBridge:  "the bridge " + spec.ClusterBridge,
+	Dnsmasq:        "dnsmasq on " + spec.ClusterBridge,
 	InstanceNames:  "the instances' names in dnsmasq",
 	MacvlanLink:    "the link %s",
 	MacvlanRoutes:  "the routes on %s",

@@ -8,6 +8,7 @@ import (
 
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan/internal/draft"
+	"lxd-hostnet/src/plan/internal/step"
 	"lxd-hostnet/src/spec"
 )
 
@@ -57,6 +58,7 @@ func (s *stage) clientsSubnet() netip.Prefix {
 
 func (s *stage) decideClients() {
 	options := s.request.Config.Spec
+	s.checkSharedClients()
 	if len(options.VPNClients) == 0 {
 		return
 	}
@@ -76,11 +78,27 @@ func (s *stage) decideClients() {
 	s.checkClientRoutes()
 }
 
+// checkSharedClients tells of a removal that reached only this member, as one by apply or rollback does.
+func (s *stage) checkSharedClients() {
+	if s.request.Charm.Manages() || len(s.topo.Members) < 2 || s.request.Config.Idle() {
+		return
+	}
+	for _, client := range s.request.SharedClients.Invited() {
+		if _, listed := s.request.Config.Spec.VPNClient(client.Name); !listed && !client.Ended(s.topo.Host.Now) {
+			s.draft.Warn(draft.Issue{
+				Code: draft.ClientOnOthers, Subject: draft.About(client.Name), Option: spec.VPNClients,
+				Cause: fmt.Sprintf("%s is not listed here, but is still a client of the other members", client.Name),
+				Fix:   spec.Shell("run `hostnet revoke %s` on one of those, or invite it again", spec.ClientSource(client.Name)),
+			})
+		}
+	}
+}
+
 func (s *stage) findVPNHosts() {
 	self, _ := s.topo.Self()
 	s.VPN.Hosts = []VPNHost{{Name: cmp.Or(self.Name, thisHost), Offer: s.WireGuard.Own}}
 	add := func(host VPNHost) {
-		switch {
+		switch host.Key, _ = s.currentKey(host.Offer); {
 		case host.Key.IsZero() || !host.Subnet.IsValid():
 			s.VPN.Keyless = append(s.VPN.Keyless, host.Name)
 		case !slices.ContainsFunc(s.VPN.Hosts, func(known VPNHost) bool { return known.Key == host.Key }):
@@ -104,15 +122,41 @@ func (s *stage) checkPool() {
 		s.VPN.Pool = netip.Prefix{}
 		s.draft.Block(draft.Issue{Code: draft.VPNPoolOverlaps, Subject: draft.About(with), Option: spec.VPNPool, Entry: pool.String(), Cause: "it overlaps " + with, Fix: "choose a free range"})
 	}
-	if route := s.routeOverlaps(pool, "").conflict; route != nil {
+	found := s.routeOverlaps(pool, "")
+	if route := found.conflict; route != nil {
 		collide(fmt.Sprintf("the route to %s on %s", route.To, route.Link))
 		return
 	}
-	for _, peer := range s.Peers {
+	s.reportOverlaps(found, spec.VPNPool, "the clients")
+	for _, peer := range s.listedPeers() {
 		if pool.Overlaps(peer.Subnet) || pool.Contains(peer.Address) {
-			collide("the address or subnet of " + NameOf(peer))
+			collide("the address or subnet of " + NameOf(Peer{Peer: peer}))
 		}
 	}
+	for _, member := range s.topo.Members {
+		if pool.Contains(member.Address) {
+			collide("the address of the member " + member.Name)
+		}
+	}
+	if other := s.correspondentIn(pool); other.IsValid() {
+		collide(other.String() + ", which has a connection with this host")
+	}
+}
+
+// correspondentIn finds a machine beyond the default route, such as the operator's, that a new pool would cut off.
+func (s *stage) correspondentIn(pool netip.Prefix) netip.Addr {
+	if was := s.request.Committed.Spec; len(was.VPNClients) > 0 && was.VPNPool.Overlaps(pool) {
+		return netip.Addr{}
+	}
+	for _, flow := range s.topo.Host.Flows {
+		switch client, server := flow.Client.Addr(), flow.Server.Addr(); {
+		case flow.Open && pool.Contains(client) && s.topo.IsLocal(server):
+			return client
+		case flow.Open && pool.Contains(server) && s.topo.IsLocal(client):
+			return server
+		}
+	}
+	return netip.Addr{}
 }
 
 // checkClientRoutes refuses hosts that one client could not tell apart.
@@ -134,4 +178,26 @@ func (s *stage) checkClientRoutes() {
 			refuse(fmt.Sprintf("a subnet of instances holds the address at which clients dial this host or %s", host.Name))
 		}
 	}
+}
+
+// planClientRemovals is for a link that otherwise stays as it is. A client's address may since have gone to another key.
+func (s *stage) planClientRemovals() {
+	var change step.SetWireGuardPeers
+	wanted := s.clientPeers()
+	for _, peer := range s.topo.Host.Mesh.WireGuard.Peers {
+		isWanted := func(want facts.WireGuardPeer) bool { return want.Key == peer.Key && want.Allowed == peer.Allowed }
+		if isClient := !peer.Keepalive; isClient && !slices.ContainsFunc(wanted, isWanted) {
+			change.Remove = append(change.Remove, peer.Key)
+		}
+	}
+	s.draft.AddChange(draft.ChangeIf(len(change.Remove) > 0, change))
+}
+
+func (s *stage) clientPeers() (wanted []facts.WireGuardPeer) {
+	for _, client := range s.VPN.Clients {
+		if !client.Ended(s.topo.Host.Now) && s.VPN.Pool.IsValid() {
+			wanted = append(wanted, facts.WireGuardPeer{Key: client.Key, Allowed: spec.Single(client.Address)})
+		}
+	}
+	return wanted
 }

@@ -72,18 +72,26 @@ func (s *stage) planClusterBridge() {
 		return
 	}
 	s.draft.NextMemory.ClusterSubnet = s.ClusterSubnet
-	want := step.SetClusterBridge{Gateway: netip.PrefixFrom(s.ClusterSubnet.Addr().Next(), s.ClusterSubnet.Bits()), MTU: min(uplinkMTU(host, s.ownAddress()), ethernetMTU)}
-	var change draft.Change
-	if have != want || link.Down || len(link.Addresses) > 1 {
-		change.Add(want, have)
+	want := step.SetClusterBridge{Gateway: s.clusterGateway(), MTU: min(uplinkMTU(host, s.ownAddress()), ethernetMTU)}
+	s.draft.Ensure(draft.ClusterBridge.Only(), draft.Ordinary, want, draft.ChangeIf(have != want || link.Down || len(link.Addresses) > 1, want, have))
+}
+
+func (s *stage) clusterGateway() netip.Prefix {
+	return netip.PrefixFrom(s.ClusterSubnet.Addr().Next(), s.ClusterSubnet.Bits())
+}
+
+// planDnsmasq comes after the routes, so that a dnsmasq which fails to start keeps no tunnel down.
+func (s *stage) planDnsmasq() {
+	host := &s.topo.Host
+	if host.Mesh == nil || !s.ClusterSubnet.IsValid() {
+		return
 	}
+	want, have := step.SetDnsmasq{Gateway: s.clusterGateway()}, step.SetDnsmasq{Gateway: host.Mesh.Dnsmasq.Gateway}
+	_, hasBridge := host.Link(spec.ClusterBridge)
 	answers := slices.ContainsFunc(host.Listeners, func(l facts.Listener) bool {
 		return l.Address == want.Gateway.Addr() && l.Protocol == spec.UDP && l.Ports.Contains(spec.DNSPort)
 	})
-	if !exists || served.Gateway != want.Gateway || !answers {
-		change.Add(step.SetDnsmasq{Gateway: want.Gateway}, served)
-	}
-	s.draft.Ensure(draft.ClusterBridge.Only(), draft.Ordinary, want, change)
+	s.draft.Ensure(draft.Dnsmasq.Only(), draft.Ordinary, want, draft.ChangeIf(!hasBridge || have != want || !answers, want, have))
 	names := s.hostsFile()
 	s.draft.Ensure(draft.InstanceNames.Only(), draft.Ordinary, names, draft.ChangeIf(names != host.Mesh.Dnsmasq.Names, step.SetNames{Hosts: names}))
 }

@@ -17,6 +17,7 @@ func (n Network) PlanLinks(d *draft.Draft) (toProbe []facts.Path) {
 	if !n.Links.Any() {
 		s.planClusterBridge()
 		toProbe = s.planRoutes()
+		s.planDnsmasq()
 		bridge.PlanRepair(d, n.request, n.topo)
 		s.planServices()
 		bridge.PlanMTU(d, n.request, n.topo)
@@ -31,6 +32,7 @@ func (n Network) PlanLinks(d *draft.Draft) (toProbe []facts.Path) {
 	if n.Attachment.Mode != spec.Routed || n.Links.Bridge != Delete {
 		toProbe = s.planRoutes()
 	}
+	s.planDnsmasq()
 	s.planMacvlanLink()
 	verification := bridge.Verification{OtherHosts: s.otherHosts(), Final: n.Readiness != Postponed}
 	switch n.Links.Bridge {

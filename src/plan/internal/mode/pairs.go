@@ -33,17 +33,9 @@ func (s *stage) decideSwitching() {
 	}
 }
 
-// currentKey is the one of a host's two that it was last heard from with. So its peers follow a rotation by themselves.
-func (s *stage) currentKey(offer facts.Offer) (spec.Key, facts.Handshake) {
-	handshakes := s.topo.Host.Mesh.WireGuard.Handshakes
-	if next := handshakes[offer.NextKey]; next.At.After(handshakes[offer.Key].At) {
-		return offer.NextKey, next
-	}
-	return offer.Key, handshakes[offer.Key]
-}
-
 // pair decides whether a peer is on the WireGuard link, and whether our traffic to it goes that way.
 func (s *stage) pair(peer *Peer) {
+	peer.WireGuard = s.withoutRetired(peer.WireGuard)
 	offer := peer.WireGuard
 	if s.request.Config.Spec.Encrypts() {
 		peer.Keyed, peer.Encrypted = !offer.Key.IsZero(), !slices.Contains(s.switching, peer.Address)
@@ -54,37 +46,6 @@ func (s *stage) pair(peer *Peer) {
 	if peer.Keyed {
 		peer.Key, peer.Handshake = s.currentKey(offer)
 	}
-}
-
-// withdrawTakenKeys keeps a key with its first holder, as when a machine was copied with its disk.
-func (s *stage) withdrawTakenKeys() {
-	own := s.topo.Host.Mesh.WireGuard
-	holders := map[spec.Key]string{own.Key: thisHost, own.NextKey: thisHost}
-	for _, client := range s.request.Config.Spec.VPNClients {
-		holders[client.Key] = "the client " + client.Name
-	}
-	for i := range s.Peers {
-		peer := &s.Peers[i]
-		for _, key := range keysOf(*peer) {
-			if holder, taken := holders[key]; taken {
-				peer.Keyed, peer.Key, peer.Handshake = false, spec.Key{}, facts.Handshake{}
-				s.draft.Block(draft.Issue{
-					Code: draft.PeerKeyTaken, Subject: draft.About(peer.Address), Option: spec.Peers,
-					Cause: fmt.Sprintf("%s has the key of %s", NameOf(*peer), holder), Fix: "give it one of its own, with `hostnet rotate-key --now` there",
-				})
-				break
-			}
-			holders[key] = NameOf(*peer)
-		}
-	}
-}
-
-// keysOf lists those of a peer that are on the link.
-func keysOf(peer Peer) []spec.Key {
-	if !peer.Keyed {
-		return nil
-	}
-	return slices.DeleteFunc([]spec.Key{peer.WireGuard.Key, peer.WireGuard.NextKey}, spec.Key.IsZero)
 }
 
 func (s *stage) checkPairs() {
@@ -113,7 +74,7 @@ func (s *stage) checkPairs() {
 
 // pairsMemory is what the next plan must know of each pair.
 func (s *stage) pairsMemory() state.WireGuard {
-	memory := state.WireGuard{Linked: s.link.Port != 0, Required: s.request.Config.Spec.Encrypts(), Switching: s.switching, Encrypted: s.WireGuard.Encrypted}
+	memory := state.WireGuard{Linked: s.link.Port != 0, Required: s.request.Config.Spec.Encrypts(), Switching: s.switching, Encrypted: s.unreachable(), Retired: s.retiredKeys()}
 	if len(s.switching) > 0 {
 		memory.Earlier = s.earlier
 	}
@@ -123,6 +84,27 @@ func (s *stage) pairsMemory() state.WireGuard {
 		}
 	}
 	return memory
+}
+
+// unreachable is the subnets that may not take the default route. Instances go on sending to one that was withdrawn, or whose host has left the pool.
+func (s *stage) unreachable() []netip.Prefix {
+	options, subnets := s.request.Config.Spec, s.WireGuard.Encrypted
+	current := map[netip.Prefix]bool{}
+	for _, subnet := range subnets {
+		current[subnet] = true
+	}
+	for _, was := range s.request.PreviousMemory.WireGuard.Encrypted {
+		if current[was] || !options.Encrypts() {
+			continue
+		}
+		peers := s.listedPeers()
+		isMeant := options.RoutedPool.Contains(was.Addr()) || slices.ContainsFunc(peers, func(p state.Peer) bool { return p.Subnet == was })
+		inUse := was.Overlaps(s.Subnet) || !s.routeOverlaps(was, "").free() || slices.ContainsFunc(peers, func(p state.Peer) bool { return was.Contains(p.Address) })
+		if isMeant && !inUse {
+			subnets = append(slices.Clip(subnets), was)
+		}
+	}
+	return subnets
 }
 
 // NoRoutes is the entries that keep some subnets' traffic from any other path.

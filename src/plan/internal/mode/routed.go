@@ -46,7 +46,9 @@ func (s *stage) decideRouted() {
 	// Entering and leaving the mode is guarded, and so are a switch to or from WireGuard, and routes that the operator adds. Units that come and go are repair.
 	newlyListed := !slices.Equal(s.request.Committed.Spec.Peers, s.request.Config.Spec.Peers) && s.addsRoutes()
 	switchesTunnel := s.request.Config.Spec.Encrypts() != s.request.PreviousMemory.WireGuard.Required
-	if wanted == s.request.PreviousMemory.Routed && !newlyListed && !switchesTunnel {
+	// A peer follows one host to a new port by itself, but two that move at once lose each other.
+	movesPort := s.request.Config.Spec.Encrypts() && s.request.Config.Spec.WireGuardPort != s.request.Committed.Spec.WireGuardPort && s.lacksPort()
+	if wanted == s.request.PreviousMemory.Routed && !newlyListed && !switchesTunnel && !movesPort {
 		return
 	}
 	granted := s.askToRelink()
@@ -133,6 +135,9 @@ func (n Network) NeedsForwarding() bool {
 // planRoutes returns the paths that can be probed. Until the exemption is loaded, a probe would be masqueraded, and always get through.
 func (s *stage) planRoutes() (toProbe []facts.Path) {
 	wanted := s.Attachment.Mode == spec.Routed
+	if s.topo.Host.Mesh != nil && s.RoutesFrozen {
+		s.planClientRemovals()
+	}
 	if s.topo.Host.Mesh == nil || s.RoutesFrozen || !wanted && !s.request.PreviousMemory.HasMesh() && s.link.Port == 0 {
 		return s.paths
 	}

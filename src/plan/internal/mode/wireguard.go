@@ -73,10 +73,17 @@ func (s *stage) decideWireGuard() {
 
 // bridgeAddress is the host's own among its instances, or the one that it will have.
 func (s *stage) bridgeAddress() netip.Addr {
+	if !s.Subnet.IsValid() {
+		return netip.Addr{}
+	}
 	if network, _ := routedNetwork(s.topo); s.Subnet.Contains(network.Address.Addr()) {
 		return network.Address.Addr()
 	}
 	return s.Subnet.Addr().Next()
+}
+
+func (s *stage) lacksPort() bool {
+	return s.topo.Host.Mesh.WireGuard.Link.Port != s.request.Config.Spec.WireGuardPort
 }
 
 func (s *stage) checkLink() *draft.Issue {
@@ -131,24 +138,9 @@ func (s *stage) offer() facts.Offer {
 	return offer.Checked()
 }
 
-func (s *stage) decideRotation() {
-	next := s.WireGuard.Own.NextKey
-	for _, peer := range s.Peers {
-		if peer.Keyed && !next.IsZero() && !peer.WireGuard.HoldsKey(next) {
-			s.WireGuard.Unready = append(s.WireGuard.Unready, NameOf(peer))
-		}
-	}
-	if unready := s.WireGuard.Unready; len(unready) > 0 {
-		s.draft.Warn(draft.Issue{
-			Code: draft.KeyRotating, Cause: "this host switches to its next key once these hold it: " + strings.Join(unready, ", "),
-			Fix: "wait, or if they hold it by hand or are gone, run `hostnet rotate-key --now`",
-		})
-	}
-}
-
 // wireGuardEntries is the routes that lead into the link, and those that stand behind them.
 func (s *stage) wireGuardEntries() []facts.MeshEntry {
-	entries := NoRoutes(s.WireGuard.Encrypted)
+	entries := NoRoutes(s.unreachable())
 	for _, peer := range s.Peers {
 		if peer.Encrypted && peer.Subnet.IsValid() {
 			entries = append(entries, facts.MeshEntry{Kind: facts.SubnetRoute, To: peer.Subnet, Link: spec.WireGuardLink, Source: s.link.Source})
@@ -197,12 +189,7 @@ func (s *stage) linkPeers() (wanted []facts.WireGuardPeer) {
 			wanted = append(wanted, entry)
 		}
 	}
-	for _, client := range s.VPN.Clients {
-		if !client.Ended(s.topo.Host.Now) && s.VPN.Pool.IsValid() {
-			wanted = append(wanted, facts.WireGuardPeer{Key: client.Key, Allowed: spec.Single(client.Address)})
-		}
-	}
-	return wanted
+	return append(wanted, s.clientPeers()...)
 }
 
 // planLinkPeers plans only steps that are Deferred, and so need no undo.

@@ -125,7 +125,7 @@ func Deferred(step Step) bool {
 	case EditProfile:
 		return step.Switch != nil
 	case NoteMember:
-		return step.Note.Attachment != "" || step.Note.Routed.Address.IsValid() || step.Note.WireGuard != facts.Offer{} || step.Note.Clients != facts.ClientList{}
+		return step.Note.Attachment != "" || step.Note.Routed.Address.IsValid() || step.Note.WireGuard != facts.Offer{} || len(step.Note.Clients) > 0
 	case SetProxies, SetWireGuardPeers, SwitchKey:
 		return true
 	}

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/report"
+	"lxd-hostnet/src/spec"
+)
+
+// catchUpTimeout keeps a hung LXD from holding up a revoke.
+const catchUpTimeout = 2 * time.Second
+
+// knowsOfCluster does not ask LXD.
+func (a *app) knowsOfCluster() bool {
+	current, err := a.engine.State()
+	return err == nil && inCluster(current.Memory.LXD)
+}
+
+// catchUp takes over what other members have invited or revoked.
+func (a *app) catchUp(ctx context.Context) error {
+	seen, err := a.engine.Examine(ctx, facts.Need{LXDTimeout: catchUpTimeout})
+	if err != nil {
+		return err
+	}
+	return a.engine.FollowClients(ctx, seen)
+}
+
+// spreadClients has the other members take over a change to the clients, and says what is left to do on other hosts.
+func (a *app) spreadClients(ctx context.Context, outcome plan.Outcome, invited ...spec.VPNClient) (_ plan.Outcome, notes []string) {
+	before, after := outcome.Before(), outcome.State.Config.Spec
+	revoked := after.ClientsGoneFrom(before)
+	if len(invited)+len(revoked) == 0 || outcome.State.Charm.Manages() {
+		return outcome, nil
+	}
+	if hosts := report.StandalonePeers(outcome); len(hosts) > 0 {
+		notes = append(notes, fmt.Sprintf("On %s, run:\n  %s", strings.Join(hosts, ", "), strings.Join(report.ClientCommands(invited, revoked), "\n  ")))
+	}
+	if !inCluster(outcome.State.Memory.LXD) {
+		return outcome, notes
+	}
+	shared, err := a.engine.ShareClients(ctx, invited, revoked)
+	if err != nil {
+		return outcome, append(notes, "The other members have not heard of this: "+err.Error())
+	}
+	kept := shared.ClusterClients().Invited()
+	if slices.ContainsFunc(invited, func(client spec.VPNClient) bool { return !slices.Contains(kept, client) }) {
+		notes = append(notes, "Another member gave out the same name, address or key at the same time, and that stands. Run this again.")
+	}
+	silent, offline := shared.MembersLackingClients()
+	if len(silent) > 0 {
+		notes = append(notes, "These members have not taken this over; see `journalctl -u hostnet` there: "+strings.Join(silent, ", "))
+	}
+	if len(offline) > 0 {
+		notes = append(notes, "These members are offline, and take this over when they are back: "+strings.Join(offline, ", "))
+	}
+	outcome.Plan, outcome.Facts, outcome.State = shared.Plan, shared.Facts, shared.State
+	return outcome, notes
+}
