@@ -25,6 +25,12 @@ type Peer struct {
 	WireGuard facts.Offer `json:"wireguard,omitzero"`
 }
 
+// Exemption is the traffic that LXD is kept from masquerading.
+type Exemption struct {
+	From netip.Prefix   `json:"from,omitzero"`
+	To   []netip.Prefix `json:"to,omitempty"`
+}
+
 // WireGuard is what the link is for, and where each pair of hosts stands in a change of tunnel.
 type WireGuard struct {
 	// Linked means that the host has the link.

@@ -76,6 +76,7 @@ type Memory struct {
 	// Direct says, for each peer that was probed, whether it is reached without the tunnel.
 	Direct    map[netip.Addr]bool `json:"direct,omitempty"`
 	Bindings  *rules.Bindings     `json:"bindings,omitempty"` // as loaded, for an undo to return to
+	Exemption Exemption           `json:"exemption,omitzero"` // likewise
 	Originals Originals           `json:"originals,omitzero"`
 	Kept      Kept                `json:"kept,omitzero"`
 	// Failures is why the last attempts at optional steps failed, for a status to show.

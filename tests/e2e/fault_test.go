@@ -7,6 +7,7 @@ import (
 	"hash/fnv"
 	"math/rand/v2"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -169,12 +170,23 @@ func (tr *trial) remember() {
 
 // files is the snapshot and networkd's files, less the state, which records the rollback.
 func (tr *trial) files() string {
-	all := tr.host.Snapshot() + "\n" + tr.host.Sh("find /run/systemd/network -type d -o -exec md5sum {} + | sort")
+	all := withChainsSorted(tr.host.Snapshot()) + "\n" + tr.host.Sh("find /run/systemd/network -type d -o -exec md5sum {} + | sort")
 	return strings.Join(slices.DeleteFunc(strings.Split(all, "\n"), func(line string) bool {
 		return strings.HasPrefix(line, "/var/lib/hostnet d ") || strings.Contains(line, "/var/lib/hostnet/state.json") ||
 			strings.HasPrefix(line, "/var/lib/hostnet-backup d ") || strings.Contains(line, "/var/lib/hostnet-backup/state.json") ||
 			strings.Contains(line, "/run/hostnet.lock.undone") || strings.Contains(line, "/filler")
 	}), "\n")
+}
+
+// withChainsSorted is for a chain that was deleted and made again, which nft lists last.
+func withChainsSorted(snapshot string) string {
+	chain := regexp.MustCompile(`(?ms)^\tchain .*?^\t}\n+`)
+	chains := chain.FindAllString(snapshot, -1)
+	for i := range chains {
+		chains[i] = strings.TrimSpace(chains[i])
+	}
+	slices.Sort(chains)
+	return chain.ReplaceAllString(snapshot, "") + "\n" + strings.Join(chains, "\n")
 }
 
 func (tr *trial) linkNames() string {

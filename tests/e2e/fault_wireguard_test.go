@@ -25,6 +25,8 @@ func TestHostSurvivesFaultsAroundWireGuard(t *testing.T) {
 			tr := &trial{direction: direction{way.name, way.to, "eth0"}, t: t, host: rig.NewCluster(t, 1)[0], neighbour: rig.Shared(t, "neighbour")}
 			tr.host.Must(tr.hostnet("install")...)
 			tr.host.Sh("systemctl disable -q --now hostnet; hostnet peer-entry; lxc config set core.https_address :8443")
+			// A built-in chain stays once it has been used, for as long as its table does.
+			tr.host.Sh("for chain in PREROUTING INPUT POSTROUTING; do iptables -t mangle -P $chain ACCEPT; done")
 			peer := fmt.Sprintf("peers=198.51.100.97=10.202.97.0/24@%s", tr.host.Sh("wg genkey | wg pubkey"))
 			options := []string{bridgeUplink, "routed-tunnel=wireguard", "routed-pool=10.202.0.0/16", "firewall-allowlist=none", peer, way.from}
 			tr.host.Must(tr.host.Faulty("", rig.Sets("apply", options...)...)...)

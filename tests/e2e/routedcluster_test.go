@@ -150,6 +150,19 @@ func TestClusterLeavesTheFanAndInvitesWithoutTheCharm(t *testing.T) {
 	a.Refuses([]string{"mode=routed"}, "routed-pool")
 	a.Refuses([]string{"mode=routed", "routed-pool=198.51.100.0/23"}, "overlaps the route to 198.51.100.0/24")
 
+	step("a client of the Fan", func(t *testing.T, _ *rig.Machine) {
+		for _, s := range []*site{a, b} {
+			s.Must("hostnet", "install")
+			s.Apply("firewall-allowlist=@vpn")
+		}
+		rig.CannotReach(t, laptop, rig.At(a.guests[0].IPv4, 80), rig.At(b.guests[0].IPv4, 80))
+		dialIn(laptop, a.Must("hostnet", "invite", "laptop"))
+		for _, s := range []*site{a, b} {
+			rig.SoonReaches(t, laptop, rig.At(s.guests[0].IPv4, 80), s.guests[0].Name)
+		}
+		b.Must("hostnet", "revoke", "laptop")
+		rig.CannotReach(t, laptop, rig.At(a.guests[0].IPv4, 80), rig.At(b.guests[0].IPv4, 80))
+	})
 	step("off the Fan, over VXLAN", func(t *testing.T, _ *rig.Machine) {
 		onFan := rig.Open(t, a.guests[0], rig.At(b.guests[0].IPv4, 80))
 		for _, s := range []*site{b, a} {
@@ -195,6 +208,22 @@ func TestClusterLeavesTheFanAndInvitesWithoutTheCharm(t *testing.T) {
 		require.Contains(t, b.Must("hostnet", "history"), "another member")
 		a.Must("hostnet", "revoke", "laptop")
 		rig.CannotReach(t, laptop, api)
+	})
+	step("a member that was offline catches up", func(t *testing.T, _ *rig.Machine) {
+		api := rig.At(b.Find("ctl").IPv4, 17070)
+		dialIn(laptop, a.Must("hostnet", "invite", "laptop"))
+		rig.SoonReaches(t, laptop, api, "ctl")
+		a.Sh("lxc config set cluster.offline_threshold 11")
+		b.Sh("systemctl mask -q --runtime lxd.socket lxd.service; systemctl kill -s KILL --kill-who=main lxd.service")
+		eventuallySays(t, a.Machine, "lxc cluster list", "OFFLINE")
+		requireEncryptedMesh(t, a, b)
+		require.Contains(t, a.Must("hostnet", "revoke", "laptop"), "are offline, and take this over when they are back: "+b.Name)
+		rig.Reaches(t, laptop, api, "ctl")
+		b.reboot()
+		b.Find("ctl")
+		eventuallySays(t, b.Machine, `test -n "$(hostnet config | grep laptop)" || echo revoked`, "revoked")
+		requireEncryptedMesh(t, a, b)
+		require.Len(t, strings.Fields(b.Sh("wg show hostnetwg0 peers")), 1)
 		b.Idle()
 		b.Sh("lxc delete -f ctl")
 	})

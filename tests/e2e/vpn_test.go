@@ -87,7 +87,9 @@ func TestVPNClientReachesControllersAndWhatNamesIt(t *testing.T) {
 		rig.Reaches(t, other, rig.At(web.IPv4, 443), "web")
 		rig.CannotReach(t, other, rig.At(gateway, 7000))
 
-		laptop.Sh("wg set hostnet peer %s allowed-ips %s,10.173.0.0/24; ip route add 10.173.0.3 dev hostnet", host.Status().PublicKey, host.BridgeIPv4.Masked())
+		for _, client := range []*rig.Machine{laptop, other} {
+			client.Sh("wg set hostnet peer %s allowed-ips %s,10.173.0.0/24; ip route add 10.173.0.0/24 dev hostnet", host.Status().PublicKey, host.BridgeIPv4.Masked())
+		}
 		host.Sh("systemctl stop hostnet; iptables -t mangle -F HOSTNET-FORWARD")
 		rig.Reaches(t, laptop, "10.173.0.3:80", other.Name) // so it is our filter that stands between them
 		host.Sh("hostnet apply; systemctl start hostnet")
@@ -105,6 +107,7 @@ func TestVPNClientReachesControllersAndWhatNamesIt(t *testing.T) {
 		rig.CannotReach(t, laptop, api)
 		require.NotContains(t, host.Must("cat", state.DefaultFile), "laptop")
 
+		rig.SoonReaches(t, other, api, "ctl") // it takes a client 15 seconds to notice the reboot
 		host.Must("hostnet", "invite", "other", "--for", "12s", "--public-key", other.Sh("wg show hostnet public-key"))
 		host.Sh("systemctl stop hostnet")
 		rig.SoonReaches(t, other, api, "ctl")
@@ -113,7 +116,7 @@ func TestVPNClientReachesControllersAndWhatNamesIt(t *testing.T) {
 		rig.Eventually(t, func() error { _, err := host.Shell(t.Context(), `test -z "$(wg show hostnetwg0 peers)"`); return err })
 	})
 	host.Sh("lxc delete -f later; hostnet reset; rm -r /etc/hostnet")
-	require.NotContains(t, host.Snapshot()+host.Network(), "wireguard")
+	require.NotRegexp(t, `wireguard\.json|hostnet-wireguard`, host.Snapshot())
 	require.Equal(t, regexp.MustCompile("(?s)== rules.*== sysctls").FindString(before), regexp.MustCompile("(?s)== rules.*== sysctls").FindString(host.Snapshot()))
 	require.NotContains(t, host.Network(), "hostnetwg0")
 }

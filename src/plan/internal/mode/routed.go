@@ -13,10 +13,11 @@ import (
 	"lxd-hostnet/src/plan/internal/step"
 	"lxd-hostnet/src/rules"
 	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
 )
 
 func (s *stage) decideRouted() {
-	s.draft.NextMemory.Routed = s.request.PreviousMemory.Routed
+	s.draft.NextMemory.Routed, s.draft.NextMemory.Exemption = s.request.PreviousMemory.Routed, s.request.PreviousMemory.Exemption
 	wanted := s.Attachment.Mode == spec.Routed
 	if !wanted && !s.request.PreviousMemory.Routed {
 		return
@@ -223,7 +224,9 @@ func (s *stage) planExemption() draft.Outcome {
 		}
 	}
 	want.To = spec.Disjoint(want.To)
-	// The undo removes it, and repair puts an earlier one back.
-	change := draft.ChangeIf(want.Digest() != s.topo.Host.Mesh.Exemption, want, step.Exempt{})
+	if s.draft.NextMemory.Exemption = (state.Exemption{}); len(want.To) > 0 {
+		s.draft.NextMemory.Exemption = state.Exemption(want)
+	}
+	change := draft.ChangeIf(want.Digest() != s.topo.Host.Mesh.Exemption, want, step.Exempt(s.request.PreviousMemory.Exemption))
 	return s.draft.Ensure(draft.NATExemption.Only(), draft.Ordinary, want.Digest(), change)
 }
