@@ -170,7 +170,7 @@ func (tr *trial) remember() {
 
 // files is the snapshot and networkd's files, less the state, which records the rollback.
 func (tr *trial) files() string {
-	all := withChainsSorted(tr.host.Snapshot()) + "\n" + tr.host.Sh("find /run/systemd/network -type d -o -exec md5sum {} + | sort")
+	all := inStableOrder(tr.host.Snapshot()) + "\n" + tr.host.Sh("find /run/systemd/network -type d -o -exec md5sum {} + | sort")
 	return strings.Join(slices.DeleteFunc(strings.Split(all, "\n"), func(line string) bool {
 		return strings.HasPrefix(line, "/var/lib/hostnet d ") || strings.Contains(line, "/var/lib/hostnet/state.json") ||
 			strings.HasPrefix(line, "/var/lib/hostnet-backup d ") || strings.Contains(line, "/var/lib/hostnet-backup/state.json") ||
@@ -178,15 +178,21 @@ func (tr *trial) files() string {
 	}), "\n")
 }
 
-// withChainsSorted is for a chain that was deleted and made again, which nft lists last.
-func withChainsSorted(snapshot string) string {
-	chain := regexp.MustCompile(`(?ms)^\tchain .*?^\t}\n+`)
-	chains := chain.FindAllString(snapshot, -1)
-	for i := range chains {
-		chains[i] = strings.TrimSpace(chains[i])
+var nftChain, nftTable = regexp.MustCompile(`(?ms)^\tchain .*?^\t}\n+`), regexp.MustCompile(`(?ms)^table .*?^}\n`)
+
+// inStableOrder is for a chain or table that was deleted and made again, which nft lists last.
+func inStableOrder(snapshot string) string {
+	tables := nftTable.FindAllString(snapshot, -1)
+	for i, table := range tables {
+		chains := nftChain.FindAllString(table, -1)
+		for j := range chains {
+			chains[j] = strings.TrimSpace(chains[j]) + "\n"
+		}
+		slices.Sort(chains)
+		tables[i] = nftChain.ReplaceAllString(table, "") + strings.Join(chains, "")
 	}
-	slices.Sort(chains)
-	return chain.ReplaceAllString(snapshot, "") + "\n" + strings.Join(chains, "\n")
+	slices.Sort(tables)
+	return strings.Join(tables, "") + nftTable.ReplaceAllString(snapshot, "")
 }
 
 func (tr *trial) linkNames() string {
