@@ -27,7 +27,7 @@ func (c *charm) invite(ctx context.Context, p params) (results, error) {
 	}
 	options, err := spec.Parse(values)
 	if err == nil {
-		client, err = amend.Completed(client, options, now)
+		client, err = amend.Completed(client, options, nil, now)
 	}
 	if err != nil {
 		return nil, err

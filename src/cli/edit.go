@@ -142,7 +142,7 @@ func (a *app) editCommand(command *cobra.Command, makeChange func(args []string)
 			return a.planEdit(ctx, state.Reconfigure(startFileEdit(change).applying(change)), false)
 		}
 		if change.NamesClients && a.knowsOfCluster() {
-			_ = a.catchUp(ctx) // nothing may keep a client from being revoked
+			_ = a.catchUp(ctx, plan.Outcome.FollowsClients) // nothing may keep a client from being revoked
 		}
 		outcome, fileErr, err := a.applyEdit(ctx, change, *force, *yes)
 		if err != nil {

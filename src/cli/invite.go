@@ -61,12 +61,12 @@ func (a *app) invite(ctx context.Context, client spec.VPNClient, force bool) (er
 		}
 	}
 	// Without the other members' clients, this one could get the address of one of them.
-	if err := a.catchUp(ctx); err != nil {
+	if err := a.catchUp(ctx, func(plan.Outcome) bool { return true }); err != nil {
 		return err
 	}
 	current, err := a.engine.State()
 	if err == nil {
-		client, err = amend.Completed(client, current.Config.Spec, time.Now())
+		client, err = amend.Completed(client, current.Config.Spec, current.SharedClients.Invited(), time.Now())
 	}
 	if err != nil {
 		return err

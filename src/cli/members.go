@@ -23,9 +23,9 @@ func (a *app) knowsOfCluster() bool {
 }
 
 // catchUp takes over what other members have invited or revoked.
-func (a *app) catchUp(ctx context.Context) error {
+func (a *app) catchUp(ctx context.Context, follows func(plan.Outcome) bool) error {
 	seen, err := a.engine.Examine(ctx, facts.Need{LXDTimeout: catchUpTimeout})
-	if err != nil {
+	if err != nil || !follows(seen) {
 		return err
 	}
 	return a.engine.FollowClients(ctx, seen)
@@ -33,18 +33,20 @@ func (a *app) catchUp(ctx context.Context) error {
 
 // spreadClients has the other members take over a change to the clients, and says what is left to do on other hosts.
 func (a *app) spreadClients(ctx context.Context, outcome plan.Outcome, invited ...spec.VPNClient) (_ plan.Outcome, notes []string) {
-	before, after := outcome.Before(), outcome.State.Config.Spec
-	revoked := after.ClientsGoneFrom(before)
-	if len(invited)+len(revoked) == 0 || outcome.State.Charm.Manages() {
+	news := facts.ClientNews{Invited: invited, Gone: outcome.State.Config.Spec.ClientsGoneFrom(outcome.Before())}
+	if len(invited) == 0 { // an invite only clears out those that have ended
+		news.Revoked = news.Gone
+	}
+	if len(invited)+len(news.Gone) == 0 || outcome.State.Charm.Manages() {
 		return outcome, nil
 	}
 	if hosts := report.StandalonePeers(outcome); len(hosts) > 0 {
-		notes = append(notes, fmt.Sprintf("On %s, run:\n  %s", strings.Join(hosts, ", "), strings.Join(report.ClientCommands(invited, revoked), "\n  ")))
+		notes = append(notes, fmt.Sprintf("On %s, run:\n  %s", strings.Join(hosts, ", "), strings.Join(report.ClientCommands(invited, news.Revoked), "\n  ")))
 	}
 	if !inCluster(outcome.State.Memory.LXD) {
 		return outcome, notes
 	}
-	shared, err := a.engine.ShareClients(ctx, invited, revoked)
+	shared, err := a.engine.ShareClients(ctx, news)
 	if err != nil {
 		return outcome, append(notes, "The other members have not heard of this: "+err.Error())
 	}

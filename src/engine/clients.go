@@ -14,7 +14,6 @@ import (
 	"lxd-hostnet/src/internal/amend"
 	"lxd-hostnet/src/internal/wait"
 	"lxd-hostnet/src/plan"
-	"lxd-hostnet/src/spec"
 	"lxd-hostnet/src/state"
 )
 
@@ -34,34 +33,33 @@ func (e *Engine) FollowClients(ctx context.Context, seen plan.Outcome) error {
 	if seen.State.SharedClients.Includes(edits) {
 		return nil
 	}
-	err := e.takeOver(ctx, edits, amend.ReplaceClients)
+	fileErr, err := e.takeOver(ctx, edits, amend.FollowClients)
 	if err != nil {
 		// A client that this host can't have must not keep another from being revoked.
-		revokeOnly := func(names []string, _ []spec.VPNClient) amend.Change { return amend.ReplaceClients(names, nil) }
-		return fmt.Errorf("take over another member's VPN clients: %w", cmp.Or(e.takeOver(ctx, edits, revokeOnly), err))
+		fileErr, closeErr := e.takeOver(ctx, edits, func(news facts.ClientNews) amend.Change { return amend.FollowClients(news).WithoutNewClients() })
+		return errors.Join(fmt.Errorf("take over another member's VPN clients: %w", cmp.Or(closeErr, err)), fileErr)
 	}
 	_, err = e.Amend(ctx, func(s state.State) state.State {
 		s.SharedClients = s.SharedClients.Merged(edits)
 		return s
 	})
-	return err
+	return errors.Join(err, fileErr)
 }
 
-func (e *Engine) takeOver(ctx context.Context, edits facts.ClientEdits, changeFor func([]string, []spec.VPNClient) amend.Change) error {
+func (e *Engine) takeOver(ctx context.Context, edits facts.ClientEdits, changeFor func(facts.ClientNews) amend.Change) (fileErr, err error) {
 	follower := &Engine{
 		Host: e.Host, Store: e.Store, Safeguards: e.Safeguards, Progress: e.Progress, Author: Author{Who: "another member"},
 		Permit: func(plan.Outcome) error { return errUnattended },
 	}
 	var change amend.Change
-	_, err := follower.Apply(ctx, func(s state.State) (state.State, error) {
-		invited, dropped := s.SharedClients.Merged(edits).Since(s.SharedClients)
-		change = changeFor(dropped, invited)
+	_, err = follower.Apply(ctx, func(s state.State) (state.State, error) {
+		change = changeFor(s.SharedClients.Merged(edits).Since(s.SharedClients))
 		return state.Reconfigure(change.Apply)(s)
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return e.editFile(ctx, change)
+	return e.editFile(ctx, change), nil
 }
 
 // editFile keeps the next plain apply from taking a change back.
@@ -86,9 +84,9 @@ func (e *Engine) editFile(ctx context.Context, change amend.Change) error {
 }
 
 // ShareClients publishes some edits, and waits until the members that are online have taken them over, or for long enough.
-func (e *Engine) ShareClients(ctx context.Context, invited []spec.VPNClient, revoked []string) (plan.Outcome, error) {
+func (e *Engine) ShareClients(ctx context.Context, news facts.ClientNews) (plan.Outcome, error) {
 	_, err := e.Amend(ctx, func(s state.State) state.State {
-		s.SharedClients = s.SharedClients.With(invited, revoked, time.Now())
+		s.SharedClients = s.SharedClients.With(news, time.Now())
 		return s
 	})
 	if err != nil {

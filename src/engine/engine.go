@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -131,7 +132,7 @@ func (e *Engine) preview(ctx context.Context, edit state.Edit, need facts.Need) 
 	if o.Reconfigures {
 		before := plan.Build(o.Committed, o.Committed.Config, o.Facts)
 		o.Refusals, o.Cuts = o.Plan.Refusals(before), o.Plan.Cuts(before, o.Facts.Flows)
-		o.Access = o.Plan.AccessFrom(before)
+		o.Access, o.Notes = o.Plan.AccessFrom(before), slices.Concat(o.Notes, o.Plan.OutdatedFiles(before))
 	}
 	return o, nil
 }

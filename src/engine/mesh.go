@@ -116,8 +116,11 @@ func pingPeers(ctx context.Context, o plan.Outcome, ping pinger, isClosed func(c
 			case peer.Keyed && isClosed(ctx, endpoint):
 				result = facts.PingPortClosed
 			case peer.Keyed && answers(o.Plan.Address, endpoint.Addr()):
-				// Its bridge may have another address than we guessed.
-				result = map[bool]facts.Ping{true: facts.PingAnswered, false: facts.PingKeyIgnored}[peer.Handshake.Live]
+				result = facts.PingKeyIgnored
+				// A bridge that we did not address may have another address than we guessed.
+				if peer.Handshake.Live && (!peer.Encrypted || !o.State.Config.Spec.RoutedPool.Contains(peer.Subnet.Addr())) {
+					result = facts.PingAnswered
+				}
 			case peer.Keyed:
 			case answers(cmp.Or(gateway, o.Plan.Address), peer.Address):
 				result = facts.PingAnswered

@@ -100,7 +100,12 @@ func (w *walk) resolve(which spec.Name, p Party) (party, error) {
 		return party{p, w.isLocal(p.Address), instance}, nil
 	}
 	instance, found := w.lxd.Find(p.Name)
+	client, isClient := w.plan.Options().VPNClient(cmp.Or(p.Client, p.Name.String()))
 	switch {
+	case isClient && !found:
+		return party{Party: Party{Address: client.Address}}, nil
+	case p.Client != "":
+		return party{}, &spec.Error{Option: which, Entry: p.String(), Cause: "this host has no such VPN client", Fix: "`hostnet status` lists them"}
 	case found:
 		return party{Party: p, instance: instance}, nil
 	case strings.EqualFold(p.Name.String(), hostName) || strings.EqualFold(p.Name.String(), w.probe.Hostname()):

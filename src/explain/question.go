@@ -13,11 +13,15 @@ import (
 type Party struct {
 	Address netip.Addr
 	Name    spec.Ref
+	Client  string // the name in vpn:NAME
 }
 
 func (p Party) String() string {
 	if p.Address.IsValid() {
 		return p.Address.String()
+	}
+	if p.Client != "" {
+		return spec.ClientSource(p.Client).String()
 	}
 	return p.Name.String()
 }
@@ -55,6 +59,9 @@ func ParseQuestion(from, to string) (q Question, err error) {
 
 func parseParty(which spec.Name, text string) (Party, error) {
 	text = strings.TrimSpace(text)
+	if name, err := spec.ParseClientName(text); err == nil && strings.Contains(text, ":") {
+		return Party{Client: name}, nil
+	}
 	if addr, err := netip.ParseAddr(strings.Trim(text, "[]")); err == nil {
 		if addr = addr.Unmap(); !addr.IsGlobalUnicast() && !addr.IsLoopback() || addr.Zone() != "" {
 			return Party{}, &spec.Error{Option: which, Entry: text, Cause: "that is not the address of one machine", Fix: "write a unicast address that is not link-local"}

@@ -17,16 +17,44 @@ type ClientEdits map[string]ClientEdit
 type ClientEdit struct {
 	// Serial is the time in milliseconds, or more, so that it is above all that its author had heard of.
 	Serial int64 `json:"serial"`
-	// Entry is that of vpn-clients. It is empty for a revoke.
+	// Entry is that of vpn-clients. It is empty for a client that has gone.
 	Entry string `json:"entry,omitempty"`
+	// Revoked means that the entries `vpn:NAME` go with it. They outlast one that merely ended, or lost its address to another.
+	Revoked bool `json:"revoked,omitempty"`
 }
 
-// compare orders any two edits that differ, so that all members end on the same. A revoke wins a tie.
+// ClientNews is some edits, as the lists that a config is changed by.
+type ClientNews struct {
+	Invited []spec.VPNClient
+	// Gone has all the names that leave vpn-clients, and Revoked those of them that leave every list.
+	Gone, Revoked []string
+}
+
+// compare orders any two edits that differ, so that all members end on the same. The one that admits less wins a tie.
 func (e ClientEdit) compare(other ClientEdit) int {
-	return cmp.Or(cmp.Compare(e.Serial, other.Serial), cmp.Compare(other.Entry, e.Entry))
+	order := cmp.Or(cmp.Compare(e.Serial, other.Serial), cmp.Compare(other.Entry, e.Entry))
+	switch {
+	case order != 0 || e.Revoked == other.Revoked:
+		return order
+	case e.Revoked:
+		return 1
+	}
+	return -1
 }
 
-// Merged has the later edit of each name.
+func (e ClientEdits) client(name string) (client spec.VPNClient, isInvited bool) {
+	parsed, err := spec.ParseVPNClients(e[name].Entry)
+	if err != nil || len(parsed) != 1 || parsed[0].Name != name {
+		return client, false
+	}
+	return parsed[0], true
+}
+
+func (e ClientEdits) oldestFirst() []string {
+	return slices.SortedFunc(maps.Keys(e), func(a, b string) int { return cmp.Or(e[a].compare(e[b]), cmp.Compare(a, b)) })
+}
+
+// Merged has the later edit of each name. Of two clients that different members gave one address or key, the later goes for good.
 func (e ClientEdits) Merged(other ClientEdits) ClientEdits {
 	merged := ClientEdits{}
 	maps.Copy(merged, e)
@@ -35,55 +63,56 @@ func (e ClientEdits) Merged(other ClientEdits) ClientEdits {
 			merged[name] = edit
 		}
 	}
-	revoked := slices.DeleteFunc(merged.oldestFirst(), func(name string) bool { return merged[name].Entry != "" })
-	for _, name := range revoked[:max(0, len(revoked)-spec.MaxVPNClients)] {
+	var kept []spec.VPNClient
+	var gone []string
+	for _, name := range merged.oldestFirst() {
+		if client, isInvited := merged.client(name); isInvited && !slices.ContainsFunc(kept, client.Clashes) {
+			kept = append(kept, client)
+			continue
+		}
+		merged[name], gone = ClientEdit{Serial: merged[name].Serial, Revoked: merged[name].Revoked}, append(gone, name)
+	}
+	for _, name := range gone[:max(0, len(gone)-spec.MaxVPNClients)] {
 		delete(merged, name)
 	}
 	return merged
 }
 
-func (e ClientEdits) oldestFirst() []string {
-	return slices.SortedFunc(maps.Keys(e), func(a, b string) int { return cmp.Or(e[a].compare(e[b]), cmp.Compare(a, b)) })
-}
-
-// With records that some clients were invited, and some names revoked.
-func (e ClientEdits) With(invited []spec.VPNClient, revoked []string, now time.Time) ClientEdits {
+// With records what this member has done.
+func (e ClientEdits) With(news ClientNews, now time.Time) ClientEdits {
 	serial, made := now.UnixMilli(), ClientEdits{}
 	for _, edit := range e {
 		serial = max(serial, edit.Serial+1)
 	}
-	for _, name := range revoked {
-		made[name] = ClientEdit{Serial: serial}
+	for _, name := range news.Gone {
+		made[name] = ClientEdit{Serial: serial, Revoked: slices.Contains(news.Revoked, name)}
 	}
-	for _, client := range invited {
-		made[client.Name] = ClientEdit{serial, client.String()}
+	for _, client := range news.Invited {
+		made[client.Name] = ClientEdit{Serial: serial, Entry: client.String()}
 	}
 	return e.Merged(made)
 }
 
-// Invited lists the clients. Of two that different members gave one address or key, it has the earlier.
-func (e ClientEdits) Invited() (clients []spec.VPNClient) {
-	for _, name := range e.oldestFirst() {
-		parsed, err := spec.ParseVPNClients(e[name].Entry)
-		if err == nil && len(parsed) == 1 && parsed[0].Name == name && !slices.ContainsFunc(clients, parsed[0].Clashes) {
-			clients = append(clients, parsed[0])
-		}
-	}
-	return clients
-}
+// Invited lists the clients.
+func (e ClientEdits) Invited() []spec.VPNClient { return e.Since(nil).Invited }
 
-// Since is what a host that had taken over the earlier edits has yet to do. A name that is invited again is in both results.
-func (e ClientEdits) Since(earlier ClientEdits) (invited []spec.VPNClient, dropped []string) {
-	for name, edit := range e {
-		if edit != earlier[name] {
-			dropped = append(dropped, name)
+// Since is what a host that had taken over the earlier edits has yet to do.
+func (e ClientEdits) Since(earlier ClientEdits) (news ClientNews) {
+	for _, name := range e.oldestFirst() {
+		switch client, isInvited := e.client(name); {
+		case e[name] == earlier[name]:
+		case isInvited:
+			news.Invited = append(news.Invited, client)
+		case e[name].Revoked:
+			news.Gone, news.Revoked = append(news.Gone, name), append(news.Revoked, name)
+		default:
+			news.Gone = append(news.Gone, name)
 		}
 	}
-	were := earlier.Invited()
-	return slices.DeleteFunc(e.Invited(), func(client spec.VPNClient) bool {
-		return slices.Contains(were, client) && e[client.Name] == earlier[client.Name]
-	}), dropped
+	return news
 }
 
 // Includes reports whether it has each of the other's edits, or a later one.
-func (e ClientEdits) Includes(other ClientEdits) bool { return maps.Equal(e.Merged(other), e) }
+func (e ClientEdits) Includes(other ClientEdits) bool {
+	return len(other) == 0 || maps.Equal(e, other) || maps.Equal(e.Merged(other), e)
+}

@@ -12,31 +12,36 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-func client(name string, number byte) []spec.VPNClient {
-	return []spec.VPNClient{{Name: name, Address: netip.AddrFrom4([4]byte{10, 173, 0, number}), Key: spec.Key{number, name[0]}}}
+var now = time.Unix(1e9, 0)
+
+func invite(name string, number byte) facts.ClientNews {
+	return facts.ClientNews{Invited: []spec.VPNClient{{Name: name, Address: netip.AddrFrom4([4]byte{10, 173, 0, number}), Key: spec.Key{number, name[0]}}}}
 }
 
+func revoke(names ...string) facts.ClientNews { return facts.ClientNews{Gone: names, Revoked: names} }
+
 func TestInviteOnAMemberThatIsBehindBringsNoRevokedClientBack(t *testing.T) {
-	now := time.Unix(1e9, 0)
-	both := facts.ClientEdits{}.With(client("kim", 2), nil, now)
-	revoked := both.With(nil, []string{"kim"}, now.Add(-time.Hour)) // its clock is slow
-	behind := both.With(client("lee", 3), nil, now.Add(time.Hour))
+	both := facts.ClientEdits{}.With(invite("kim", 2), now)
+	revoked := both.With(revoke("kim"), now.Add(-time.Hour)) // its clock is slow
+	behind := both.With(invite("lee", 3), now.Add(time.Hour))
 
 	merged := behind.Merged(revoked)
 	assert.Equal(t, merged, revoked.Merged(behind))
-	assert.Equal(t, client("lee", 3), merged.Invited())
-	invited, dropped := merged.Since(behind)
-	assert.Empty(t, invited)
-	assert.Equal(t, []string{"kim"}, dropped)
+	assert.Equal(t, invite("lee", 3).Invited, merged.Invited())
+	assert.Equal(t, revoke("kim"), merged.Since(behind))
 	assert.True(t, merged.Includes(behind))
 	assert.False(t, behind.Includes(merged))
 }
 
-func TestEarlierOfTwoClientsKeepsAnAddressAndNoEntryPassesForAnother(t *testing.T) {
-	now := time.Unix(1e9, 0)
-	later := facts.ClientEdits{}.With(client("amy", 2), nil, now.Add(time.Second))
-	later["odd"], later["bad"] = facts.ClientEdit{Entry: client("lee", 3)[0].String()}, facts.ClientEdit{Entry: "bad=x"}
-	assert.Equal(t, client("kim", 2), later.Merged(facts.ClientEdits{}.With(client("kim", 2), nil, now)).Invited())
+func TestLaterOfTwoClientsWithOneAddressGoesForGood(t *testing.T) {
+	later := facts.ClientEdits{}.With(invite("amy", 2), now.Add(time.Second))
+	merged := later.Merged(facts.ClientEdits{}.With(invite("kim", 2), now))
+	assert.Equal(t, facts.ClientNews{Invited: invite("kim", 2).Invited, Gone: []string{"amy"}}, merged.Since(later))
+	assert.Empty(t, merged.With(revoke("kim"), now).Merged(later).Invited())
+}
+
+func TestNoEntryPassesForAnotherName(t *testing.T) {
+	assert.Empty(t, facts.ClientEdits{"odd": {Entry: invite("lee", 3).Invited[0].String()}, "bad": {Entry: "bad=x"}}.Invited())
 }
 
 func TestOnlyTheLatestRevocationsAreKept(t *testing.T) {
@@ -44,8 +49,7 @@ func TestOnlyTheLatestRevocationsAreKept(t *testing.T) {
 	for i := range spec.MaxVPNClients {
 		names = append(names, fmt.Sprint("c", i))
 	}
-	now := time.Unix(1e9, 0)
-	edits := facts.ClientEdits{}.With(client("kim", 2), []string{"first"}, now).With(nil, names, now)
+	edits := facts.ClientEdits{}.With(invite("kim", 2), now).With(revoke("first"), now).With(revoke(names...), now)
 	assert.Len(t, edits, spec.MaxVPNClients+1)
 	assert.NotContains(t, edits, "first")
 }

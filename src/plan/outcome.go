@@ -102,33 +102,3 @@ func (o Outcome) Remains() string {
 	return strings.Join(o.Plan.Staying, "; ") + ". That network stays, with its allowlist and `from` lines, and so does hostnet. " +
 		"To finish, run `hostnet move-instances`, and then `hostnet reset`."
 }
-
-// ClusterClients is the edits of VPN clients that any member knows. Under the charm, Juju's config decides instead.
-func (o Outcome) ClusterClients() facts.ClientEdits {
-	edits := o.State.SharedClients
-	for _, member := range o.Plan.topology().Members {
-		if !member.Self && len(member.Note.Clients) > 0 && !o.State.Charm.Manages() {
-			edits = edits.Merged(member.Note.Clients)
-		}
-	}
-	return edits
-}
-
-// FollowsClients is false for a host that has no config, or was reset.
-func (o Outcome) FollowsClients() bool {
-	return len(o.State.Config.Spec.VPNClients) > 0 || !o.State.Config.Idle() && o.Remains() == ""
-}
-
-// MembersLackingClients names the other members that have not taken over this host's edits.
-func (o Outcome) MembersLackingClients() (online, offline []string) {
-	for _, member := range o.Plan.topology().Members {
-		switch {
-		case member.Self || member.Note.Clients.Includes(o.State.SharedClients):
-		case member.Online:
-			online = append(online, member.Name)
-		default:
-			offline = append(offline, member.Name)
-		}
-	}
-	return online, offline
-}

@@ -168,6 +168,7 @@ func TestWireGuardRefusesWhatCannotWork(t *testing.T) {
 		"10.173.0.77, which has a connection": {laptop, func(r *transcript) {
 			r.Flows = []facts.Flow{{Protocol: spec.TCP, Open: true, Client: netip.MustParseAddrPort("10.173.0.77:40000"), Server: netip.AddrPortFrom(r.Primary[0], 22)}}
 		}},
+		"is the private half of":        {laptop, func(r *transcript) { r.Mesh.WireGuard.Key = clientKey.PublicHalf() }},
 		"a client could reach only one": {laptop, func(r *transcript) { r.relate(facts.Offer{Key: peerKey, Subnet: network("10.20.0.0/24")}) }},
 	} {
 		r := newTranscript(t, web())
@@ -214,9 +215,10 @@ func TestKeyThatAPeerGaveUpNeverWinsItsSubnetBack(t *testing.T) {
 	next := spec.Key{5}
 	for _, offer := range []facts.Offer{{Key: peerKey, NextKey: next}, {Key: next, NextKey: peerKey}} {
 		r := newTranscript(t, web())
-		r.relate(offer)
+		r.relate(facts.Offer{Key: peerKey})
 		r.apply(encrypting)
-		for _, key := range []spec.Key{peerKey, next, peerKey} {
+		r.relate(offer)
+		for _, key := range []spec.Key{next, peerKey} {
 			r.Now = r.Now.Add(time.Second)
 			r.shakeHands(key)
 			r.repair("")
@@ -264,12 +266,30 @@ func TestNewPortTakesATurnUnderTheGuard(t *testing.T) {
 	wanted := r.committed
 	wanted.Config = config(byWireGuard + "wireguard-port=51820")
 	assert.True(t, Build(wanted, r.committed.Config, r.observe()).Relinks)
+
+	r.shakeHands(peerKey)
+	r.apply(byWireGuard + "wireguard-port=51820")
+	assert.Contains(t, fmt.Sprint(r.last.Problems), "calls from port 8474, but after a reboot this host would dial 51820")
 }
 
-func TestClientThatOnlyThisMemberDroppedIsWarnedOf(t *testing.T) {
+func TestChangeSaysWhoseFilesItOutdates(t *testing.T) {
+	r := newTranscript(t)
+	r.apply(laptop)
+	before := r.last
+	r.apply(laptop + " firewall-allowlist=none")
+	assert.Empty(t, r.last.OutdatedFiles(before))
+	r.apply(laptop + " wireguard-port=51820")
+	assert.Contains(t, fmt.Sprint(r.last.OutdatedFiles(before)), "laptop")
+}
+
+func TestClientOnWhichMembersDifferIsWarnedOf(t *testing.T) {
 	r := newTranscript(t)
 	r.joinCluster("")
-	r.committed.SharedClients = facts.ClientEdits{}.With(config(laptop).Spec.VPNClients, nil, r.Now)
+	r.committed.SharedClients = facts.ClientEdits{}.With(facts.ClientNews{Invited: config(laptop).Spec.VPNClients}, r.Now)
 	r.apply(encrypting + "routed-pool=10.200.0.0/16")
 	assert.Contains(t, fmt.Sprint(r.last.Problems), "laptop is not listed here, but is still a client of the other members")
+
+	r.committed.SharedClients = r.committed.SharedClients.With(facts.ClientNews{Gone: []string{"laptop"}, Revoked: []string{"laptop"}}, r.Now)
+	r.apply(encrypting + "routed-pool=10.200.0.0/16 " + laptop)
+	assert.Contains(t, fmt.Sprint(r.last.Problems), "laptop was revoked for the cluster, but is listed here")
 }

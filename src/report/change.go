@@ -100,7 +100,7 @@ func NewRemovalPlan(o plan.Outcome, service facts.ServiceState) Plan {
 	if remains := o.Remains(); remains != "" {
 		planned.Notes = append(planned.Notes, remains)
 	} else if len(o.State.Charm.Units) == 0 && o.State.Config.Idle() && (o.Reconfigures || service != facts.ServiceMissing) {
-		planned.Pending, planned.Notes = true, append(planned.Notes, "The stored config and its history would go, and the services unless a package or an earlier install has them.")
+		planned.Pending, planned.Notes = true, append(planned.Notes, "The stored config, its history and any WireGuard key would go, and the services unless a package or an earlier install has them.")
 	}
 	planned.removal = true
 	return planned

@@ -33,6 +33,9 @@ func NewInvitation(o plan.Outcome, client spec.VPNClient, privateKey string) Inv
 		fmt.Fprintf(&file, "[Interface]\n# PrivateKey = the private half of %s\n", client.Key)
 		note("Put the private key of %s in the file's PrivateKey line, and remove its #.", client.Name)
 	}
+	if earlier, known := o.Before().VPNClient(client.Name); known && earlier.Key != client.Key {
+		note("This replaces the key of %s, and ends its earlier file.", client.Name)
+	}
 	fmt.Fprintf(&file, "Address = %s\nMTU = %d\n", spec.Single(client.Address), clientMTU)
 	for _, host := range hosts {
 		fmt.Fprintf(&file, "\n# %s\n[Peer]\nPublicKey = %s\nEndpoint = %s\nAllowedIPs = %s\nPersistentKeepalive = %.0f\n",

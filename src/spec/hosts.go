@@ -115,8 +115,12 @@ func joined(text string) string { return spacedJoiner.ReplaceAllString(text, "$1
 
 func parsePeers(text string) ([]Peer, *Error) {
 	peers, err := parseEntries(keyedList(text), parsePeer)
-	owners := map[Key]netip.Addr{}
+	owners, subnets := map[Key]netip.Addr{}, map[netip.Addr]netip.Prefix{}
 	for _, peer := range peers {
+		if subnet, again := subnets[peer.Address]; again && subnet != peer.Subnet && !peer.Key.IsZero() {
+			return nil, &Error{Entry: peer.Address.String(), Cause: "it is listed twice, with different subnets", Fix: "keep one entry, or for a change of key, give both the same subnet"}
+		}
+		subnets[peer.Address] = peer.Subnet
 		if owner, taken := owners[peer.Key]; taken && owner != peer.Address && !peer.Key.IsZero() {
 			return nil, &Error{Entry: peer.Key.String(), Cause: fmt.Sprintf("both %s and %s have this key", owner, peer.Address), Fix: "use what `hostnet peer-entry` prints on each"}
 		}

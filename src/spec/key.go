@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"crypto/ecdh"
 	"encoding/base64"
 	"regexp"
 	"strings"
@@ -17,6 +18,18 @@ type Key [32]byte
 func (k Key) IsZero() bool { return k == Key{} }
 
 func (k Key) String() string { return base64.StdEncoding.EncodeToString(k[:]) }
+
+// PublicKeyFix is for whoever gave a private key. No message repeats that.
+const PublicKeyFix = "give the public key, which `wg pubkey` makes of it"
+
+// PublicHalf is the public key that would go with it, were it a private one.
+func (k Key) PublicHalf() Key {
+	private, err := ecdh.X25519().NewPrivateKey(k[:])
+	if err != nil {
+		return Key{}
+	}
+	return Key(private.PublicKey().Bytes())
+}
 
 // MarshalText spells it as `wg` does.
 func (k Key) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
@@ -38,6 +51,9 @@ func ParseKey(text string) (Key, error) {
 }
 
 func parseKey(text string) (key Key, _ *Error) {
+	if strings.HasPrefix(strings.ToLower(text), "privatekey") {
+		return key, &Error{Cause: "that is the line of a private key", Fix: PublicKeyFix}
+	}
 	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimSuffix(text, "="))
 	if copy(key[:], decoded); err != nil || len(decoded) != len(key) || key.IsZero() {
 		return Key{}, &Error{Entry: text, Cause: "not a public key of WireGuard's", Fix: "write all 44 characters, as `wg pubkey` or `hostnet peer-entry` prints them"}

@@ -76,3 +76,8 @@ func TestInviteeRefusesAFlagThatIsEmpty(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, withKeys("kim=10.173.0.9@K1 until 2027-01-02T00:00:00Z"), client.String())
 }
+
+func TestTwoEntriesOfAPeerMustAgreeOnItsSubnet(t *testing.T) {
+	_, err := spec.Parse(spec.Values{spec.Peers: "192.0.2.1=10.1.1.0/24@" + spec.Key{1}.String() + " 192.0.2.1=10.1.2.0/24@" + spec.Key{2}.String()})
+	assert.ErrorContains(t, err, "listed twice, with different subnets")
+}

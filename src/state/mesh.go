@@ -37,8 +37,9 @@ type WireGuard struct {
 	Linked bool `json:"linked,omitempty"`
 	// Required means that peers are to be reached by it.
 	Required bool `json:"required,omitempty"`
-	// Keyed is the peers that are on the link.
+	// Keyed is the peers that are on the link, and Keys those that they use.
 	Keyed []netip.Addr `json:"keyed,omitempty"`
+	Keys  []spec.Key   `json:"keys,omitempty"`
 	// Switching is those that still go by the Earlier tunnel, since no handshake has been seen.
 	Switching []netip.Addr `json:"switching,omitempty"`
 	Earlier   spec.Tunnel  `json:"earlier,omitempty"`

@@ -65,12 +65,22 @@ func TestVPNClientReachesControllersAndWhatNamesIt(t *testing.T) {
 		rig.SoonReaches(t, laptop, api, "ctl")
 		require.Equal(t, netip.MustParseAddr("10.173.0.2"), rig.Reaches(t, laptop, rig.At(ctl.IPv4, 22), "ctl"))
 		rig.CannotReach(t, laptop, closed...)
-		require.Equal(t, explain.Reachable, ask(t, host, "10.173.0.2", "ctl").Verdict)
+		require.Equal(t, explain.Reachable, ask(t, host, "vpn:laptop", "ctl").Verdict)
 		require.Equal(t, explain.NoPath, ask(t, host, "10.173.0.2", rig.At(gateway, 7000)).Verdict)
 		require.Contains(t, host.Must("hostnet", "status"), "from "+laptop.IPv4.String())
 		require.Contains(t, host.Must("hostnet", "doctor"), "No findings")
 		host.Must("hostnet", "plan", "--exit-code")
-		requireSecret(t, host, append(privateKeys(t, host), regexp.MustCompile(`PrivateKey = (\S+)`).FindStringSubmatch(file)[1]))
+		private := regexp.MustCompile(`PrivateKey = (\S+)`).FindStringSubmatch(file)[1]
+		for _, pasted := range []string{private, "PrivateKey = " + private} {
+			refused := host.Try("hostnet", "invite", "oops", "--public-key", pasted)
+			require.Contains(t, refused.Stderr, "wg pubkey")
+			require.NotContains(t, refused.String(), private)
+		}
+		requireSecret(t, host, append(privateKeys(t, host), private))
+
+		host.Must("hostnet", "rotate-key")
+		require.Equal(t, explain.Unknown, ask(t, host, "laptop", "ctl").Verdict, "its file has the old key")
+		dialIn(laptop, withPrivateKey(host.Must("hostnet", "invite", "laptop", "--public-key", laptop.Sh("wg show hostnet public-key")), private))
 		later := host.StartController("later")
 		rig.SoonReaches(t, laptop, rig.At(later.IPv4, 17070), "later")
 	})

@@ -8,6 +8,7 @@ import (
 
 	"go4.org/netipx"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/spec"
 )
 
@@ -30,30 +31,48 @@ func Invite(client spec.VPNClient, note string, now time.Time) Change {
 	return Change{check: always, dropsClient: drops, clients: []spec.VPNClient{client}, note: note}
 }
 
-// ReplaceClients removes the clients with some names, and adds others in place of any that they clash with.
-func ReplaceClients(names []string, invited []spec.VPNClient) Change {
-	drops := func(client spec.VPNClient) bool {
-		return slices.Contains(names, client.Name) || slices.ContainsFunc(invited, client.Clashes)
+// FollowClients makes another member's edits. Its clients take the place of any that they clash with.
+func FollowClients(news facts.ClientNews) Change {
+	return Change{
+		check: always, clients: news.Invited,
+		dropsClient: func(client spec.VPNClient) bool {
+			return slices.Contains(news.Gone, client.Name) || slices.ContainsFunc(news.Invited, client.Clashes)
+		},
+		drops: func(_ List, entry spec.Source) bool {
+			name, isClient := entry.Client()
+			return isClient && slices.Contains(news.Revoked, name)
+		},
 	}
-	return Change{check: always, dropsClient: drops, clients: invited}
+}
+
+// WithoutNewClients is the part of a change that closes.
+func (c Change) WithoutNewClients() Change {
+	c.clients = nil
+	return c
 }
 
 // Completed gives a client what it lacks from the one with its name, or else the lowest free address. A repeat never ends later than the last invitation did.
-func Completed(client spec.VPNClient, options spec.Spec, now time.Time) (spec.VPNClient, error) {
+// It keeps clear of the addresses of those that only other members have.
+func Completed(client spec.VPNClient, options spec.Spec, shared []spec.VPNClient, now time.Time) (spec.VPNClient, error) {
 	earlier, known := options.VPNClient(client.Name)
 	if client.Until.IsZero() && !earlier.Ended(now) {
 		client.Until = earlier.Until
 	}
+	isOthers := func(addr netip.Addr) bool {
+		return slices.ContainsFunc(shared, func(other spec.VPNClient) bool {
+			return other.Address == addr && other.Name != client.Name && !slices.Contains(options.VPNClients, other)
+		})
+	}
 	switch {
 	case client.Address.IsValid():
 		return client, nil
-	case known:
+	case known && !isOthers(earlier.Address):
 		client.Address = earlier.Address
 		return client, nil
 	}
 	pool := options.VPNPool
 	for addr := pool.Addr().Next().Next(); addr.Less(netipx.PrefixLastIP(pool)); addr = addr.Next() {
-		if !isTaken(addr, options.VPNClients, now) {
+		if !isTaken(addr, options.VPNClients, now) && !isOthers(addr) {
 			client.Address = addr
 			return client, nil
 		}
@@ -77,6 +96,11 @@ func clientsMeant(word string, sources []spec.Source) []spec.Source {
 func revokesClient(word string, meant []spec.Source, config spec.Config) (bool, error) {
 	isMeant := func(client spec.VPNClient) bool { return within(spec.ClientSource(client.Name), meant) }
 	if !slices.ContainsFunc(config.Spec.VPNClients, isMeant) {
+		for _, client := range config.Spec.VPNClients {
+			if client.Address.String() == word && !isListed(meant, config) {
+				return false, &spec.Error{Entry: word, Cause: "it is the address of a VPN client", Fix: "revoke " + spec.ClientSource(client.Name).String()}
+			}
+		}
 		return false, nil
 	}
 	for _, list := range config.Lists() {
@@ -85,4 +109,10 @@ func revokesClient(word string, meant []spec.Source, config spec.Config) (bool, 
 		}
 	}
 	return true, nil
+}
+
+func isListed(meant []spec.Source, config spec.Config) bool {
+	return slices.ContainsFunc(config.Lists(), func(list spec.List) bool {
+		return slices.ContainsFunc(list.Sources.Entries(), func(entry spec.Source) bool { return within(entry, meant) })
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/internal/amend"
 	"lxd-hostnet/src/spec"
 )
@@ -20,13 +21,13 @@ var (
 
 func TestInviteTakesTheLowestFreeAddressAndARepeatLastsNoLonger(t *testing.T) {
 	options := configOf(t, invited).Spec
-	fresh, err := amend.Completed(spec.VPNClient{Name: "lee", Key: spec.Key{3}}, options, now)
+	fresh, err := amend.Completed(spec.VPNClient{Name: "lee", Key: spec.Key{3}}, options, nil, now)
 	require.NoError(t, err)
 	edited, err := amend.Invite(fresh, "ops", now).ApplyToFile([]byte(invited))
 	require.NoError(t, err)
 	assert.Contains(t, string(edited.Text), fmt.Sprintf("vpn-clients:\n%s  - lee=10.173.0.2@%s  # ops\n", kim, spec.Key{3}))
 
-	again, err := amend.Completed(spec.VPNClient{Name: "kim", Key: spec.Key{4}}, options, now)
+	again, err := amend.Completed(spec.VPNClient{Name: "kim", Key: spec.Key{4}}, options, nil, now)
 	require.NoError(t, err)
 	assert.Equal(t, "10.173.0.3", again.Address.String())
 	assert.Equal(t, time.Date(2027, 2, 1, 0, 0, 0, 0, time.UTC), again.Until)
@@ -43,8 +44,28 @@ func TestRevokeEndsAClientAndTheEntriesThatNameIt(t *testing.T) {
 		require.NoError(t, err)
 		assert.True(t, config.Equal(configOf(t, string(edited.Text))))
 	}
-	change, err := amend.Revoke("kim", now)
+	change, err := amend.Revoke("10.173.0.3", now)
+	require.NoError(t, err)
+	_, err = change.Apply(configOf(t, invited))
+	require.ErrorContains(t, err, "revoke vpn:kim")
+	change, err = amend.Revoke("kim", now)
 	require.NoError(t, err)
 	_, err = change.Apply(configOf(t, invited+"  - -> db:80 only from kim\n"))
 	assert.ErrorContains(t, err, "write vpn:kim or default/kim")
+}
+
+func TestInviteKeepsClearOfAClientThatOnlyOtherMembersHave(t *testing.T) {
+	client, err := amend.Completed(spec.VPNClient{Name: "lee"}, configOf(t, "mode: nat").Spec, configOf(t, invited).Spec.VPNClients, now)
+	require.NoError(t, err)
+	assert.Equal(t, "10.173.0.4", client.Address.String())
+}
+
+func TestAnotherMembersRevokeTakesTheGrantsTooAndAnEndDoesNot(t *testing.T) {
+	kim := []string{"kim"}
+	for grants, news := range map[int]facts.ClientNews{0: {Gone: kim, Revoked: kim}, 1: {Gone: kim}} {
+		config, err := amend.FollowClients(news).Apply(configOf(t, invited))
+		require.NoError(t, err)
+		assert.Len(t, config.Spec.VPNClients, 1)
+		assert.Len(t, config.Spec.Forwards[0].From.ClientNames(), grants)
+	}
 }

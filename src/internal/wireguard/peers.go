@@ -56,6 +56,12 @@ func configure(keys KeyFile, port uint16) error {
 		quiet.ListenPort = new(int(port))
 	}
 	for _, peer := range loaded.Peers {
+		if isClient := peer.PersistentKeepaliveInterval == 0; isClient {
+			// Its file is out of date now, so its last handshake must not pass for a session.
+			quiet.Peers = append(quiet.Peers, wgtypes.PeerConfig{PublicKey: peer.PublicKey, Remove: true})
+			calling.Peers = append(calling.Peers, wgtypes.PeerConfig{PublicKey: peer.PublicKey, AllowedIPs: peer.AllowedIPs})
+			continue
+		}
 		quiet.Peers = append(quiet.Peers, wgtypes.PeerConfig{PublicKey: peer.PublicKey, PersistentKeepaliveInterval: new(time.Duration(0))})
 		calling.Peers = append(calling.Peers, wgtypes.PeerConfig{PublicKey: peer.PublicKey, PersistentKeepaliveInterval: &peer.PersistentKeepaliveInterval})
 	}

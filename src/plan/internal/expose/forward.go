@@ -90,6 +90,13 @@ func (s *stage) resolveForwards() {
 func (f Forward) Entry() string { return f.Path() }
 
 func (s *stage) absence(f Forward, whyNot string) draft.Issue {
+	if remote, elsewhere := s.topo.FindElsewhere(f.Target); elsewhere && f.Instance.Ref.IsZero() {
+		return draft.Issue{
+			Code:   draft.InstanceMissing,
+			Option: f.Option, Entry: f.Entry(), Cause: fmt.Sprintf("the instance %s does not exist on this host, but on the member %s", f.Target, remote.Member),
+			Fix: "give that member this line",
+		}
+	}
 	if f.Instance.Ref.IsZero() {
 		return draft.Issue{
 			Code:   draft.InstanceMissing,

@@ -78,10 +78,19 @@ func (s *stage) decideClients() {
 	s.checkClientRoutes()
 }
 
-// checkSharedClients tells of a removal that reached only this member, as one by apply or rollback does.
+// checkSharedClients tells of a change that reached only this member, as one by apply or rollback does.
 func (s *stage) checkSharedClients() {
 	if s.request.Charm.Manages() || len(s.topo.Members) < 2 || s.request.Config.Idle() {
 		return
+	}
+	for _, client := range s.request.Config.Spec.VPNClients {
+		if s.request.SharedClients[client.Name].Revoked {
+			s.draft.Warn(draft.Issue{
+				Code: draft.ClientRevoked, Subject: draft.About(client.Name), Option: spec.VPNClients,
+				Cause: fmt.Sprintf("%s was revoked for the cluster, but is listed here", client.Name),
+				Fix:   spec.Shell("run `hostnet revoke %s`, or invite it again", spec.ClientSource(client.Name)),
+			})
+		}
 	}
 	for _, client := range s.request.SharedClients.Invited() {
 		if _, listed := s.request.Config.Spec.VPNClient(client.Name); !listed && !client.Ended(s.topo.Host.Now) {

@@ -10,46 +10,31 @@ import (
 	"lxd-hostnet/src/spec"
 )
 
-// currentKey is the one of a host's two that it was last heard from with. So its peers follow a rotation by themselves.
+// currentKey is the one that a host uses now. So its peers follow a rotation by themselves.
 func (s *stage) currentKey(offer facts.Offer) (spec.Key, facts.Handshake) {
-	offer, handshakes := s.withoutRetired(offer), s.topo.Host.Mesh.WireGuard.Handshakes
-	if next := handshakes[offer.NextKey]; next.At.After(handshakes[offer.Key].At) {
-		return offer.NextKey, next
-	}
-	return offer.Key, handshakes[offer.Key]
+	offer, _ = s.followed(offer)
+	return offer.Key, s.topo.Host.Mesh.WireGuard.Handshakes[offer.Key]
 }
 
-// retiredKey is the one of a host's two that it has been seen to give up, if any. Whoever has a copy of it gets nothing back.
-func (s *stage) retiredKey(offer facts.Offer) spec.Key {
+// followed drops a host's older key at the first handshake with its next one. Whoever has a copy of the older then gets nothing back.
+func (s *stage) followed(offer facts.Offer) (_ facts.Offer, retired spec.Key) {
 	if offer.NextKey.IsZero() {
-		return spec.Key{}
+		return offer, retired
 	}
-	keys, handshakes := []spec.Key{offer.Key, offer.NextKey}, s.topo.Host.Mesh.WireGuard.Handshakes
-	if at := slices.IndexFunc(keys, func(key spec.Key) bool { return slices.Contains(s.request.PreviousMemory.WireGuard.Retired, key) }); at >= 0 {
-		return keys[at]
-	}
+	was := s.request.PreviousMemory.WireGuard
 	// Keys that are listed by hand may come in either order.
-	for i, key := range keys {
-		if last := handshakes[key].At; !last.IsZero() && handshakes[keys[1-i]].At.After(last) {
-			return key
-		}
+	if slices.Contains(was.Retired, offer.NextKey) || slices.Contains(was.Keys, offer.NextKey) && !slices.Contains(was.Retired, offer.Key) {
+		offer.Key, offer.NextKey = offer.NextKey, offer.Key
 	}
-	return spec.Key{}
-}
-
-func (s *stage) withoutRetired(offer facts.Offer) facts.Offer {
-	switch s.retiredKey(offer) {
-	case offer.NextKey:
-		offer.NextKey = spec.Key{}
-	case offer.Key:
-		offer.Key, offer.NextKey = offer.NextKey, spec.Key{}
+	if slices.Contains(was.Retired, offer.Key) || !s.topo.Host.Mesh.WireGuard.Handshakes[offer.NextKey].At.IsZero() {
+		retired, offer.Key, offer.NextKey = offer.Key, offer.NextKey, spec.Key{}
 	}
-	return offer
+	return offer, retired
 }
 
 func (s *stage) retiredKeys() (keys []spec.Key) {
 	for _, peer := range s.listedPeers() {
-		if key := s.retiredKey(peer.WireGuard); !key.IsZero() {
+		if _, key := s.followed(peer.WireGuard); !key.IsZero() {
 			keys = append(keys, key)
 		}
 	}
@@ -107,4 +92,34 @@ func (s *stage) decideRotation() {
 			Fix: "wait, or if they hold it by hand or are gone, run `hostnet rotate-key --now`",
 		})
 	}
+}
+
+// checkNewKeys refuses the private half of a key that this host knows, before that is stored or logged. Any other looks like a public key.
+func (s *stage) checkNewKeys() {
+	own, options := s.topo.Host.Mesh.WireGuard, s.request.Config.Spec
+	committed := keysIn(s.request.Committed.Spec)
+	listed := keysIn(options)
+	for key, option := range listed {
+		if _, isOld := committed[key]; isOld {
+			continue
+		}
+		public := key.PublicHalf()
+		isPeers := slices.ContainsFunc(s.Peers, func(peer Peer) bool { return peer.WireGuard.Key == public })
+		if public == own.Key || public == own.NextKey || isPeers || listed[public] != "" || committed[public] != "" {
+			s.draft.Block(draft.Issue{Code: draft.KeyIsPrivate, Option: option, Cause: "one of its keys is the private half of " + public.String(), Fix: spec.PublicKeyFix})
+			return
+		}
+	}
+}
+
+func keysIn(options spec.Spec) map[spec.Key]spec.Name {
+	keys := map[spec.Key]spec.Name{}
+	for _, client := range options.VPNClients {
+		keys[client.Key] = spec.VPNClients
+	}
+	for _, peer := range options.Peers {
+		keys[peer.Key] = spec.Peers
+	}
+	delete(keys, spec.Key{})
+	return keys
 }

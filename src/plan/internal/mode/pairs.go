@@ -35,7 +35,7 @@ func (s *stage) decideSwitching() {
 
 // pair decides whether a peer is on the WireGuard link, and whether our traffic to it goes that way.
 func (s *stage) pair(peer *Peer) {
-	peer.WireGuard = s.withoutRetired(peer.WireGuard)
+	peer.WireGuard, _ = s.followed(peer.WireGuard)
 	offer := peer.WireGuard
 	if s.request.Config.Spec.Encrypts() {
 		peer.Keyed, peer.Encrypted = !offer.Key.IsZero(), !slices.Contains(s.switching, peer.Address)
@@ -44,7 +44,7 @@ func (s *stage) pair(peer *Peer) {
 		peer.Encrypted = peer.Keyed && offer.Use == facts.WireGuardRequired
 	}
 	if peer.Keyed {
-		peer.Key, peer.Handshake = s.currentKey(offer)
+		peer.Key, peer.Handshake = offer.Key, s.topo.Host.Mesh.WireGuard.Handshakes[offer.Key]
 	}
 }
 
@@ -53,8 +53,9 @@ func (s *stage) checkPairs() {
 		s.draft.Warn(draft.Issue{Code: code, Subject: draft.About(peer.Address), Option: spec.RoutedTunnel, Cause: cause, Fix: fix})
 	}
 	const giveKey = "set routed-tunnel=wireguard there, and for a host in peers, list what `hostnet peer-entry` prints there"
+	loaded := s.loadedLinkPeers()
 	for _, peer := range s.Peers {
-		switch name := NameOf(peer); {
+		switch name, port := NameOf(peer), loaded[peer.Key].Endpoint.Port(); {
 		case !s.request.Config.Spec.Encrypts():
 		case !peer.Encrypted:
 			warn(draft.PeerSwitching, peer, fmt.Sprintf("traffic to %s is not encrypted until there has been a handshake", name), giveKey)
@@ -62,6 +63,12 @@ func (s *stage) checkPairs() {
 			warn(draft.PeerHasNoKey, peer, fmt.Sprintf("the key of %s is not known yet, so nothing is sent to it", name), giveKey)
 		case !peer.Handshake.Live && !peer.Handshake.At.IsZero():
 			warn(draft.PeerLost, peer, fmt.Sprintf("%s has not answered since %s", name, peer.Handshake.At.Format(time.RFC3339)), "see why with `hostnet doctor`")
+		case peer.Name == "" && peer.Handshake.Live && port != peer.WireGuard.Endpoint.Port():
+			s.draft.Warn(draft.Issue{
+				Code: draft.PeerPortDiffers, Subject: draft.About(peer.Address), Option: spec.WireGuardPort,
+				Cause: fmt.Sprintf("%s calls from port %d, but after a reboot this host would dial %d, as clients' files do", name, port, peer.WireGuard.Endpoint.Port()),
+				Fix:   "give all hosts in peers the same port",
+			})
 		}
 	}
 	if fan, exists := findFan(s.topo); exists && len(fan.Users) > 0 && s.request.Config.Spec.Encrypts() {
@@ -80,7 +87,7 @@ func (s *stage) pairsMemory() state.WireGuard {
 	}
 	for _, peer := range s.Peers {
 		if peer.Keyed {
-			memory.Keyed = append(memory.Keyed, peer.Address)
+			memory.Keyed, memory.Keys = append(memory.Keyed, peer.Address), append(memory.Keys, peer.Key)
 		}
 	}
 	return memory

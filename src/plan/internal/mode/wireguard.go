@@ -67,6 +67,7 @@ func (s *stage) decideWireGuard() {
 		s.RoutesFrozen, s.paths = true, nil
 	}
 	w.Offer = s.offer()
+	s.checkNewKeys()
 	s.checkPairs()
 	s.decideRotation()
 }
