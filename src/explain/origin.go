@@ -125,13 +125,7 @@ func (w *walk) fromOutside(client netip.Addr) {
 		return
 	}
 	if back.Link == spec.WireGuardLink {
-		if slices.ContainsFunc(w.plan.Peers, func(peer plan.Peer) bool { return peer.Subnet.Contains(to) }) {
-			w.giveUp(fmt.Sprintf("%s is another host's, and that connection does not pass this one", to), "ask on that host")
-		} else if !w.plan.WireGuard.Own.Subnet.Contains(to) {
-			w.giveUp(fmt.Sprintf("only what is for %s comes through WireGuard, and the rest comes from another address", w.plan.WireGuard.Own.Subnet), "ask with that machine's public address")
-		} else if w.crossesWireGuard(client) {
-			w.enter(trace.Side{Link: back.Link})
-		}
+		w.fromWireGuard(client, to)
 		return
 	}
 	if options := w.plan.Options(); options.Encrypts() && options.VPNPool.Contains(client) && back.Gateway.IsValid() {

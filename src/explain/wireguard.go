@@ -8,6 +8,7 @@ import (
 	"lxd-hostnet/src/facts"
 	"lxd-hostnet/src/plan"
 	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/trace"
 )
 
 func (w *walk) vpnClient(addr netip.Addr) (plan.Client, bool) {
@@ -16,6 +17,17 @@ func (w *walk) vpnClient(addr netip.Addr) (plan.Client, bool) {
 		return plan.Client{}, false
 	}
 	return w.plan.VPN.Clients[at], true
+}
+
+func (w *walk) fromWireGuard(client, to netip.Addr) {
+	switch own := w.plan.WireGuard.Own.Subnet; {
+	case slices.ContainsFunc(w.plan.Peers, func(peer plan.Peer) bool { return peer.Subnet.Contains(to) }):
+		w.giveUp(fmt.Sprintf("%s is another host's, and that connection does not pass this one", to), "ask on that host")
+	case !own.Contains(to):
+		w.giveUp(fmt.Sprintf("only what is for %s comes through WireGuard, and the rest comes from another address", own), "ask with that machine's public address")
+	case w.crossesWireGuard(client):
+		w.enter(trace.Side{Link: spec.WireGuardLink})
+	}
 }
 
 // crossesWireGuard judges the far end of the link, by one of its addresses.
