@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,36 +17,51 @@ import (
 
 var encrypted = []string{"mode=routed", "routed-tunnel=wireguard"}
 
-// BenchmarkWireGuard compares TCP between containers on two hosts with the same path built by hand on two others. Both run on wireguard-go.
-func BenchmarkWireGuard(b *testing.B) {
-	const byHandLink, noMasquerade, tripsPerRun = "wg0", "lxc network set lxdbr0 ipv4.nat=false; umask 077; wg genkey >/root/key", 1000
-	ours := [2]site{newSite(b, "true"), newSite(b, "true")}
-	byHand := [2]site{newSite(b, noMasquerade), newSite(b, noMasquerade)}
-	peers := "peers=" + ours[0].Sh("hostnet peer-entry") + " " + ours[1].Sh("hostnet peer-entry")
-	for i := range 2 {
-		rig.CannotReach(b, ours[i].guest, rig.At(ours[1-i].guest.IPv4, 80))
-		peer := byHand[1-i]
-		byHand[i].Sh(`systemd-run -q wireguard-go -f %[1]s; timeout 20 sh -c 'until wg show %[1]s; do sleep 0.1; done'
+const byHandLink = "wg0"
+
+func joinedByHand(b *testing.B) [2]site {
+	const noMasquerade = "lxc network set lxdbr0 ipv4.nat=false; umask 077; wg genkey >/root/key"
+	pair := [2]site{newSite(b, noMasquerade), newSite(b, noMasquerade)}
+	for i, host := range pair {
+		peer := pair[1-i]
+		host.Sh(`systemd-run -q wireguard-go -f %[1]s; timeout 20 sh -c 'until wg show %[1]s; do sleep 0.1; done'
 			wg set %[1]s listen-port 51820 private-key /root/key peer %s endpoint %s allowed-ips %s
 			ip link set %[1]s up mtu 1420; ip route add %[4]s dev %[1]s`, byHandLink, peer.Sh("wg pubkey </root/key"), peer.At(51820), peer.BridgeIPv4.Masked())
 	}
+	return pair
+}
+
+// BenchmarkWireGuard compares TCP between containers on two hosts with the same path built by hand on two others. Both run on wireguard-go.
+func BenchmarkWireGuard(b *testing.B) {
+	ours := [2]site{newSite(b, "true"), newSite(b, "true")}
+	byHand, twin := joinedByHand(b), joinedByHand(b)
+	rig.CannotReach(b, ours[0].guest, rig.At(ours[1].guest.IPv4, 80))
+	peers := "peers=" + ours[0].Sh("hostnet peer-entry") + " " + ours[1].Sh("hostnet peer-entry")
 	for _, host := range ours {
-		host.Apply(append(encrypted, peers)...)
+		host.Apply(append(encrypted, peers, "routed-pool=10.20.0.0/16")...)
 	}
-	var rates, trips comparison
-	for range *runs {
-		subject, baseline := openTransfer(b, ours), openTransfer(b, byHand)
-		rates.measure(slicesPerRun, subject.slice, baseline.slice)
-		require.NoError(b, subject.Close())
-		require.NoError(b, baseline.Close())
-		trips.measure(tripsPerRun, roundTrips(b, ours), roundTrips(b, byHand))
-	}
+	rates, trips := compareTunnels(b, "hostnet against by hand", ours, byHand)
+	compareTunnels(b, "by hand against itself", twin, byHand)
 	ours[0].requireCarried(b, spec.WireGuardLink)
 	byHand[0].requireCarried(b, byHandLink)
-	fmt.Printf("%s, Mbit/s, hostnet against by hand: %s\n%[1]s, µs for a round trip: %[3]s\n", b.Name(), &rates, &trips)
 	if rates.ratios.median() < leastRatio || trips.ratios.median() > 2-leastRatio {
 		b.Errorf("throughput and latency must be within %.0f%% of the path built by hand", 100*(1-leastRatio))
 	}
+}
+
+// compareTunnels takes many short series, since where the scheduler puts the processes lasts for a while, and moves the result by some percent.
+func compareTunnels(b *testing.B, title string, subject, baseline [2]site) (rates, trips comparison) {
+	const seriesPerRun, tripsPerSeries = 10, 100
+	for range *runs {
+		for range seriesPerRun {
+			ours, theirs := openTransfer(b, subject), openTransfer(b, baseline)
+			rates.measure(slicesPerRun/seriesPerRun+1, ours.slice, theirs.slice) // an even number, so that each goes first as often
+			require.NoError(b, errors.Join(ours.Close(), theirs.Close()))
+			trips.measure(tripsPerSeries, roundTrips(b, subject), roundTrips(b, baseline))
+		}
+	}
+	fmt.Printf("%s, %s, Mbit/s: %s\n%[1]s, %[2]s, µs for a round trip: %[4]s\n", b.Name(), title, &rates, &trips)
+	return rates, trips
 }
 
 // roundTrips returns a function that times one echo on an open connection, in µs.
