@@ -168,6 +168,10 @@ func TestWireGuardRefusesWhatCannotWork(t *testing.T) {
 		"10.173.0.77, which has a connection": {laptop, func(r *transcript) {
 			r.Flows = []facts.Flow{{Protocol: spec.TCP, Open: true, Client: netip.MustParseAddrPort("10.173.0.77:40000"), Server: netip.AddrPortFrom(r.Primary[0], 22)}}
 		}},
+		"of the cluster overlaps the route to 10.200.9.0/24": {encrypting + "routed-pool=10.200.0.0/16", func(r *transcript) {
+			r.joinCluster("")
+			r.Mesh.Routes = append(r.Mesh.Routes, facts.MainRoute{To: network("10.200.9.0/24"), Link: "eno1"})
+		}},
 		"is the private half of":        {laptop, func(r *transcript) { r.Mesh.WireGuard.Key = clientKey.PublicHalf() }},
 		"a client could reach only one": {laptop, func(r *transcript) { r.relate(facts.Offer{Key: peerKey, Subnet: network("10.20.0.0/24")}) }},
 	} {

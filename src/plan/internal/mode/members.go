@@ -16,6 +16,7 @@ func (s *stage) chooseMemberSubnet() {
 	if len(s.request.Charm.Units) == 0 {
 		allocated, allocator = s.allocatedByMember()
 	}
+	s.checkNewPool()
 	switch {
 	case !pool.IsValid() || kept == allocated && kept.IsValid():
 		s.Subnet = kept
@@ -34,6 +35,17 @@ func (s *stage) chooseMemberSubnet() {
 			s.Subnet = allocated
 		}
 	}
+}
+
+// checkNewPool looks at all of it, since any part may go to a member. Later, only the parts in use matter.
+func (s *stage) checkNewPool() {
+	pool, was := s.request.Config.Spec.RoutedPool, s.request.Committed.Spec
+	if !pool.IsValid() || pool == was.RoutedPool && was.EffectiveMode() == spec.Routed {
+		return
+	}
+	found := s.routeOverlaps(pool, spec.ClusterBridge)
+	found.shadowed = nil // each member warns for its own part
+	s.reportOverlaps(found, spec.RoutedPool, "the cluster")
 }
 
 // allocatedByMember is for a cluster with no leader. The first member, by name, that is online and routed allocates for all.
