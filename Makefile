@@ -16,7 +16,7 @@ LONG := ^TestBootstrapReachesAFanCluster|^TestClustersProfile|^TestOutsideMachin
 LONG := $(LONG)|^TestRoutedContainers/plain|^TestPoolServes|^TestCollidingSubnets|^TestHowTosForStandaloneHosts
 LONG := $(LONG)|^TestDoctorKnowsTheNextBoot|^TestDoctorLeadsFromThreeNetworks|^TestMapsAreListed
 LONG := $(LONG)|^TestOnlyFromHoldsOnABridge|^TestOnlyFromHoldsBetween|^TestOnlyFromNamesAnInstanceOnABridged
-LONG := $(LONG)|^TestClusterLeavesTheFanAndInvites|^TestHowToBootstrapOnARented|^TestTunnelsSwitchAndKeysRotate
+LONG := $(LONG)|^TestClusterLeavesTheFanAndInvites|^TestHowToBootstrapOnARented|^TestTunnelsSwitchAndKeysRotate|^TestPeersAndClientsDialFloating
 
 LINTER_VERSION  := v2.15.0
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5

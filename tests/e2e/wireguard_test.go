@@ -247,3 +247,36 @@ func TestTunnelsSwitchAndKeysRotateWithTheControllerBehindThem(t *testing.T) {
 		require.NotZero(t, s.Try("ip", "link", "show", "hostnetwg0").Code)
 	}
 }
+
+func TestPeersAndClientsDialFloatingAddresses(t *testing.T) {
+	t.Parallel()
+	a, b := newSite(t, true, 1), newSite(t, true, 1)
+	router, laptop := rig.Shared(t, "router"), rig.NewRemote(t)
+	var advertised []string
+	for i, s := range []*site{a, b} {
+		floating := fmt.Sprint("192.0.2.", 60+i)
+		translate := fmt.Sprintf(`iptables -t nat $do PREROUTING -d %s -j DNAT --to-destination %s
+			iptables -t nat $do POSTROUTING -s %[2]s -p udp --sport 8474 -j SNAT --to-source %[1]s`, floating, s.IPv4)
+		router.Sh("do=-A; %s", translate)
+		t.Cleanup(func() { router.Sh("do=-D; %s", translate) })
+		for _, other := range []*rig.Machine{a.Machine, b.Machine, laptop} {
+			other.Sh("iptables -t raw -A OUTPUT -d %s -p udp --dport 8474 -j DROP", s.IPv4)
+		}
+		advertised = append(advertised, floating+"@"+s.IPv4.String())
+	}
+	first := rig.Deploy(rig.NewModel(t, agent.Options{}), charmName, a.Machine, map[string]string{"mode": "routed", "routed-tunnel": "wireguard"})
+	rig.AddUnit(first.App, b.Machine)
+	rig.CannotReach(t, a.guests[0], rig.At(b.guests[0].IPv4, 80))
+
+	first.Configure(map[string]string{"advertise-address": strings.Join(advertised, ",")})
+	requireEncryptedMesh(t, a, b)
+
+	private := laptop.Sh("wg genkey")
+	invited := first.Act("invite", "name=laptop", "public-key="+laptop.Sh("echo %s | wg pubkey", private))
+	_, clients, _ := strings.Cut(invited["command"], "vpn-clients=")
+	first.Configure(map[string]string{"vpn-clients": clients, "firewall-allowlist": "@vpn"})
+	dialIn(laptop, withPrivateKey(invited["file"], private))
+	for _, s := range []*site{a, b} {
+		rig.SoonReaches(t, laptop, rig.At(s.guests[0].IPv4, 80), s.guests[0].Name)
+	}
+}
