@@ -1,0 +1,131 @@
+package engine_test
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"lxd-hostnet/src/facts"
+	"lxd-hostnet/src/internal/amend"
+	"lxd-hostnet/src/internal/wireguard"
+	"lxd-hostnet/src/plan"
+	"lxd-hostnet/src/spec"
+	"lxd-hostnet/src/state"
+)
+
+// vpnHost is a fakeHost with WireGuard. Its keys are in a real file.
+type vpnHost struct {
+	*fakeHost
+	keys wireguard.KeyFile
+	mesh facts.Mesh
+	// loaded is the key that the link has.
+	loaded spec.Key
+}
+
+func newVPNHost(t *testing.T) *vpnHost {
+	h := &vpnHost{fakeHost: newHost(t)}
+	h.keys, h.engine.Host, h.mesh.WireGuard.Available = wireguard.KeysIn(h.engine.Store.Dir), h, true
+	return h
+}
+
+func (h *vpnHost) Observe(ctx context.Context, need facts.Need) (facts.Facts, error) {
+	f, err := h.fakeHost.Observe(ctx, need)
+	if err != nil {
+		return f, err
+	}
+	f.Mesh = new(h.mesh)
+	link := &f.Mesh.WireGuard
+	if link.Key, link.NextKey, err = h.keys.Public(); link.Key != h.loaded {
+		link.Link = facts.WireGuardLink{}
+	}
+	return f, err
+}
+
+func (h *vpnHost) Run(ctx context.Context, step plan.Step) (err error) {
+	switch link := &h.mesh.WireGuard; step := step.(type) {
+	case plan.SetWireGuard:
+		link.Link, link.Exists = step.Link, step.Link.Port != 0
+		if err = h.keys.Ensure(); err == nil {
+			h.loaded, _, err = h.keys.Public()
+		}
+	case plan.SetWireGuardPeers:
+		link.Peers = append(slices.DeleteFunc(link.Peers, func(p facts.WireGuardPeer) bool { return slices.Contains(step.Remove, p.Key) }), step.Set...)
+	case plan.SwitchKey:
+		err = h.keys.Switch(step.To)
+	case plan.RoutePeers:
+		h.mesh.Entries = append(slices.DeleteFunc(h.mesh.Entries, func(e facts.MeshEntry) bool { return slices.Contains(step.Remove, e) }), step.Add...)
+	default:
+		err = h.fakeHost.Run(ctx, step)
+	}
+	return err
+}
+
+func (h *vpnHost) key(t *testing.T) spec.Key {
+	key, _, err := h.keys.Public()
+	require.NoError(t, err)
+	return key
+}
+
+var laptop = spec.VPNClient{Name: "laptop", Address: netip.MustParseAddr("10.173.0.2"), Key: spec.Key{1}}
+
+func (h *vpnHost) invite(t *testing.T) {
+	_, err := h.engine.Apply(t.Context(), state.Reconfigure(amend.Invite(laptop, "", time.Now()).Apply))
+	require.NoError(t, err)
+}
+
+func TestHostGetsAKeyOnlyForAnInvitationThatCanWork(t *testing.T) {
+	h, change := newVPNHost(t), amend.Invite(laptop, "", time.Now())
+	h.mesh.WireGuard.Available = false
+	_, err := h.engine.PreviewInvitation(t.Context(), change)
+	require.ErrorContains(t, err, "install wireguard-go")
+	assert.Zero(t, h.key(t))
+
+	h.mesh.WireGuard.Available = true
+	for range 2 {
+		o, err := h.engine.PreviewInvitation(t.Context(), change)
+		require.NoError(t, err)
+		assert.NotZero(t, h.key(t))
+		assert.Equal(t, h.key(t), o.Plan.WireGuard.Own.Key)
+	}
+	assert.True(t, h.state(t).Config.Idle())
+}
+
+func TestRotationNeedsAKeyAndLoadsTheNextOne(t *testing.T) {
+	h := newVPNHost(t)
+	_, err := h.engine.RotateKey(t.Context(), false)
+	require.ErrorContains(t, err, "this host has no WireGuard key")
+
+	h.invite(t)
+	for _, now := range []bool{false, true} {
+		old := h.key(t)
+		o, err := h.engine.RotateKey(t.Context(), now)
+		require.NoError(t, err)
+		assert.NotEqual(t, old, h.key(t))
+		assert.Equal(t, h.key(t), h.loaded)
+		assert.Zero(t, o.Plan.WireGuard.Own.NextKey)
+	}
+}
+
+func TestRemovalTakesTheKeyAndTheSharedClientsButItsPreviewDoesNot(t *testing.T) {
+	h := newVPNHost(t)
+	h.invite(t)
+	shared, err := h.engine.ShareClients(t.Context(), facts.ClientNews{Invited: []spec.VPNClient{laptop}})
+	require.NoError(t, err)
+	require.NoError(t, h.engine.FollowClients(t.Context(), shared))
+
+	_, err = h.engine.PreviewRemoval(t.Context(), state.Reset)
+	require.NoError(t, err)
+	assert.NotZero(t, h.key(t))
+	assert.Equal(t, []spec.VPNClient{laptop}, h.state(t).SharedClients.Invited())
+
+	_, err = h.engine.Remove(t.Context(), state.Reset)
+	require.NoError(t, err)
+	assert.Zero(t, h.key(t))
+	assert.Empty(t, h.state(t).SharedClients)
+	assert.False(t, h.mesh.WireGuard.Exists)
+}
