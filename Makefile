@@ -11,12 +11,8 @@ ARCH         ?=
 override LAB_LXD := $(abspath $(LAB_LXD))
 export LAB_LXD
 
-# `make test` leaves these long tests to `make test-long`, so that CI stays under 25 minutes on two cores.
-LONG := ^TestBootstrapReachesAFanCluster|^TestClustersProfile|^TestOutsideMachineNeedsOnly|^TestViaLXDReachesAnother
-LONG := $(LONG)|^TestRoutedContainers/plain|^TestPoolServes|^TestCollidingSubnets|^TestHowTosForStandaloneHosts
-LONG := $(LONG)|^TestDoctorKnowsTheNextBoot|^TestDoctorLeadsFromThreeNetworks|^TestMapsAreListed
-LONG := $(LONG)|^TestOnlyFromHoldsOnABridge|^TestOnlyFromHoldsBetween|^TestOnlyFromNamesAnInstanceOnABridged
-LONG := $(LONG)|^TestClusterLeavesTheFanAndInvites|^TestHowToBootstrapOnARented|^TestTunnelsSwitchAndKeysRotate|^TestPeersAndClientsDialFloating
+# `make test` leaves the tests that these patterns match to `make test-long`, so that CI stays under 25 minutes on two cores.
+LONG := $(shell paste -s -d '|' tests/e2e/long-tests)
 
 LINTER_VERSION  := v2.15.0
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
