@@ -292,8 +292,10 @@ func requireKilled(t *testing.T, result rig.Result) {
 	require.Contains(t, []int{-1, 128 + int(syscall.SIGKILL)}, result.Code, result)
 }
 
-func failStep(tr *trial) {
-	tr.each(2, tr.moments("fail"), func(tr *trial, fault string) {
+func failStep(tr *trial) { tr.failAt(tr.moments("fail")) }
+
+func (tr *trial) failAt(faults []string) {
+	tr.each(2, faults, func(tr *trial, fault string) {
 		tr.requireRolledBack(tr.host.Try(tr.apply(fault)...), "injected fault")
 	})
 }

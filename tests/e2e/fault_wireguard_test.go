@@ -37,7 +37,7 @@ func TestHostSurvivesFaultsAroundWireGuard(t *testing.T) {
 			if at := slices.IndexFunc(tr.steps, func(step report.Step) bool { return strings.Contains(step.Description, "cluster member") }); at >= 0 {
 				fails = slices.Delete(fails, at, at+1) // the note is tried again, and undoes nothing
 			}
-			tr.each(2, fails, func(tr *trial, fault string) { tr.requireRolledBack(tr.host.Try(tr.apply(fault)...), "injected fault") })
+			tr.failAt(fails)
 			tr.each(2, tr.moments("kill"), func(tr *trial, fault string) {
 				requireKilled(tr.t, tr.host.Try(tr.apply(fault)...))
 				tr.requireUndone(interrupted)

@@ -99,13 +99,11 @@ func TestClusterOnRentedServersBecomesOneEncryptedNetwork(t *testing.T) {
 			s.Settled()
 		}
 		require.Equal(t, 7, bootstrapOn(b, "without", 2).Code)
-		private := laptop.Sh("wg genkey")
-		invited := first.Act("invite", "name=laptop", "public-key="+laptop.Sh("echo %s | wg pubkey", private))
-		_, clients, _ := strings.Cut(invited["command"], "vpn-clients=")
+		clients, file := inviteByAction(first, laptop)
 		first.Configure(map[string]string{"vpn-clients": clients})
 		require.Equal(t, []string{"8474/udp"}, third.OpenedPorts())
 		leaveNAT := hideBehindNAT(t, laptop)
-		dialIn(laptop, withPrivateKey(invited["file"], private))
+		dialIn(laptop, file)
 		for _, s := range all {
 			name := "ctl-" + s.Name
 			result := bootstrapOn(s, name, 100)

@@ -28,6 +28,14 @@ func withPrivateKey(file, key string) string {
 	return strings.Replace(file, "[Interface]\n", "[Interface]\nPrivateKey = "+key+"\n", 1)
 }
 
+// inviteByAction returns the value of vpn-clients that admits a client with a key of its own, and its finished file.
+func inviteByAction(unit rig.Unit, client *rig.Machine) (clients, file string) {
+	private := client.Sh("wg genkey")
+	invited := unit.Act("invite", "name=laptop", "public-key="+client.Sh("echo %s | wg pubkey", private))
+	_, clients, _ = strings.Cut(invited["command"], "vpn-clients=")
+	return clients, withPrivateKey(invited["file"], private)
+}
+
 // hideBehindNAT has the router translate a client's UDP, until the returned function is called.
 func hideBehindNAT(t *testing.T, client *rig.Machine) func() {
 	t.Helper()

@@ -271,11 +271,9 @@ func TestPeersAndClientsDialFloatingAddresses(t *testing.T) {
 	first.Configure(map[string]string{"advertise-address": strings.Join(advertised, ",")})
 	requireEncryptedMesh(t, a, b)
 
-	private := laptop.Sh("wg genkey")
-	invited := first.Act("invite", "name=laptop", "public-key="+laptop.Sh("echo %s | wg pubkey", private))
-	_, clients, _ := strings.Cut(invited["command"], "vpn-clients=")
+	clients, file := inviteByAction(first, laptop)
 	first.Configure(map[string]string{"vpn-clients": clients, "firewall-allowlist": "@vpn"})
-	dialIn(laptop, withPrivateKey(invited["file"], private))
+	dialIn(laptop, file)
 	for _, s := range []*site{a, b} {
 		rig.SoonReaches(t, laptop, rig.At(s.guests[0].IPv4, 80), s.guests[0].Name)
 	}

@@ -97,7 +97,7 @@ func revokesClient(word string, meant []spec.Source, config spec.Config) (bool, 
 	isMeant := func(client spec.VPNClient) bool { return within(spec.ClientSource(client.Name), meant) }
 	if !slices.ContainsFunc(config.Spec.VPNClients, isMeant) {
 		for _, client := range config.Spec.VPNClients {
-			if client.Address.String() == word && !isListed(meant, config) {
+			if client.Address.String() == word && !isListed(meant, config.Lists()) {
 				return false, &spec.Error{Entry: word, Cause: "it is the address of a VPN client", Fix: "revoke " + spec.ClientSource(client.Name).String()}
 			}
 		}
@@ -109,10 +109,4 @@ func revokesClient(word string, meant []spec.Source, config spec.Config) (bool, 
 		}
 	}
 	return true, nil
-}
-
-func isListed(meant []spec.Source, config spec.Config) bool {
-	return slices.ContainsFunc(config.Lists(), func(list spec.List) bool {
-		return slices.ContainsFunc(list.Sources.Entries(), func(entry spec.Source) bool { return within(entry, meant) })
-	})
 }

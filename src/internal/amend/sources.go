@@ -144,12 +144,16 @@ func within(entry spec.Source, sources []spec.Source) bool {
 	})
 }
 
+func isListed(meant []spec.Source, lists []spec.List) bool {
+	return slices.ContainsFunc(lists, func(list spec.List) bool {
+		return slices.ContainsFunc(list.Sources.Entries(), func(entry spec.Source) bool { return within(entry, meant) })
+	})
+}
+
 // checkRevocable takes no entry for everyone as a wider one: a public site must not keep a colleague from being revoked.
 func checkRevocable(word string, meant, revoked []spec.Source, lists []spec.List, now time.Time) error {
-	listed := false
 	for _, list := range lists {
 		for _, entry := range list.Sources.Entries() {
-			listed = listed || within(entry, meant)
 			overlaps := func(source spec.Source) bool { return source.Network.Overlaps(entry.Network) }
 			if entry.Network.Bits() > 0 && slices.ContainsFunc(meant, overlaps) && !within(entry, revoked) && !entry.Ended(now) {
 				return &spec.Error{
@@ -159,7 +163,7 @@ func checkRevocable(word string, meant, revoked []spec.Source, lists []spec.List
 			}
 		}
 	}
-	if !listed {
+	if !isListed(meant, lists) {
 		return &spec.Error{Entry: word, Cause: "no list has it", Fix: "`hostnet config` shows the entries"}
 	}
 	return nil

@@ -72,12 +72,8 @@ func (s *stage) planClusterBridge() {
 		return
 	}
 	s.draft.NextMemory.ClusterSubnet = s.ClusterSubnet
-	want := step.SetClusterBridge{Gateway: s.clusterGateway(), MTU: min(uplinkMTU(host, s.ownAddress()), ethernetMTU)}
+	want := step.SetClusterBridge{Gateway: gatewayOf(s.ClusterSubnet), MTU: min(uplinkMTU(host, s.ownAddress()), ethernetMTU)}
 	s.draft.Ensure(draft.ClusterBridge.Only(), draft.Ordinary, want, draft.ChangeIf(have != want || link.Down || len(link.Addresses) > 1, want, have))
-}
-
-func (s *stage) clusterGateway() netip.Prefix {
-	return netip.PrefixFrom(s.ClusterSubnet.Addr().Next(), s.ClusterSubnet.Bits())
 }
 
 // planDnsmasq comes after the routes, so that a dnsmasq which fails to start keeps no tunnel down.
@@ -86,7 +82,7 @@ func (s *stage) planDnsmasq() {
 	if host.Mesh == nil || !s.ClusterSubnet.IsValid() {
 		return
 	}
-	want, have := step.SetDnsmasq{Gateway: s.clusterGateway()}, step.SetDnsmasq{Gateway: host.Mesh.Dnsmasq.Gateway}
+	want, have := step.SetDnsmasq{Gateway: gatewayOf(s.ClusterSubnet)}, step.SetDnsmasq{Gateway: host.Mesh.Dnsmasq.Gateway}
 	_, hasBridge := host.Link(spec.ClusterBridge)
 	answers := slices.ContainsFunc(host.Listeners, func(l facts.Listener) bool {
 		return l.Address == want.Gateway.Addr() && l.Protocol == spec.UDP && l.Ports.Contains(spec.DNSPort)

@@ -55,10 +55,14 @@ func (s *stage) chooseSubnet() {
 		s.Subnet = allocated
 		if exists && !network.Unfinished && s.topo.LXDAnswered() {
 			edit := cmp.Or(network.Edit, &facts.NetworkEdit{Original: map[string]string{addressKey: network.Address.String()}})
-			gateway := netip.PrefixFrom(allocated.Addr().Next(), allocated.Bits())
-			s.readdress = &step.EditNetwork{Name: network.Name, Keys: map[string]string{addressKey: gateway.String()}, Edit: edit}
+			s.readdress = &step.EditNetwork{Name: network.Name, Keys: map[string]string{addressKey: gatewayOf(allocated).String()}, Edit: edit}
 		}
 	}
+}
+
+// gatewayOf is the address that we give the bridge of a subnet.
+func gatewayOf(subnet netip.Prefix) netip.Prefix {
+	return netip.PrefixFrom(subnet.Addr().Next(), subnet.Bits())
 }
 
 // planNetworkAddress re-addresses the bridge for the pool, or gives it back if no instance would be renumbered.

@@ -80,7 +80,7 @@ func (s *stage) bridgeAddress() netip.Addr {
 	if network, _ := routedNetwork(s.topo); s.Subnet.Contains(network.Address.Addr()) {
 		return network.Address.Addr()
 	}
-	return s.Subnet.Addr().Next()
+	return gatewayOf(s.Subnet).Addr()
 }
 
 func (s *stage) lacksPort() bool {
